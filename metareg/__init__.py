@@ -1,0 +1,1 @@
+"""Sparse regression for many small related groups."""

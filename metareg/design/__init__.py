@@ -1,0 +1,1 @@
+"""Formula and frame to arrays, and the same again for new rows."""

@@ -1,0 +1,1 @@
+"""A Summary as text, HTML or figures. Knows no model."""

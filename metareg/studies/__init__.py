@@ -1,0 +1,1 @@
+"""Simulating, comparing models and planning a study."""

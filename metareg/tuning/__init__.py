@@ -1,0 +1,1 @@
+"""Folds, grids and the rules that choose a penalty."""

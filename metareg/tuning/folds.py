@@ -1,0 +1,37 @@
+"""Folds for cross-validation, and choosing a point on its curve."""
+
+import numpy as np
+
+from metareg._types import Floats, Ints
+
+NEVER_HELD_OUT = -1
+
+
+def row_folds(tasks: Ints, count: int, seed: int) -> Ints:
+    """Deal each task's rows evenly over at most ``count`` folds, numbered from 0.
+
+    A task's only row gets ``NEVER_HELD_OUT``, so that every training part holds every task.
+    """
+    order = np.lexsort((np.random.default_rng(seed).random(len(tasks)), tasks))
+    order = order[np.bincount(tasks)[tasks[order]] > 1]
+    folds = np.full(len(tasks), NEVER_HELD_OUT)
+    folds[order] = np.arange(len(order)) % count
+    return folds
+
+
+def task_folds(n_tasks: int, count: int, seed: int) -> Ints:
+    """Deal whole tasks evenly over at most ``count`` folds. One entry a task."""
+    return np.random.default_rng(seed).permutation(n_tasks) % count
+
+
+def fold_curve(errors: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    """The weighted mean over folds (axis 0) of each fold's mean error, and its standard error."""
+    mean = np.average(errors, axis=0, weights=weights)
+    variance = np.average((errors - mean) ** 2, axis=0, weights=weights)
+    return mean, np.sqrt(variance / (len(errors) - 1))
+
+
+def choose(mean: Floats, error: Floats, one_se: bool) -> int:
+    """The best point of a curve that runs from simple to complex, or the first within one error of it."""
+    best = int(np.argmin(mean))
+    return int(np.argmax(mean <= mean[best] + error[best])) if one_se else best
