@@ -7,8 +7,8 @@ The kernels minimise ½‖r‖² + Σ_j penalty(W[j]), where r is y − Σ_j X[j
     D, A    (p, T)      each predictor's squared norm, and its product with u, within each task
     W       (p, T + 1)  the tasks' coefficients, then the row's level m
 
-The level is the row's norm for L12 and L1INF, the cap on the shared part for DIRTY, and the shared coefficient
-for SHARED. A penalty supplies three things: ``_value``, ``_dual_norm`` and ``_minimise``.
+The level is the row's norm for L12 and L1INF, the cap on the shared part for DIRTY, and the shared
+coefficient for SHARED. A penalty supplies three things: ``_value``, ``_dual_norm`` and ``_minimise``.
 """
 
 import numpy as np
@@ -63,7 +63,7 @@ def _dual_norm(penalty: Penalty, g: Floats) -> float:
 
 @kernel
 def _radius(c: Floats, d: Floats, lam: float, m: float) -> float:
-    """The root of Σ (c / (d m + lam))² = 1, by Newton's method on its inverse square root, which is concave."""
+    """The root of Σ (c / (d m + lam))² = 1, by Newton's method on its concave inverse square root."""
     for _ in range(100):
         total = slope = 0.0
         for t in range(len(c)):

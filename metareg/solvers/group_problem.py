@@ -68,9 +68,9 @@ def group_problem(
 ) -> GroupProblem:
     """Prepare (1/2n) Σ weight · (y − b − x·w_task)², for X (n, p) and tasks numbered from 0.
 
-    ``intercept`` is "task", "common" or "none". The ``kept`` columns are free in each task. The solver sees the
-    others divided by ``scale``. Only ``rows`` are used, and their weights are normalised to mean 1; a task may
-    have none of them.
+    ``intercept`` is "task", "common" or "none". The ``kept`` columns are free in each task. The solver sees
+    the others divided by ``scale``. Only ``rows`` are used, and their weights are normalised to mean 1; a
+    task may have none of them.
     """
     kept = np.zeros(X.shape[1], bool) if kept is None else kept
     scale = np.ones(X.shape[1]) if scale is None else scale
@@ -90,7 +90,7 @@ def group_problem(
     for batch, positions in _batches(sizes, X.shape[1]):
         checkpoint()
         index = rows[positions]
-        block = np.empty((*index.shape, k + 2 + q))
+        block: Floats = np.empty((*index.shape, k + 2 + q))
         if q:
             block[..., :k], block[..., k + 2 :] = X[index][..., ~kept], X[index][..., kept]
         else:
@@ -104,7 +104,7 @@ def group_problem(
         if q:
             block, loadings[batch] = _project(block[..., : k + 2], block[..., k + 2 :])
         if heights[batch[0]] < index.shape[1]:
-            block = np.linalg.qr(block, mode="r")
+            block = np.asarray(np.linalg.qr(block, mode="r"))
         curvature[:, batch] = _squares(block)[:, :k].T
         for task, part in zip(batch, block, strict=True):
             columns[:, starts[task] : starts[task + 1]] = part.T
@@ -154,7 +154,7 @@ def _centre(block: Floats, weights: Floats | None) -> Floats:
 
 
 def _project(block: Floats, free: Floats) -> tuple[Floats, Floats]:
-    """Residuals and coefficients of ``block`` on ``free`` in each task; the shortest ones if there are many."""
+    """Residuals and coefficients of ``block`` on ``free`` in each task: the shortest, if many fit."""
     norms = np.sqrt(_squares(free))
     inverse_norms = np.divide(1, norms, out=np.zeros_like(norms), where=norms > 0)
     left, values, right = np.linalg.svd(free * inverse_norms[:, None], full_matrices=False)

@@ -54,9 +54,9 @@ class GroupCurve:
 def sparse_ratios(penalty: str, n_tasks: int, count: int = _RATIOS) -> Floats:
     """Falling values of lam_sparse / lam at which both parts can be non-zero.
 
-    At 1/T or less the sparse part does the shared part's work more cheaply. At 1 or more the reverse holds for
-    "dirty". "shared" has no such ceiling, since tasks may pull in opposite directions; by 4 it is in practice
-    the pooled Lasso. With one task there is no such range, and everything goes to the shared part.
+    At 1/T or less the sparse part does the shared part's work more cheaply. At 1 or more the reverse holds
+    for "dirty". "shared" has no such ceiling, since tasks may pull in opposite directions, and is searched up
+    to 4. With one task there is no such range, and everything goes to the shared part.
     """
     if penalty not in TWO_PARTS:
         return np.array([np.inf])
@@ -100,6 +100,7 @@ def cross_validate(
     Small penalties cost the most and seldom win, so the paths advance in stages and each ends when its error
     has stopped falling. ``folds`` must hold out at least two sets of rows, and no task whole.
     """
+    tol = max(tol, min(100 * tol, 1e-4))  # held-out errors settle long before the gap does
     labels = np.unique(folds[folds != NEVER_HELD_OUT])
     weights = np.ones(len(folds)) if data.weights is None else data.weights
     sizes = np.array([weights[folds == label].sum() for label in labels])
