@@ -1,0 +1,243 @@
+"""R's algebra of terms: a formula and the data's column names to a response and a list of terms."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+
+from metareg._words import clip, suggestion
+from metareg.design.evaluate import check_calls, columns_in
+from metareg.design.syntax import Node, Reader, quote, spell
+from metareg.errors import FormulaError, LimitError
+
+MAX_PRODUCTS = 300_000
+MAX_EXPANDED = 3_000_000
+MAX_ORDER = 8
+
+# A bare column stands as its name, which keeps a dot over very many columns cheap.
+Factor = str | Node
+Term = tuple[Factor, ...]
+# Keyed without regard to order, since a:b is b:a.
+Terms = dict[frozenset[Factor], Term]
+
+_INTERCEPT: frozenset[Factor] = frozenset()
+_NO_INTERCEPT: frozenset[Factor] = frozenset([Node("literal", "0")])
+
+
+@dataclass(frozen=True)
+class Formula:
+    text: str
+    response: Factor
+    terms: tuple[Term, ...]
+    intercept: bool
+    named: frozenset[str]
+    """The columns that the text spells out, whether it adds or removes them."""
+
+
+def spell_factor(factor: Factor) -> str:
+    return quote(factor) if isinstance(factor, str) else spell(factor)
+
+
+def factor_columns(factor: Factor) -> list[str]:
+    return [factor] if isinstance(factor, str) else columns_in(factor)
+
+
+def parse_formula(text: object, columns: Sequence[str], reserved: Collection[str] = ()) -> Formula:
+    """Expand ``text``. The dot stands for ``columns`` less the response's and the ``reserved`` ones."""
+    if not isinstance(text, str):
+        raise FormulaError(
+            f'The first argument must be a formula such as "y ~ .", not a {type(text).__name__}.'
+        )
+    return _Parser(text, columns, reserved).formula()
+
+
+def parse_terms(text: str, columns: Sequence[str]) -> list[Term]:
+    """The terms of a right-hand side alone."""
+    return list(_Parser(text, columns, ()).right_side().values())
+
+
+def updated(old: str, new: str) -> str:
+    """As R's ``update``: with a dot or nothing on the left of ``new``, its dots are ``old``'s two sides."""
+    left, right = _sides(new)
+    if left not in ("", "."):
+        return new
+    old_left, old_right = _sides(old)
+    for token in reversed(Reader(right).tokens):
+        if token.kind == "symbol" and token.text == ".":
+            leads = token.start == 0 and right[1:].lstrip()[:1] in ("", "+", "-")
+            right = right[: token.start] + (old_right if leads else f"({old_right})") + right[token.end :]
+    return f"{old_left} ~ {right}"
+
+
+def _sides(text: str) -> tuple[str, str]:
+    for token in Reader(text).tokens:
+        if token.text == "~":
+            return text[: token.start].strip(), text[token.end :].strip()
+    raise FormulaError(f'The formula {clip(text)!r} has no ~. Write the response, then ~, as in "y ~ .".')
+
+
+class _Parser(Reader):
+    def __init__(self, text: str, columns: Sequence[str], reserved: Collection[str]) -> None:
+        super().__init__(text)
+        self.columns = columns
+        self.known = set(columns)
+        self.reserved = set(reserved)
+        self.named: set[str] = set()
+        self.products = 0
+        self.expanded = 0
+        self._check_unquoted_names()
+
+    def _check_unquoted_names(self) -> None:
+        """``NKX2-1`` reads as a formula too, and would silently fit something else."""
+        words = {token.text for token in self.tokens}
+        longest = max(map(len, self.columns), default=0)
+        if longest == 1 or all(name in words or name.isidentifier() for name in self.columns):
+            return
+        for at, first in enumerate(self.tokens[:-1]):
+            for last in self.tokens[at : at + 16]:
+                if last.end - first.start > longest:
+                    break
+                name = self.text[first.start : last.end]
+                odd = last.end > first.end or (first.kind == "symbol" and len(name) > 2)
+                if odd and name in self.known:
+                    raise FormulaError(
+                        f"{clip(name)!r} is a column, and its name needs backticks in a formula: write "
+                        f"{clip(quote(name))}. If you meant the operation, space it differently."
+                    )
+
+    def formula(self) -> Formula:
+        if not _sides(self.text)[0]:
+            self.fail("the response must stand before the ~")
+        response = self._factor(self.expression())
+        self.expect("~")
+        self.reserved.update(factor_columns(response))
+        terms = self.right_side()
+        intercept = terms.pop(_NO_INTERCEPT, None) is None
+        terms.pop(_INTERCEPT, None)
+        if frozenset([response]) in terms:
+            raise FormulaError(
+                f"The response {clip(spell_factor(response))} is also a predictor. Take it off the right side."
+            )
+        return Formula(self.text, response, tuple(terms.values()), intercept, frozenset(self.named))
+
+    def right_side(self) -> Terms:
+        terms = self._sum()
+        if self.next.kind != "end":
+            self.fail("expected an operator such as +. Put a name with spaces or signs in `backticks`")
+        return terms
+
+    def _sum(self) -> Terms:
+        terms: Terms = {}
+        sign: str | None = self.accept("+", "-") or "+"
+        while sign:
+            if self.accept("-"):  # as in a + -1
+                sign = "-" if sign == "+" else "+"
+            for key, term in self._spend(self._product()).items():
+                if key in (_INTERCEPT, _NO_INTERCEPT):
+                    terms.pop(_INTERCEPT, None)
+                    terms.pop(_NO_INTERCEPT, None)
+                    terms[_INTERCEPT if (key == _INTERCEPT) == (sign == "+") else _NO_INTERCEPT] = ()
+                elif sign == "+":
+                    terms.setdefault(key, term)
+                else:
+                    terms.pop(key, None)
+            sign = self.accept("+", "-")
+        if self.next.text == "|":
+            self.fail("metareg needs no (1 | group) terms. Name the grouping column with task=")
+        return terms
+
+    def _product(self) -> Terms:
+        terms = self._interaction()
+        while symbol := self.accept("*", "/"):
+            right = self._interaction()
+            if symbol == "*":
+                terms = _by_order(terms | right | self._cross(terms, right))
+            else:
+                everything = tuple(dict.fromkeys(factor for term in terms.values() for factor in term))
+                terms = terms | self._cross({frozenset(everything): everything}, right)
+        return terms
+
+    def _interaction(self) -> Terms:
+        terms = self._power()
+        while self.accept(":"):
+            terms = self._cross(terms, self._power())
+        return terms
+
+    def _power(self) -> Terms:
+        base = self._operand()
+        if not self.accept("^", "**"):
+            return base
+        power = self.next.text
+        if not (power.isascii() and power.isdigit() and len(power) < 3 and int(power) >= 1):
+            self.fail("the power of a sum of terms must be a small whole number. For arithmetic use I(...)")
+        if len(base) == 1 and int(power) > 1:
+            self.fail("in a formula ^ crosses terms, so x^2 is just x. For the square write I(x^2)")
+        self.at += 1
+        terms = base
+        for _ in range(min(int(power), len(base)) - 1):
+            terms = terms | self._cross(terms, base)
+        return _by_order(terms)
+
+    def _operand(self) -> Terms:
+        if self.accept("("):
+            with self.nested():
+                terms = self._sum()
+            self.expect(")")
+            return terms
+        if self.accept("."):
+            return self._spend(_single(name for name in self.columns if name not in self.reserved))
+        token = self.next
+        if token.kind == "number" and token.text in ("0", "1"):
+            self.at += 1
+            return {_INTERCEPT if token.text == "1" else _NO_INTERCEPT: ()}
+        if token.kind in ("number", "text"):
+            self.fail(
+                "a number or text is no term. Put a column's name in `backticks`, and arithmetic in I()"
+            )
+        return _single([self._factor(self.atom())])
+
+    def _factor(self, node: Node) -> Factor:
+        check_calls(node)
+        names = columns_in(node)
+        if not names:
+            raise FormulaError(
+                f"{clip(spell(node))} in the formula uses no column. Put a column's name in `backticks`."
+            )
+        for name in names:
+            if name not in self.known:
+                raise FormulaError(
+                    f"The formula names {clip(name)!r}, which is not a column of the data."
+                    + suggestion(name, self.columns)
+                )
+        self.named.update(names)
+        return node.value if node.kind == "column" else node
+
+    def _spend(self, terms: Terms) -> Terms:
+        self.expanded += len(terms)
+        if self.expanded > MAX_EXPANDED:
+            raise LimitError(f"The formula expands to over {MAX_EXPANDED:,} terms. Use each . only once.")
+        return terms
+
+    def _cross(self, left: Terms, right: Terms) -> Terms:
+        if any(key in side for key in (_INTERCEPT, _NO_INTERCEPT) for side in (left, right)):
+            self.fail("0 and 1 cannot be part of an interaction. Put them at the end of the formula")
+        self.products += len(left) * len(right)
+        if self.products > MAX_PRODUCTS:
+            raise LimitError(
+                f"The formula's interactions take over {MAX_PRODUCTS:,} products. "
+                "Select main effects first, and cross only those."
+            )
+        crossed: Terms = {}
+        for key, term in left.items():
+            for other_key, other in right.items():
+                both = key | other_key
+                if len(both) > MAX_ORDER:
+                    raise LimitError(f"An interaction joins more than {MAX_ORDER} variables. Join fewer.")
+                crossed.setdefault(both, term + tuple(factor for factor in other if factor not in key))
+        return crossed
+
+
+def _single(factors: Iterable[Factor]) -> Terms:
+    return {frozenset((factor,)): (factor,) for factor in factors}
+
+
+def _by_order(terms: Terms) -> Terms:
+    return dict(sorted(terms.items(), key=lambda item: len(item[1])))

@@ -1,0 +1,177 @@
+"""From a call's formula, frame and options to a Design."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from metareg._types import Ints
+from metareg._words import clip, listing, suggestion
+from metareg.design.formula import Formula, factor_columns, parse_formula, parse_terms
+from metareg.design.recipe import Recipe, learn_recipe
+from metareg.design.schema import (
+    Census,
+    Design,
+    Roles,
+    Schema,
+    make_design,
+    require_rows,
+    row_weights,
+    usable_rows,
+)
+from metareg.design.table import Table, column_names, copy_table, require_columns
+from metareg.design.values import Labels, as_labels, key
+from metareg.errors import DataError, FormulaError, OptionError
+
+
+@dataclass(frozen=True)
+class Request:
+    """A call's formula and options, checked against the data's column names. No row has been read."""
+
+    formula: Formula
+    roles: Roles
+    intercept: str
+    keep: tuple[Any, ...]
+    plain: list[str]
+    others: list[str]
+    columns: pd.Index
+    """The labels of the used columns, in the data's order: numbers as they were, and the rest as text."""
+    sparse: bool
+
+    def copy(self, data: pd.DataFrame, features: Any = None) -> Table:
+        return copy_table(data, self.plain, self.others, sparse=self.sparse, features=features)
+
+    def schema(
+        self, sample: Table, task_labels: pd.Index, sizes: Ints, weight: float, census: Census
+    ) -> Schema:
+        """Learn the design from ``sample``: usable rows, among them every level of every variable."""
+        n = int(sizes.sum())
+        labels = {str(label): label for label in self.columns.tolist() if not isinstance(label, str)}
+        recipe, starts = learn_recipe(self.formula, sample, labels, self.intercept != "none", n)
+        if not len(recipe.names):
+            raise FormulaError(f"The formula {clip(self.formula.text)!r} leaves no predictor in these data.")
+        removed = tuple(sorted(self.formula.named.difference(self.plain, self.others)))
+        tasks = task_labels.rename(labels.get(self.roles.task, self.roles.task))
+        keep = self._kept_columns(recipe, starts)
+        return Schema(
+            recipe,
+            self.roles,
+            self.intercept,
+            keep,
+            tasks,
+            sizes,
+            weight / n,
+            census,
+            self.columns,
+            removed,
+            self.sparse,
+        )
+
+    def _kept_columns(self, recipe: Recipe, starts: list[int]) -> Ints:
+        """Each entry of ``keep`` is a column of the data, a term, or a column of the design."""
+        if not self.keep:
+            return np.empty(0, dtype=int)
+        spans = {frozenset(term): range(*starts[at : at + 2]) for at, term in enumerate(self.formula.terms)}
+        names = [str(name) for name in recipe.names]
+        single = {name: [at] for at, name in enumerate(names)}
+        kept: list[int] = []
+        for entry in map(str, self.keep):
+            found = spans.get(frozenset([entry])) or single.get(entry)
+            if found is None:
+                try:
+                    terms = parse_terms(entry, [*self.plain, *self.others])
+                    found = [at for term in terms for at in spans[frozenset(term)]]
+                except (FormulaError, KeyError):
+                    raise OptionError(
+                        f"keep names {clip(entry)!r}, which is not a term of the formula.{suggestion(entry, names)}"
+                    ) from None
+            kept += found
+        return np.unique(np.array(kept, dtype=int))
+
+
+def read_request(
+    formula: object,
+    header: Any,
+    task: object,
+    *,
+    intercept: str = "task",
+    weights: object = None,
+    folds: object = None,
+    keep: object = (),
+    sparse: bool = False,
+) -> Request:
+    """``header`` is the frame, or an empty one with its columns. ``folds`` counts only if it is a name."""
+    if isinstance(formula, pd.DataFrame):
+        raise FormulaError(
+            'The formula comes first and the data second: fit_meta("y ~ .", data, task="time").'
+        )
+    known = column_names(header)
+    roles = Roles(
+        _role(header, known, task, "task"),
+        None if weights is None else _role(header, known, weights, "weights"),
+        _role(header, known, folds, "folds") if isinstance(folds, str) else None,
+    )
+    parsed = parse_formula(formula, known, roles.columns)
+    response = factor_columns(parsed.response)
+    if response == [roles.task]:
+        raise FormulaError(f"{clip(roles.task)!r} cannot be both the response and the task.")
+    plain, others = [], dict.fromkeys([*response, *roles.columns])
+    for term in parsed.terms:
+        if len(term) == 1 and isinstance(term[0], str):
+            plain.append(term[0])
+        else:
+            others.update((name, None) for factor in term for name in factor_columns(factor))
+    used = {*plain, *others}
+    columns = [
+        label if isinstance(label, int | float | np.integer) else name
+        for label, name in zip(header.columns.tolist(), known, strict=True)
+        if name in used
+    ]
+    kept = tuple(keep) if isinstance(keep, Iterable) and not isinstance(keep, str) else (keep,)
+    return Request(
+        parsed, roles, intercept if parsed.intercept else "none", () if keep is None else kept,
+        plain, list(others), pd.Index(columns, dtype=object), sparse,
+    )  # fmt: skip
+
+
+def _role(header: pd.DataFrame, known: list[str], name: object, role: str) -> str:
+    if not isinstance(name, str | int | np.integer) or isinstance(name, bool):
+        raise OptionError(
+            f"{role} must be the name of one column, not a {type(name).__name__}. "
+            f'Put the values in the data, as in data.assign({role}=...), and pass {role}="{role}".'
+        )
+    require_columns(header, known, [str(name)], f"given as {role}")
+    return str(name)
+
+
+def task_labels(table: Table, name: str) -> Labels:
+    labels = as_labels(table.column(name), name)
+    if labels.levels.dtype == object and len(set(labels.keys)) < len(labels.levels):
+        twice = pd.Index(labels.keys).duplicated(keep=False)
+        raise DataError(
+            f"The task column {clip(name)!r} holds {listing(map(repr, labels.levels[twice]), 2)}, which look "
+            "alike but differ in type. Convert the column to one type, for example with astype(str)."
+        )
+    return labels
+
+
+def prepare(request: Request, data: pd.DataFrame, features: Any = None) -> tuple[Table, Design]:
+    """The fit's own copy of the used columns, dropped rows included, and the design of the usable rows."""
+    table = request.copy(data, features)
+    labels = task_labels(table, request.roles.task)
+    used, census = usable_rows(table, request.roles)
+    require_rows(census, len(used))
+    usable = table if len(used) == census.given else table.take(used)
+    sizes = np.bincount(labels.codes[used], minlength=len(labels.levels))
+    census = replace(census, lost_tasks=tuple(key(label) for label in labels.levels[sizes == 0]))
+    weight = float(row_weights(usable, request.roles.weights).sum())
+    schema = request.schema(usable, labels.levels[sizes > 0], sizes[sizes > 0], weight, census)
+    return table, make_design(schema, usable, (np.cumsum(sizes > 0) - 1)[labels.codes[used]])
+
+
+def redesign(schema: Schema, table: Table) -> Design:
+    """The design again, from a fit's copy of its rows."""
+    used, census = usable_rows(table, schema.roles)
+    return make_design(schema, table if len(used) == census.given else table.take(used))

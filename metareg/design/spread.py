@@ -1,0 +1,129 @@
+"""Each predictor's mean and scale, and which predictors carry no information of their own."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from metareg._types import Bools, Floats, Ints
+from metareg._words import clip
+from metareg.errors import DataError
+from metareg.solvers.moments import CHUNK_CELLS, centred, group_moments
+
+# Variation below this share of a column's size is rounding.
+_ROUNDING = 1e-15
+_LARGEST = 1e100
+
+
+@dataclass(frozen=True)
+class Spread:
+    mean: Floats
+    sd: Floats
+    """Over all rows, with divisor n. For a constant, its size (or 1), so that it can always divide."""
+    free: Floats
+    """The root mean square that the intercepts leave; exactly 0 for a ``constant``."""
+    flat: Bools
+    """The same in every row."""
+    twins: tuple[Ints, ...] = ()
+    """Sets of predictors that are multiples of each other, once the intercepts are removed."""
+
+    @property
+    def constant(self) -> Bools:
+        """Predictors that the intercepts explain wholly, whose coefficients are therefore 0."""
+        return self.free == 0
+
+    def scale(self, standardize: bool) -> Floats:
+        """What each predictor is divided by before it is penalised."""
+        return self.sd if standardize else np.ones_like(self.sd)
+
+
+def check_reach(reach: Floats, names: Any) -> None:
+    bad = np.flatnonzero((reach > _LARGEST) | ((reach > 0) & (reach < 1 / _LARGEST)))
+    if len(bad):
+        raise DataError(
+            f"{clip(names[bad[0]])} has values of size {reach[bad[0]]:.0e}, too extreme to square. "
+            "Change its units, or make a code for a missing value missing."
+        )
+
+
+def summarise(
+    means: Floats, weight: Floats, within: Floats, intercept: str
+) -> tuple[Floats, Floats, Floats, Bools]:
+    """Spread's four arrays, from the tasks' ``means`` and ``weight`` and the sums of squares ``within`` them."""
+    (mean,), between, _ = group_moments(means, np.zeros(len(means), dtype=int), weight, 1)
+    return _from_variances(mean, (within + between) / weight.sum(), within / weight.sum(), intercept)
+
+
+def _from_variances(
+    mean: Floats, total: Floats, within: Floats, intercept: str
+) -> tuple[Floats, Floats, Floats, Bools]:
+    size = np.sqrt(total + mean**2)
+    sd = np.sqrt(total)
+    flat = sd <= _ROUNDING * size
+    free = {"task": np.sqrt(within), "common": sd, "none": size}[intercept]
+    sd = np.where(flat, np.where(size > 0, size, 1.0), sd)
+    return mean, sd, np.where(free <= _ROUNDING * size, 0.0, free), flat
+
+
+def probes(n: int) -> Floats:
+    """Fixed random directions. Columns with the same three projections are the same column."""
+    return np.random.default_rng(0).normal(size=(n, 3))
+
+
+def find_twins(projections: Floats, usable: Bools) -> tuple[Ints, ...]:
+    """Group the columns whose ``projections`` (p, 3), taken at unit length, agree up to sign."""
+    at = np.flatnonzero(usable)
+    marks = projections[at] * np.sign(projections[at, :1])
+    order = np.argsort(marks[:, 0])
+    same = np.abs(np.diff(marks[order], axis=0)).max(axis=1, initial=0) < 1e-7
+    edges = np.flatnonzero(np.diff(np.r_[False, same, False]))
+    sets = [np.sort(at[order[start : stop + 1]]) for start, stop in edges.reshape(-1, 2)]
+    return tuple(sorted(sets, key=lambda members: members[0]))
+
+
+def measure(X: Any, tasks: Ints, weights: Floats, intercept: str, names: pd.Index) -> Spread:
+    """The spread of a design that is in memory."""
+    weight = np.bincount(tasks, weights)
+    if not isinstance(X, np.ndarray):
+        return _measure_sparse(X, tasks, weights, weight, intercept, names)
+    n, p = X.shape
+    rows, directions = np.arange(n), probes(n) / np.sqrt(weight.sum())
+    pieces, projections = [], []
+    step = max(1, CHUNK_CELLS // n)
+    for start in range(0, max(p, 1), step):
+        part = X[:, start : start + step]
+        means, within, reach = group_moments(part, tasks, weights, len(weight))
+        check_reach(reach, names[start : start + step])
+        pieces.append(summarise(means, weight, within, intercept))
+        if intercept != "task":
+            means = np.broadcast_to(pieces[-1][0] * (intercept == "common"), means.shape)
+        projections.append(centred([part], rows, tasks, weights, [means]).T @ directions)
+    mean, sd, free, flat = map(np.concatenate, zip(*pieces, strict=True))
+    twins = find_twins(np.concatenate(projections) / np.where(free > 0, free, 1)[:, None], free > 0)
+    return Spread(mean, sd, free, flat, twins)
+
+
+def _measure_sparse(
+    X: Any, tasks: Ints, weights: Floats, weight: Floats, intercept: str, names: pd.Index
+) -> Spread:
+    entries, p = X.tocoo(), X.shape[1]
+    check_reach(abs(X).max(axis=0).toarray().ravel(), names)
+    w = weights[entries.row]
+
+    def variance(groups: Ints, sizes: Ints, totals: Floats) -> Floats:
+        """About each group's mean, from the stored entries and the weight of the zeros."""
+        cells, first, cell = np.unique(
+            groups * p + entries.col.astype(np.int64), return_index=True, return_inverse=True
+        )
+        group, anchor, held = cells // p, entries.data[first], np.bincount(cell, w)
+        zeros = np.where(np.bincount(cell) == sizes[group], 0, np.maximum(totals[group] - held, 0))
+        mean = (
+            anchor + (np.bincount(cell, w * (entries.data - anchor[cell])) - zeros * anchor) / totals[group]
+        )
+        squares = np.bincount(cell, w * (entries.data - mean[cell]) ** 2) + zeros * mean**2
+        return np.bincount(cells % p, squares, p) / weight.sum()
+
+    total = variance(np.zeros(len(w), dtype=np.int64), np.array([len(tasks)]), weight.sum(keepdims=True))
+    within = variance(tasks[entries.row].astype(np.int64), np.bincount(tasks), weight)
+    return Spread(*_from_variances(X.T @ weights / weight.sum(), total, within, intercept))
