@@ -1,0 +1,31 @@
+"""A Summary as HTML: the whole report, or a fragment for a notebook."""
+
+from functools import cache
+from typing import Any
+
+import jinja2
+
+from metareg.report.figures import to_svg
+from metareg.report.summary import PRINTED_ROWS, REPORTED_ROWS, Summary
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("metareg.templates", ""),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    filters: dict[str, Any] = {"svg": to_svg, "kind": lambda block: type(block).__name__}
+    environment.filters.update(filters)
+    return environment
+
+
+def to_page(summary: Summary) -> str:
+    return _environment().get_template("report.html").render(summary=summary, most=REPORTED_ROWS)
+
+
+def to_fragment(summary: Summary) -> str:
+    return _environment().get_template("notebook.html").render(summary=summary, most=PRINTED_ROWS)

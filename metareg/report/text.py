@@ -1,0 +1,53 @@
+"""A Summary in 80 columns."""
+
+import textwrap
+
+from metareg._words import clip
+from metareg.report.summary import PRINTED_ROWS, Facts, Summary, Table, Text
+
+WIDTH = 80
+
+
+def _wrap(text: str, first: str = "", later: str | None = None) -> list[str]:
+    indent = " " * len(first) if later is None else later
+    plain = "".join(c if c.isprintable() else " " for c in text)
+    return textwrap.wrap(plain, WIDTH, initial_indent=first, subsequent_indent=indent, break_on_hyphens=False)
+
+
+def _facts(facts: Facts) -> list[str]:
+    width = max(len(label) for label, _ in facts.rows)
+    return [line for label, value in facts.rows for line in _wrap(value, f"  {label:<{width}}  ")]
+
+
+def _table(table: Table) -> list[str]:
+    rows, rest = table.shown(PRINTED_ROWS)
+    cells = [table.header, *rows]
+    widths = [max(len(row[j]) for row in cells) for j in range(len(table.header))]
+    while sum(widths) + 2 * len(widths) > WIDTH and max(widths[j] for j in table.left) > 8:
+        widths[max(table.left, key=widths.__getitem__)] -= 1
+    lines = [
+        "".join(
+            "  " + (clip(cell, width).ljust(width) if j in table.left else cell.rjust(width))
+            for j, (cell, width) in enumerate(zip(row, widths, strict=True))
+        ).rstrip()
+        for row in cells
+    ]
+    return lines + _wrap(rest, "  ") + _wrap(table.caption, "  ")
+
+
+def to_text(summary: Summary) -> str:
+    parts = [_wrap(summary.title) + _wrap(summary.call, "Call: "), _wrap(summary.finding)]
+    for section in summary.sections:
+        lines: list[str] = []
+        for block in section.blocks if section.printed else ():
+            if isinstance(block, Text):
+                lines += _wrap(block.text, "  ")
+            elif isinstance(block, Facts):
+                lines += _facts(block)
+            elif isinstance(block, Table):
+                lines += _table(block)
+        if lines:
+            parts.append([*_wrap(section.title + ":"), *lines])
+    if summary.notes:
+        parts.append(["Notes:", *(line for note in summary.notes for line in _wrap(note, "  - "))])
+    return "\n\n".join("\n".join(lines) for lines in parts if lines)
