@@ -1,0 +1,162 @@
+"""How much tasks differ, and so what a few rows say about one of them.
+
+The model is y = (b + u) + (x - centre)·(w + δ) + noise, where each task draws u and each δ_j independently
+from normal distributions around zero. Covariances here are over (u, δ), in that order.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from metareg._runtime import checkpoint
+from metareg._types import Floats, Ints
+from metareg.inference.refit import Refit, t_quantile
+from metareg.inference.task_rows import Batch, TaskRows
+
+# This many tasks fix the variances to a few percent, so no more are used for them.
+MOST_TASKS = 5_000
+# Each slope's variance is drawn towards the slopes' average, as if by this many more tasks.
+_POOLING = 2.0
+# Noise below this share of the response's variance would leave the solves without accuracy.
+_LEAST_NOISE = 1e-10
+
+
+@dataclass(frozen=True)
+class Variation:
+    centre: Floats
+    noise: float
+    """The variance of a row of mean weight."""
+    variances: Floats
+    unsure: Floats
+    """The covariance of the error in the common intercept and slopes."""
+    task_df: int
+    row_df: int
+
+    @property
+    def new_task(self) -> Floats:
+        """The covariance of a new task's departure from the estimated common model."""
+        return np.diag(self.variances) + self.unsure
+
+    def half_width(self, variance: Floats, confidence: float, new_row: bool) -> Floats:
+        """Of a t interval for a mean with this ``variance``, or for a row around it (Satterthwaite's df)."""
+        noise = self.noise if new_row else 0.0
+        if self.row_df < 1:
+            return np.full_like(variance, np.nan)
+        total = np.maximum(variance + noise, np.finfo(float).tiny)
+        df = 1 / ((variance / total) ** 2 / max(self.task_df, 1) + (noise / total) ** 2 / self.row_df + 1e-9)
+        return np.sqrt(total) * t_quantile((1 + confidence) / 2, df)
+
+
+def _split(batches: Iterable[Batch], coef: Floats) -> Iterator[tuple[Ints, Floats, Floats]]:
+    for tasks, rows in batches:
+        checkpoint()
+        yield tasks, rows[:, :, :-1], rows[:, :, -1] - rows[:, :, :-1] @ coef
+
+
+def estimate_variation(rows: TaskRows, refit: Refit, intercept: str, sd: Floats) -> Variation:
+    """Maximum likelihood around the refit by MacKay's fixed point, with ``sd`` each predictor's scale."""
+    n_tasks, n, constant = len(rows.sizes), int(rows.sizes.sum()), intercept != "none"
+    centre = rows.centre * constant
+    offsets = (rows.means - centre) @ np.append(-refit.estimate, 1)
+    coef = np.append(offsets.mean() * constant, refit.estimate)
+    within = sum(float((batch[:, :, -1] ** 2).sum()) for _, batch in rows.batches)
+    total = (within + rows.weight @ (rows.means[:, -1] - centre[-1]) ** 2) / n or 1.0
+    if n_tasks > MOST_TASKS:  # evenly through the tasks' offsets, which does not depend on their labels
+        chosen = np.argsort(offsets)[((np.arange(MOST_TASKS) + 0.5) * n_tasks / MOST_TASKS).astype(int)]
+        sample, share = rows.of(chosen), MOST_TASKS / n_tasks
+        n_used = int(rows.sizes[chosen].sum())
+    else:
+        sample, share, n_used = rows, 1.0, n
+    unit = np.append(1, sd)
+    data = [(Z / unit, e / np.sqrt(total)) for _, Z, e in _split(sample.with_means(centre, True), coef)]
+    noise, variances, used_df = _fixed_point(data, n_used, n_tasks * share, refit.rank * share, constant)
+    if n_tasks == 1:  # nothing is known of other tasks' intercepts, so a new one's own rows must decide
+        variances = np.append(1e3 * constant, np.zeros(len(sd)))
+    noise, variances = noise * total, variances * total / unit**2
+    unsure = np.diag(variances / n_tasks)
+    unsure[0, 0] += constant * noise / n
+    unsure[1:, 1:] += noise * refit.inverse
+    row_df = round(n - used_df / share)
+    return Variation(centre[:-1], noise, variances, unsure, n_tasks - 1, row_df)
+
+
+def _fixed_point(
+    data: list[tuple[Floats, Floats]], n: int, n_tasks: float, rank: float, constant: bool
+) -> tuple[float, Floats, float]:
+    """The noise, the variances and the degrees of freedom spent, all for a response of variance 1."""
+    width = data[0][0].shape[2]
+    noise = max(sum(float((e**2).sum()) for _, e in data) / (2 * n), _LEAST_NOISE)
+    variances = np.append(noise * constant, np.full(width - 1, noise / width))
+    # Deviations from an estimated mean have one degree of freedom fewer than there are tasks.
+    kept = 1 - 1 / n_tasks if n_tasks > 1 else 1.0
+    before = np.full(width, np.inf)
+    for _ in range(200):
+        checkpoint()
+        squares, learnt, residual = np.zeros(width), np.zeros(width), 0.0
+        for Z, e in data:
+            marginal = (Z * variances) @ Z.transpose(0, 2, 1) + noise * np.eye(Z.shape[1])
+            inverse = np.linalg.inv(marginal)
+            pull = inverse @ e[:, :, None]
+            squares += (((pull * Z).sum(axis=1) * variances) ** 2).sum(axis=0)
+            learnt += ((inverse @ Z) * Z).sum(axis=(0, 1)) * variances * kept
+            residual += noise**2 * float((pull**2).sum())
+        spent = learnt.sum() + rank + constant
+        noise = max(residual / max(n - spent, 1), _LEAST_NOISE)
+        pooling = np.append(0, np.full(width - 1, _POOLING))
+        average = squares[1:].sum() / max(learnt[1:].sum(), 1e-300)
+        variances = (squares + pooling * average) / np.maximum(learnt + pooling, 1e-300)
+        variances = np.minimum(variances, noise / _LEAST_NOISE)
+        if np.abs(learnt - before).max() < 1e-4 * n_tasks:
+            break
+        before = learnt
+    return noise, variances, float(spent)
+
+
+def posterior(Z: Floats, residual: Floats, prior: Floats, noise: float) -> tuple[Floats, Floats]:
+    """For stacks of tasks (m, r, q): the mean departures (m, q), and B (m, r, q) with covariance prior - B'B."""
+    spread = Z @ prior
+    marginal = spread @ Z.transpose(0, 2, 1)
+    diagonal = np.einsum("mrr->mr", marginal)
+    diagonal += noise + 1e-13 * diagonal  # rounding must not make it indefinite
+    whitened = np.linalg.solve(
+        np.linalg.cholesky(marginal), np.concatenate([spread, residual[:, :, None]], axis=2)
+    )
+    B = whitened[:, :, :-1]
+    return (B * whitened[:, :, -1:]).sum(axis=1), B
+
+
+def _known_tasks(rows: TaskRows, refit: Refit, intercept: str) -> Iterator[tuple[Ints, Floats, Floats]]:
+    """The rows that inform the training tasks' slopes: a task's own intercept takes its mean away."""
+    if intercept == "task":
+        return _split(rows.batches, refit.estimate)
+    offset = rows.centre @ np.append(-refit.estimate, 1) * (intercept == "common")
+    return _split(rows.with_means(np.append(np.zeros(len(refit.estimate)), offset), False), refit.estimate)
+
+
+def task_deviations(rows: TaskRows, refit: Refit, variation: Variation, intercept: str) -> Floats:
+    """Each training task's posterior mean δ, shape (k, T)."""
+    deviations = np.zeros((len(refit.estimate), len(rows.sizes)))
+    for tasks, Z, e in _known_tasks(rows, refit, intercept):
+        deviations[:, tasks] = posterior(Z, e, np.diag(variation.variances[1:]), variation.noise)[0].T
+    return deviations
+
+
+def known_task_variance(
+    X: Floats, tasks: Ints, rows: TaskRows, refit: Refit, variation: Variation, intercept: str
+) -> Floats:
+    """The variance of the predicted mean at rows ``X`` of the training ``tasks``."""
+    prior = variation.new_task[1:, 1:]
+    if intercept == "task":
+        X = X - rows.means[tasks, :-1]
+        variance = variation.noise / rows.weight[tasks]
+    else:
+        variance = np.full(len(X), variation.unsure[0, 0])
+    variance += ((X @ prior) * X).sum(axis=1)
+    order = np.argsort(tasks, kind="stable")
+    starts = np.searchsorted(tasks[order], np.arange(len(rows.sizes) + 1))
+    for ids, Z, e in _known_tasks(rows.of(np.unique(tasks)), refit, intercept):
+        for t, B in zip(ids, posterior(Z, e, prior, variation.noise)[1], strict=True):
+            own = order[starts[t] : starts[t + 1]]
+            variance[own] -= ((X[own] @ B.T) ** 2).sum(axis=1)
+    return np.maximum(variance, 0)

@@ -1,0 +1,61 @@
+"""From a Design to the pooled loss: by sums where predictors are few, and by rows where they are many."""
+
+import numpy as np
+
+from metareg._types import Floats, Ints
+from metareg.design.schema import Design, Schema
+from metareg.design.spread import Spread, check_reach, find_twins, probes, summarise
+from metareg.models.fit import check_response, require_variation
+from metareg.solvers.moments import group_moments
+from metareg.solvers.pooled import Pool, RowsPool, Sums, SumsPool, recentre, sum_cells
+
+# Past this many predictors, the few Gram columns that a path needs cost less than the whole matrix.
+_MOST_FOR_SUMS = 200
+# A mean this many times a column's spread would cost a product with the raw column four digits.
+_OFFSET = 1e4
+
+
+def inverse_scale(spread: Spread, standardize: bool) -> Floats:
+    return ~spread.constant / spread.scale(standardize)
+
+
+def pool_design(design: Design, standardize: bool, folds: Ints | None = None) -> tuple[Pool, Spread]:
+    folds = np.zeros_like(design.tasks) if folds is None else folds
+    schema, X = design.schema, design.X
+    if X.shape[1] <= _MOST_FOR_SUMS:
+        sums = sum_cells([X, design.y[:, None]], design.tasks, folds, design.weights, int(folds.max()) + 1)
+        return pool_sums(schema, sums, standardize)
+    check_response(design)
+    spread = design.spread
+    if (~spread.constant & (np.hypot(spread.mean, spread.sd) > _OFFSET * spread.free)).any():
+        X = recentre(X, design.tasks, design.weights, schema.intercept)
+    factor = inverse_scale(spread, standardize)
+    return RowsPool(X, design.y, design.tasks, folds, design.weights, schema.intercept, factor), spread
+
+
+def pool_sums(schema: Schema, sums: Sums, standardize: bool) -> tuple[SumsPool, Spread]:
+    check_reach(sums.reach, [*schema.names, schema.recipe.response_name])
+    both, total = spread_of_sums(sums, schema.intercept)
+    require_variation(schema, both)
+    spread = with_twins(both, total, np.arange(len(schema.names)))
+    return SumsPool(sums, schema.intercept, inverse_scale(spread, standardize), total), spread
+
+
+def spread_of_sums(sums: Sums, intercept: str) -> tuple[Spread, Floats]:
+    """The spread of all the summed columns, and their mean squares and products about the intercepts."""
+    within = np.einsum("fjj->j", sums.within)
+    means, weight = sums.means, sums.weight
+    if len(sums.task) > sums.task[-1] + 1:  # some task has several cells
+        weight = np.bincount(sums.task, sums.weight)
+        means, between, _ = group_moments(sums.means, sums.task, sums.weight, len(weight))
+        within = within + between
+    total = sums.within.sum(axis=0) + sums.about(intercept, np.arange(len(sums.task)), sums.weight)
+    return Spread(*summarise(means, weight, within, intercept)), total / weight.sum()
+
+
+def with_twins(spread: Spread, total: Floats, at: Ints) -> Spread:
+    """The spread of the columns ``at`` alone."""
+    free = spread.free[at]
+    inverse = (free > 0) / np.where(free > 0, free, 1)
+    projections = inverse[:, None] * (total[np.ix_(at, at)] @ (inverse[:, None] * probes(len(at))))
+    return Spread(spread.mean[at], spread.sd[at], free, spread.flat[at], find_twins(projections, free > 0))

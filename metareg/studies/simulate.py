@@ -1,0 +1,126 @@
+"""Simulated studies with a known truth, in the settings of Wang and Honorio."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from metareg._types import Floats
+from metareg._words import count, listing
+from metareg.design.table import check_size
+from metareg.errors import OptionError
+from metareg.models.options import one_of, whole
+
+SETTINGS = ("gaussian", "uniform", "mixture", "correlated", "task_correlated", "dependent")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Simulation:
+    """``data`` has the columns ``task``, ``y``, ``x1``, ``x2``, ...; the rest is the truth behind them."""
+
+    data: pd.DataFrame
+    coef: pd.Series
+    """The mean of the tasks' coefficients in the population."""
+    support: list[str]
+    _slopes: Floats
+
+    @property
+    def task_coef(self) -> pd.DataFrame:
+        full = np.zeros((len(self.coef), len(self._slopes)))
+        full[: self._slopes.shape[1]] = self._slopes.T
+        return pd.DataFrame(full, self.coef.index, pd.RangeIndex(1, len(self._slopes) + 1, name="task"))
+
+    def __repr__(self) -> str:
+        truth = listing([f"{name} = {self.coef[name]:g}" for name in self.support], 8) or "none"
+        return (
+            f"Simulated study: {count(len(self.data), 'row')} in {count(len(self._slopes), 'task')}, "
+            f"{count(len(self.coef), 'predictor')}.\nTrue common coefficients: {truth}."
+        )
+
+
+def _real(name: str, value: Any, low: float, high: float) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float | np.number) or not low <= value < high:
+        raise OptionError(f"{name} must be a number from {low:g} up to {high:g}, not {value!r}.")
+    return float(value)
+
+
+def simulate(
+    *,
+    tasks: int = 30,
+    rows_per_task: int = 5,
+    p: int = 100,
+    k: int = 5,
+    effect: float = 1.0,
+    noise: float = 0.1,
+    task_sd: float = 0.2,
+    intercept_sd: float = 0.0,
+    correlation: float = 0.0,
+    setting: str = "gaussian",
+    perturbation: float = 0.05,
+    seed: int = 0,
+) -> Simulation:
+    """Draw y = b_t + x·(w + Δ_t) + noise, where the first ``k`` of ``p`` entries of w equal ``effect``.
+
+    ``noise``, ``task_sd`` and ``intercept_sd`` are the standard deviations of the noise, of Δ_t on those k
+    entries, and of b_t. ``correlation`` makes neighbouring predictors AR(1). The ``setting`` is one of:
+
+    - ``"gaussian"`` or ``"uniform"``: the distribution of x, Δ and the noise.
+    - ``"mixture"``: each task lacks each effect with probability 1/2, so ``coef`` is half of ``effect``.
+    - ``"correlated"``: x has covariance A'A, with A a random rotation plus entries uniform in ±``perturbation``.
+    - ``"task_correlated"``: the same, with another A for each task.
+    - ``"dependent"``: x has mean Δ_t, and A is a rotation plus ``perturbation`` times Δ_t Δ_t'.
+    """
+    T, size, p, k = (
+        whole("tasks", tasks, 1),
+        whole("rows_per_task", rows_per_task, 1),
+        whole("p", p, 1),
+        whole("k", k, 0),
+    )
+    if k > p:
+        raise OptionError(f"k ({k}) counts the true predictors, and cannot exceed p ({p}).")
+    one_of("setting", setting, SETTINGS)
+    effect, correlation = _real("effect", effect, -np.inf, np.inf), _real("correlation", correlation, -1, 1)
+    spreads = {"noise": noise, "task_sd": task_sd, "intercept_sd": intercept_sd, "perturbation": perturbation}
+    noise, task_sd, intercept_sd, perturbation = (_real(name, v, 0, np.inf) for name, v in spreads.items())
+    check_size(max(T * size, p * (setting in SETTINGS[3:])), p)
+    random = np.random.default_rng(whole("seed", seed, 0))
+
+    def draw(*shape: int) -> Floats:
+        return random.uniform(-(3**0.5), 3**0.5, shape) if setting == "uniform" else random.normal(size=shape)
+
+    deviations = task_sd * draw(T, k)
+    slopes = (effect + deviations) * (random.random((T, k)) < 0.5 if setting == "mixture" else 1)
+    X = draw(p, T * size).T
+    for j in range(1, p if correlation else 0):
+        X[:, j] = correlation * X[:, j - 1] + np.sqrt(1 - correlation**2) * X[:, j]
+    if setting in SETTINGS[3:]:
+        _mix(X, deviations, setting, perturbation, random)
+    task = np.repeat(np.arange(T), size)
+    y = noise * draw(T * size) + intercept_sd * draw(T)[task]
+    for j in range(k):
+        y += X[:, j] * slopes[task, j]
+
+    names = [f"x{j + 1}" for j in range(p)]
+    data = pd.concat(
+        [pd.DataFrame({"task": task + 1, "y": y}), pd.DataFrame(X, columns=names, copy=False)], axis=1
+    )
+    coef = pd.Series(
+        np.where(np.arange(p) < k, effect / (2 if setting == "mixture" else 1), 0.0), names, name="coef"
+    )
+    return Simulation(data, coef, names[: k if effect else 0], slopes)
+
+
+def _mix(
+    X: Floats, deviations: Floats, setting: str, perturbation: float, random: np.random.Generator
+) -> None:
+    p = X.shape[1]
+    groups = np.split(X, 1 if setting == "correlated" else len(deviations))
+    for rows, deviation in zip(groups, deviations, strict=False):
+        q, r = np.linalg.qr(random.normal(size=(p, p)))
+        rotation = q * np.sign(np.diag(r))
+        if setting == "dependent":
+            mean = np.pad(deviation, (0, p - len(deviation)))
+            rows[:] = rows @ (rotation + perturbation * np.outer(mean, mean)) + mean
+        else:
+            rows[:] = rows @ (rotation + random.uniform(-perturbation, perturbation, (p, p)))
