@@ -7,11 +7,15 @@ import numpy as np
 from metareg._runtime import checkpoint
 from metareg._types import Bools, Floats, Ints
 from metareg.solvers.lasso_kernels import ROUNDING, descend
-from metareg.solvers.quadratic import GramLoss, Loss
+from metareg.solvers.quadratic import GramLoss, Loss, RowLoss
 
 # The working set grows by this many columns at a time, or by this share of the support if that is more.
 _LEAST_GROWTH = 32
 _GROWTH = 0.6
+# A batch of lams ends once this share of that many columns has joined the support: later ones would fail.
+_USED_UP = 0.8
+# A column is not worth its Gram entries while its |gradient| is under this share of the last lam.
+_REACH = 0.9
 # Gradients held at once, unless that would be fewer than eight lams'.
 _BATCH_CELLS = 2**20
 
@@ -48,6 +52,8 @@ def solve_lasso(
     """
     lams = np.array(lams, dtype=np.float64)
     p = len(loss.xty)
+    if type(loss) is RowLoss and p <= 2 * _LEAST_GROWTH:  # a working set would copy most of X
+        loss = GramLoss(loss.X.T @ loss.X / loss.n, loss.xty, loss.yty)
     outside = np.ones(p, dtype=bool) if exclude is None else ~np.asarray(exclude, dtype=bool)
     score = np.abs(loss.xty) * outside
     steps, wanted = _with_waypoints(lams, score.max(initial=0.0))
@@ -62,11 +68,12 @@ def solve_lasso(
         outside[new] = False
         complete = not outside.any()
         batch = steps[done : done + max(8, _BATCH_CELLS // max(p, 1))]
-        coef, grad = working.solve(batch, most_new=p + 1 if complete else growth // 2)
+        room = (p if max_active is None else max_active) - int(np.count_nonzero(working.w))
+        coef, grad = working.solve(batch, int(max(room, 4) + 1 if complete else _USED_UP * growth))
         batch = batch[: len(coef)]
 
         if complete:
-            pull = np.zeros((len(batch), 1))
+            pull: Floats = np.zeros((len(batch), 1))
         else:
             pull = working.subset.times(coef)
             pull -= loss.xty
@@ -75,9 +82,10 @@ def solve_lasso(
         strongest = pull.max(axis=1)
         objective, gap = working.certify(batch, coef, grad, strongest)
 
-        # An outside column can seem to break optimality by rounding alone. That shows as a repeated lam
-        # whose objective has stopped falling, and must not draw every column into the working set.
-        failed = strongest > batch
+        # An outside column can seem to break optimality by rounding alone, which must not draw every column
+        # into the working set. Its norm is unknown, so a lam repeated with no progress is also a sign.
+        noise = ROUNDING * np.sqrt(working.yty) * working.norm.max(initial=0.0)
+        failed = strongest > batch + noise * (gap <= tol)
         stalls = stalls + 1 if objective[0] >= last_objective else 0
         if stalls >= (1 if gap[0] <= tol else 4):
             failed[0] = False
@@ -100,7 +108,7 @@ def solve_lasso(
             working.w = coef[resume].copy()
             growth = max(_LEAST_GROWTH, int(_GROWTH * np.count_nonzero(working.w)))
             score = (pull[resume:] / batch[resume:, None]).max(axis=0)
-            new = _largest(score, outside, growth)
+            new = _largest(score, outside & (score * batch[resume] >= _REACH * steps[-1]), growth)
             new = np.union1d(new, _largest(pull[resume], pull[resume] > batch[resume], growth))
     return _assemble(lams, working.subset.index, pieces, tol)
 
@@ -110,6 +118,7 @@ class _WorkingSet:
 
     def __init__(self, loss: Loss) -> None:
         self.loss = loss
+        self.yty = max(loss.yty, 0.0)
         self.subset = loss.subset()
         self.gram: Floats = np.empty((0, 0))
         self.factor: Floats = np.empty((0, 0))
@@ -139,14 +148,21 @@ class _WorkingSet:
     def solve(self, lams: Floats, most_new: int) -> tuple[Floats, Floats]:
         """Coefficients and negative gradients at the first few of ``lams``: at least one."""
         coef, grad = np.empty((2, len(lams), len(self.w)))
-        problem = (self.gram, self.xty, self.norm, self.subset.index, max(self.loss.yty, 0.0), lams)
-        solved = 0
-        while not solved:
+        problem = (self.gram, self.xty, self.norm, self.subset.index, self.yty, lams)
+        size, best = len(self.w), np.inf
+        while True:
             checkpoint()
             solved, self.active = descend(
                 *problem, self.w, self.factor, self.order, self.active, most_new, coef, grad
             )
-        return coef[:solved], grad[:solved]
+            if solved:
+                return coef[:solved], grad[:solved]
+            # The kernel paused within the first lam. Go on for as long as the objective falls.
+            coef[0], grad[0] = self.w, self.xty - self.gram[:size, :size] @ self.w
+            value = lams[0] * np.abs(self.w).sum() - self.w @ (self.xty + grad[0]) / 2
+            if not value < best:
+                return coef[:1], grad[:1]
+            best = value
 
     def certify(self, lams: Floats, coef: Floats, grad: Floats, outside: Floats) -> tuple[Floats, Floats]:
         """Objectives and relative duality gaps, given the largest |gradient| ``outside`` the working set.
@@ -155,7 +171,7 @@ class _WorkingSet:
         its own rounding error counts as lam, and the effect of that on the objective is added to the gap.
         Otherwise no solution could be certified where one column is 1e12 times as large as another.
         """
-        yty = max(self.loss.yty, 0.0)
+        yty = self.yty
         size = np.abs(coef)
         penalty = lams * size.sum(axis=1)
         slope = (grad * coef).sum(axis=1)
@@ -185,7 +201,7 @@ def _with_waypoints(lams: Floats, lam_max: float) -> tuple[Floats, Bools]:
     steps, wanted = lams, np.ones(len(lams), dtype=bool)
     for i in long[::-1]:
         between = above[i] * 0.5 ** np.arange(1, 50)
-        between = between[between > 1.2 * lams[i]]
+        between = between[between > max(1.2 * lams[i], ROUNDING * lam_max)]
         steps, wanted = np.insert(steps, i, between), np.insert(wanted, i, np.zeros(len(between), dtype=bool))
     return steps, wanted
 

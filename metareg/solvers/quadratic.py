@@ -3,6 +3,7 @@
 import numpy as np
 
 from metareg._types import Floats, Ints
+from metareg.solvers.jit import kernel
 
 
 class GramLoss:
@@ -46,7 +47,12 @@ class RowLoss:
 
     def correlate(self, R: Floats) -> Floats:
         """X'R for R of shape (n, m)."""
-        return (R.T @ self.X).T
+        X, m = self.X, R.shape[1]
+        if X.flags.c_contiguous and X.size >= 2**22 and X.shape[1] >= 32 and m <= min(12, 4096 // X.shape[1]):
+            product = np.zeros((m, X.shape[1]))
+            _add_thin_product(_read_only(R.T), _read_only(X), product)
+            return product.T
+        return (R.T @ X).T
 
     def columns(self, index: Ints) -> Floats:
         """G[:, index]."""
@@ -99,7 +105,7 @@ class RowSubset:
         # X is multiplied by the columns in use or by the fitted values, whichever are fewer.
         if 0 < len(used) < len(coef):
             masks = np.split(coef.any(axis=0), edges)
-            picked = [part.compress(mask, axis=1) for part, mask in zip(self.parts, masks, strict=True)]
+            picked = [part[:, mask] for part, mask in zip(self.parts, masks, strict=True)]
             right = picked[0] if len(picked) == 1 else np.hstack(picked)
             return coef[:, used] / self.loss.n @ self.loss.correlate(right).T
         fitted = np.zeros((len(coef), self.loss.n))
@@ -109,3 +115,29 @@ class RowSubset:
 
 
 Loss = GramLoss | RowLoss
+
+
+def _read_only(array: Floats) -> Floats:
+    view = np.ascontiguousarray(array, dtype=np.float64).view()
+    view.flags.writeable = False
+    return view
+
+
+@kernel
+def _add_thin_product(A: Floats, X: Floats, product: Floats) -> None:
+    """product += A @ X, for a tall X and a product that fits the first cache.
+
+    Memory bounds this, and it delivers four distant runs of rows twice as fast as the one that BLAS reads.
+    """
+    n, p = X.shape
+    q = n // 4
+    for i in range(q):
+        xa, xb, xc, xd = X[i], X[i + q], X[i + 2 * q], X[i + 3 * q]
+        for k in range(len(A)):
+            a, b, c, d = A[k, i], A[k, i + q], A[k, i + 2 * q], A[k, i + 3 * q]
+            for j in range(p):
+                product[k, j] += a * xa[j] + b * xb[j] + c * xc[j] + d * xd[j]
+    for i in range(4 * q, n):
+        for k in range(len(A)):
+            for j in range(p):
+                product[k, j] += A[k, i] * X[i, j]
