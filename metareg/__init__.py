@@ -1,5 +1,6 @@
 """Sparse regression for many small related groups. The names in ``__all__`` are public; modules are not."""
 
+from metareg import _runtime
 from metareg._version import __version__
 from metareg.errors import (
     ConvergenceWarning,
@@ -11,9 +12,14 @@ from metareg.errors import (
     MetaregWarning,
     OptionError,
 )
+from metareg.models.group import fit_group
+from metareg.models.group_path import group_path
 from metareg.models.meta import fit_meta
 from metareg.models.paths import lasso_path
+from metareg.models.saving import load
 from metareg.studies.simulate import simulate
+
+_runtime.announce_compiling()
 
 __all__ = [
     "ConvergenceWarning",
@@ -25,7 +31,10 @@ __all__ = [
     "MetaregWarning",
     "OptionError",
     "__version__",
+    "fit_group",
     "fit_meta",
+    "group_path",
     "lasso_path",
+    "load",
     "simulate",
 ]

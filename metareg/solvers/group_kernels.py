@@ -185,9 +185,7 @@ def residual(data: Data, W: Floats, rows: Ints, r: Floats) -> None:
 
 
 @kernel
-def survey(
-    data: Data, penalty: Penalty, W: Floats, rows: Ints, r: Floats, scores: Floats
-) -> tuple[float, float]:
+def survey(data: Data, penalty: Penalty, W: Floats, rows: Ints, r: Floats, scores: Floats) -> tuple[float, float]:
     """The objective and duality gap of the problem on ``rows``, and each row's dual norm in ``scores``.
 
     The dual point is r, shrunk until it is feasible. It is orthogonal to u, as a free intercept demands.

@@ -1,7 +1,8 @@
 """Cross-validation of the group penalties over rows within tasks."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 
@@ -11,9 +12,10 @@ from metareg.solvers.group import TWO_PARTS, GroupSolution, largest_lam, solve_p
 from metareg.solvers.group_problem import GroupProblem, group_problem
 from metareg.tuning.folds import NEVER_HELD_OUT, choose, fold_curve
 
-_FRACTIONS = np.geomspace(1, 1e-4, 49)  # of the largest useful lam: 12 steps a decade
-_STAGES = (0, 13, 19, 25, 31, 37, 43, 49)
+_PER_DECADE = 12
+_LATER_STEPS, _STAGE = 36, 6  # a path's last steps are taken a stage at a time, and only while they pay
 _PATIENCE = 4  # a path ends once this many steps have brought no gain
+_NOISE = 1e-4  # a smaller relative change in the error is no gain
 _RATIOS = 5
 
 
@@ -43,7 +45,7 @@ class GroupCurve:
     path: int
     step: int
     n_folds: int
-    converged: bool  # whether every fold's fit at the chosen point did
+    converged: bool  # whether every fit of every fold did
 
     @property
     def chosen(self) -> tuple[float, float]:
@@ -68,20 +70,46 @@ def sparse_ratios(penalty: str, n_tasks: int, count: int = _RATIOS) -> Floats:
     return 1 / np.where(np.abs(inverse - np.round(inverse)) < 1e-6, inverse * (1 + 0.1 / n_tasks), inverse)
 
 
-def candidates(problem: GroupProblem, penalty: str, lam: float | None, lam_sparse: float | None) -> Floats:
-    """The paths (paths, steps, 2) to search. ``None`` marks what is to be tuned."""
+def candidates(
+    data: GroupData, problem: GroupProblem, penalty: str, lam: float | None, lam_sparse: float | None
+) -> Floats:
+    """The paths (paths, steps, 2) to search, for ``data``'s whole ``problem``. None marks what to tune."""
     n_tasks = problem.curvature.shape[1]
+    if lam is not None and lam_sparse is not None:
+        return np.array([[[lam, lam_sparse]]])
     if lam is not None:
-        ratios = sparse_ratios(penalty, n_tasks, _STAGES[1])
+        ratios = sparse_ratios(penalty, n_tasks, _PER_DECADE + 1)
         return lam * np.column_stack([np.ones_like(ratios), ratios])[None]
+    ratios = sparse_ratios(penalty, n_tasks) if lam_sparse is None else np.array([np.inf])
     # Where nothing can enter, every lam gives the same fit, and 1 stands for them all.
+    tops = np.array([largest_lam(problem, penalty, ratio) or 1.0 for ratio in ratios])
     if lam_sparse is not None:
-        top = min(largest_lam(problem, penalty) or np.inf, n_tasks * lam_sparse)
-        return np.column_stack([top * _FRACTIONS, np.full(len(_FRACTIONS), lam_sparse)])[None]
-    ratios = sparse_ratios(penalty, n_tasks)
-    return np.stack(
-        [np.outer((largest_lam(problem, penalty, r) or 1.0) * _FRACTIONS, [1, r]) for r in ratios]
-    )
+        tops = np.minimum(tops, n_tasks * lam_sparse)
+    lams = _falling(tops, _fair_starts(data, penalty, ratios))
+    sparse = lams * ratios[:, None] if lam_sparse is None else np.full_like(lams, lam_sparse)
+    return np.stack([lams, sparse], axis=-1)
+
+
+def _fair_starts(data: GroupData, penalty: str, ratios: Floats) -> Floats:
+    """The largest useful lam, were each predictor centred in its task and as small as the smallest.
+
+    A predictor with a large mean or scale enters long before the others can. The error is flat in between,
+    and a search that ended there would miss them all.
+    """
+    sd = data.X.std(axis=0)
+    sizes = sd if data.scale is None else sd / data.scale
+    varies = (sd > 1e-14 * np.abs(data.X[0])) & (sizes > 0)
+    sizes = sizes[varies if data.kept is None else varies & ~data.kept]
+    even = replace(data, intercept="task", scale=np.where(varies, sd, np.inf)).problem()
+    return np.array([largest_lam(even, penalty, ratio) for ratio in ratios]) * min(sizes, default=0.0)
+
+
+def _falling(tops: Floats, fair: Floats) -> Floats:
+    """(paths, steps): from each top to a tenth of its fair start, and then the later stages' steps."""
+    ends = np.where(fair > 0, np.minimum(tops, fair), tops) / 10
+    steps = min(round(_PER_DECADE * np.log10(tops / ends).max()), 5 * _PER_DECADE) + 1
+    later = 10 ** (-np.arange(1, _LATER_STEPS + 1) / _PER_DECADE)
+    return np.hstack([np.geomspace(tops, ends, steps, axis=1), np.outer(ends, later)])
 
 
 def within_tasks(folds: Ints, tasks: Ints) -> Ints:
@@ -92,6 +120,11 @@ def within_tasks(folds: Ints, tasks: Ints) -> Ints:
     return np.where(split[tasks], folds, NEVER_HELD_OUT)
 
 
+def rough(tol: float) -> float:
+    """The tolerance for a search: held-out errors settle long before the gap does."""
+    return max(tol, min(100 * tol, 1e-4))
+
+
 def cross_validate(
     data: GroupData, penalty: str, points: Floats, folds: Ints, *, one_se: bool, tol: float, runner: Runner
 ) -> GroupCurve:
@@ -100,15 +133,15 @@ def cross_validate(
     Small penalties cost the most and seldom win, so the paths advance in stages and each ends when its error
     has stopped falling. ``folds`` must hold out at least two sets of rows, and no task whole.
     """
-    tol = max(tol, min(100 * tol, 1e-4))  # held-out errors settle long before the gap does
+    tol = rough(tol)
     labels = np.unique(folds[folds != NEVER_HELD_OUT])
     weights = np.ones(len(folds)) if data.weights is None else data.weights
     sizes = np.array([weights[folds == label].sum() for label in labels])
     mean, error = np.full((2, *points.shape[:2]), np.inf)
-    converged = np.ones(mean.shape, bool)
+    converged = True
     starts: list[dict[int, GroupSolution]] = [{} for _ in labels]
 
-    def score(paths: list[int], steps: slice, fold: int) -> tuple[Floats, Bools]:
+    def score(paths: list[int], steps: slice, fold: int) -> tuple[Floats, bool]:
         held = folds == labels[fold]
         problem = data.problem(np.flatnonzero(~held))
         X, y, tasks, weight = data.X[held], data.y[held], data.tasks[held], weights[held]
@@ -121,23 +154,23 @@ def cross_validate(
                 errors.append(weight @ residual**2 / sizes[fold])
                 solved.append(solution.converged)
             starts[fold][path] = solution
-        return np.reshape(errors, (len(paths), -1)), np.reshape(solved, (len(paths), -1))
+        return np.reshape(errors, (len(paths), -1)), all(solved)
 
     live = list(range(len(points)))
-    for stage in range(1, len(_STAGES)):
-        steps = slice(_STAGES[stage - 1], _STAGES[stage])
-        results = runner.map(
-            partial(score, live, steps), range(len(labels)), f"Cross-validating, stage {stage}"
-        )
+    ends = range(max(points.shape[1] - _LATER_STEPS, _PER_DECADE + 1), points.shape[1] + 1, _STAGE)
+    for stage, (first, end) in enumerate(pairwise([0, *ends]), 1):
+        steps = slice(first, end)
+        results = runner.map(partial(score, live, steps), range(len(labels)), f"Cross-validating, stage {stage}")
         mean[live, steps], error[live, steps] = fold_curve(np.array([e for e, _ in results]), sizes)
-        converged[live, steps] = np.all([solved for _, solved in results], axis=0)
-        live = [path for path in live if _still_falling(mean[path, : steps.stop])]
-        if not live or steps.stop >= points.shape[1]:
+        converged &= all(solved for _, solved in results)
+        live = [path for path in live if _still_falling(mean[path, :end])]
+        if not live:
             break
-    path = int(np.argmin(mean.min(axis=1)))
+    # Paths with an empty sparse part tie, and the solver's noise must not choose among them.
+    path = int(np.argmax(mean.min(axis=1) <= (1 + _NOISE) * mean.min()))
     step = choose(mean[path], error[path], one_se)
-    return GroupCurve(points, mean, error, path, step, len(labels), bool(converged[path, step]))
+    return GroupCurve(points, mean, error, path, step, len(labels), converged)
 
 
 def _still_falling(mean: Floats) -> bool:
-    return bool(mean[-_PATIENCE:].min() < (1 - 1e-4) * mean[:-_PATIENCE].min(initial=np.inf))
+    return bool(mean[-_PATIENCE:].min() < (1 - _NOISE) * mean[:-_PATIENCE].min(initial=np.inf))

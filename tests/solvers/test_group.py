@@ -14,9 +14,7 @@ def draw(seed, sizes=(1, 3, 7, 12, 40), p=9):
     """Shuffled unequal tasks, with correlated uncentred predictors and one that is constant in a task."""
     rng = np.random.default_rng(seed)
     tasks = rng.permutation(np.repeat(np.arange(len(sizes)), sizes))
-    X = (rng.normal(size=(len(tasks), p)) + 0.7 * rng.normal(size=(len(tasks), 1)) + 1) * rng.uniform(
-        0.5, 2, p
-    )
+    X = (rng.normal(size=(len(tasks), p)) + 0.7 * rng.normal(size=(len(tasks), 1)) + 1) * rng.uniform(0.5, 2, p)
     X[tasks == len(sizes) - 1, 1] = 0.1
     W = np.zeros((p, len(sizes)))
     W[:3] = 1 + 0.5 * rng.normal(size=(3, len(sizes)))
@@ -39,9 +37,7 @@ def stated_objective(X, y, tasks, solution, B, E, free, b, weights, kept, scale)
         if kept.any():
             fitted = fitted + X[rows][:, kept] @ free[:, t]
         loss += cp.sum_squares(cp.multiply(np.sqrt(weights[rows] / weights.mean()), y[rows] - fitted))
-    total = loss / (2 * len(y)) + solution.lam * cp.sum(
-        cp.norm(B, 2 if solution.penalty == "l12" else "inf", axis=1)
-    )
+    total = loss / (2 * len(y)) + solution.lam * cp.sum(cp.norm(B, 2 if solution.penalty == "l12" else "inf", axis=1))
     return total + solution.lam_sparse * cp.sum(cp.abs(E)) if solution.penalty in TWO_PARTS else total
 
 

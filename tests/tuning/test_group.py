@@ -12,18 +12,12 @@ def draw(n_tasks=6, rows=30, noise=1.0, own=0.0):
     rng = np.random.default_rng(0)
     tasks = np.repeat(np.arange(n_tasks), rows)
     X = rng.normal(size=(len(tasks), 12))
-    y = (
-        tasks
-        + X[:, 0]
-        - X[:, 1]
-        + own * X[np.arange(len(tasks)), 2 + tasks]
-        + noise * rng.normal(size=len(X))
-    )
+    y = tasks + X[:, 0] - X[:, 1] + own * X[np.arange(len(tasks)), 2 + tasks] + noise * rng.normal(size=len(X))
     return GroupData(X, y, tasks)
 
 
 def tune(data, penalty, lam=None, lam_sparse=None, one_se=False, n_jobs=1):
-    points = candidates(data.problem(), penalty, lam, lam_sparse)
+    points = candidates(data, data.problem(), penalty, lam, lam_sparse)
     folds = row_folds(data.tasks, 5, 0)
     return cross_validate(data, penalty, points, folds, one_se=one_se, tol=1e-10, runner=Runner(n_jobs))
 
@@ -43,6 +37,14 @@ def test_one_task_gives_the_lassos_weighted_errors():
 def test_paths_end_early_only_when_the_error_has_stopped_falling():
     assert np.isinf(tune(draw(), "l12").mean[0, -1])
     assert np.isfinite(tune(draw(noise=0), "l12").mean[0, -1])
+
+
+@pytest.mark.parametrize("penalty", ["l12", "dirty"])
+def test_a_predictor_with_a_large_mean_or_scale_does_not_end_the_search(penalty):
+    plain = draw(rows=12, noise=0.1)
+    X, y, tasks, last = plain.X[:, :3], plain.y - plain.tasks, plain.tasks, np.eye(3)[2]
+    assert tune(GroupData(X + 100 * last, y, tasks, "common"), penalty).mean.min() < 0.05
+    assert tune(GroupData(X * (1 + 1e5 * last), y, tasks), penalty).mean.min() < 0.05
 
 
 def test_one_error_rule_is_simpler_and_threads_change_nothing():
