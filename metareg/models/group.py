@@ -12,7 +12,6 @@ from metareg.design.prepare import prepare
 from metareg.models.fit import Linear, check_response
 from metareg.models.group_path import check_penalty
 from metareg.models.group_solve import RULES, GroupModel, solve_group
-from metareg.models.meta import MetaFit
 from metareg.models.options import positive, read_call
 from metareg.models.sparse import SparseFit
 from metareg.report.summary import Summary
@@ -74,8 +73,6 @@ class GroupFit(SparseFit):
     _solution: GroupModel
 
     _function = staticmethod(fit_group)
-
-    linf_radius = MetaFit.linf_radius
 
     @property
     def _linear(self) -> Linear:
