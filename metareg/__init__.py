@@ -14,9 +14,12 @@ from metareg.errors import (
 )
 from metareg.models.group import fit_group
 from metareg.models.group_path import group_path
+from metareg.models.each import fit_each
 from metareg.models.meta import fit_meta
 from metareg.models.paths import lasso_path
 from metareg.models.saving import load
+from metareg.models.spats import fit_spats
+from metareg.studies.plan import plan
 from metareg.studies.simulate import simulate
 
 _runtime.announce_compiling()
@@ -31,10 +34,13 @@ __all__ = [
     "MetaregWarning",
     "OptionError",
     "__version__",
+    "fit_each",
     "fit_group",
     "fit_meta",
+    "fit_spats",
     "group_path",
     "lasso_path",
     "load",
+    "plan",
     "simulate",
 ]

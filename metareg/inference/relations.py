@@ -1,0 +1,153 @@
+"""Which of SPATS's links are more than chance, and the groups of tasks that they make.
+
+Ω links any two tasks whose coefficients happen to point the same way, and with few predictors many do. The
+check starts from each task's own ridge estimate, which owes nothing to Ω. If tasks are independent, the sign
+of each coordinate of each estimate could as well have been the opposite. Flipping them at random gives the
+largest |cosine| that chance makes among all pairs, and a link must beat it. Flips suit independent coordinates,
+so the link must do so both among the predictors and along their principal axes.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from metareg._runtime import checkpoint
+from metareg._types import Bools, Floats, Ints
+from metareg.solvers.spats import Solution
+from metareg.solvers.spats_loss import KernelLoss, Loss
+from metareg.solvers.structures import off_diagonal
+
+LEVEL = 0.05
+_DRAWS = 199
+_MOST_COORDINATES = 1000
+
+
+@dataclass(frozen=True)
+class Relations:
+    """All T by T, except ``sizes``: the root mean square by which each task's departure moves its predictions.
+
+    ``p_values`` allow for the number of pairs, and are 1 where there is no link. ``common_share`` is the common
+    (or mean) coefficients' share of the sum of squares that all coefficients add to the predictions.
+    """
+
+    omega: Floats
+    precision: Floats | None
+    cosines: Floats
+    p_values: Floats
+    sizes: Floats
+    common_share: float
+
+    @property
+    def links(self) -> Bools:
+        return off_diagonal(self.omega if self.precision is None else self.precision) != 0
+
+    @property
+    def confirmed(self) -> Bools:
+        return self.p_values <= LEVEL
+
+    @property
+    def correlations(self) -> Floats:
+        return normalised(self.omega)
+
+    def pairs(self, every: bool = False) -> tuple[Ints, Ints]:
+        """The confirmed pairs, or ``every`` link; the largest correlation first, and positive before negative."""
+        first, second = np.nonzero(np.triu(self.links if every else self.confirmed))
+        strength = self.correlations[first, second]
+        order = np.lexsort((-np.abs(strength), strength < 0))
+        return first[order], second[order]
+
+    def groups(self) -> list[Ints]:
+        """Tasks joined by chains of confirmed positive relations, the largest group first."""
+        from scipy.sparse.csgraph import connected_components
+
+        _, labels = connected_components(self.confirmed & (self.omega > 0), directed=False)
+        sizes = np.bincount(labels)
+        return [np.flatnonzero(labels == g) for g in np.argsort(-sizes, kind="stable") if sizes[g] > 1]
+
+    def outliers(self, common: bool) -> Ints:
+        """Tasks with no link although others have some, the largest departure first.
+
+        With a common part, a task that stays near it is typical, linked or not. And where most tasks have no
+        link, those far from it are the outliers.
+        """
+        alone = ~self.links.any(axis=0) & (np.diag(self.omega) > 0)
+        few_linked = self.links.any(axis=0).mean() < 0.5
+        if common:
+            alone &= self.sizes > (3 if few_linked else 0.5) * np.median(self.sizes)
+            alone &= self.sizes > 0.2 * self.sizes.max()
+        elif not self.links.any():
+            alone[:] = False
+        found = np.flatnonzero(alone)
+        return found[np.argsort(-self.sizes[found], kind="stable")]
+
+
+def normalised(gram: Floats) -> Floats:
+    """Cosines or correlations; 0 in the row and column of a zero diagonal."""
+    roots = np.sqrt(np.maximum(np.diag(gram), 0.0))
+    roots = np.where(roots > 0, roots, np.inf)
+    return np.clip((gram + gram.T) / 2 / roots / roots[:, None], -1.0, 1.0)
+
+
+def _cosines(estimates: Floats, centre: bool) -> Floats:
+    if centre:
+        # Near the spatial median: about the mean, one wild task would make all the others look alike.
+        middle = estimates.mean(axis=1, keepdims=True)
+        for _ in range(3):
+            distances = np.linalg.norm(estimates - middle, axis=0)
+            weights = 1 / np.maximum(distances, np.sort(distances)[len(distances) // 4] or 1.0)
+            middle = estimates @ weights[:, None] / weights.sum()
+        estimates = estimates - middle
+    return off_diagonal(normalised(estimates.T @ estimates))
+
+
+def chance(estimates: Floats, signs: Floats, centre: bool, seed: int) -> Floats:
+    """For each pair of columns, how often flips give a cosine as large, in the given direction, to it or to any
+    weaker pair. Leaving the stronger pairs out is Westfall and Young's step-down rule."""
+    random, pairs = np.random.default_rng(seed), np.triu_indices(len(signs), 1)
+    observed = (signs * _cosines(estimates, centre))[pairs]
+    order = np.argsort(observed)
+    pairs, observed = (pairs[0][order], pairs[1][order]), observed[order]
+    reached = np.ones(len(order))
+    for _ in range(_DRAWS):
+        checkpoint()
+        flipped = np.where(random.random(estimates.shape) < 0.5, estimates, -estimates)
+        reached += np.maximum.accumulate(np.abs(_cosines(flipped, centre)[pairs])) >= observed - 1e-9
+    p_values = np.ones_like(signs)
+    p_values[pairs] = np.maximum.accumulate(reached[::-1])[::-1] / (1 + _DRAWS)
+    return np.minimum(p_values, p_values.T)
+
+
+def _views(loss: Loss, estimates: Floats) -> list[Floats]:
+    views = [loss.principal(estimates)]
+    if not loss.rows.is_kernel:
+        views.append(loss.rows.X.T @ estimates[: loss.n] if isinstance(loss, KernelLoss) else estimates)
+    # Sorting by size also makes the flips independent of the predictors' order.
+    return [view[np.argsort(-np.sum(view**2, axis=1))[:_MOST_COORDINATES]] for view in views]
+
+
+def _effect_squares(loss: Loss, W: Floats) -> Floats:
+    effect = loss.free.remove(loss.scores(W))
+    if loss.has_intercept:
+        effect -= loss.ones * (loss.ones @ effect) / (loss.ones @ loss.ones)
+    return loss.rows.by_task(effect**2)
+
+
+def find_relations(loss: Loss, solution: Solution, lam: float, ridge: float, seed: int) -> Relations:
+    V, omega, common = solution.V, solution.omega, bool(np.isfinite(ridge))
+    shared = solution.common.coef if common else V.mean(axis=1)
+    own = _effect_squares(loss, V if common else V - shared[:, None])
+    together = _effect_squares(loss, np.repeat(shared[:, None], len(omega), axis=1)).sum()
+    found = Relations(
+        omega,
+        solution.precision,
+        normalised(V.T @ loss.lower(V)),
+        np.ones_like(omega),
+        np.sqrt(own if common else _effect_squares(loss, V)),
+        float(together / (together + own.sum())) if own.any() else 1.0,
+    )
+    if found.links.any() and V.any():
+        estimates = loss.pull(loss.zeros(), float(np.trace(omega)) / len(omega) / lam, ridge)[0]
+        views = _views(loss, estimates)
+        p_values = np.max([chance(view, np.sign(omega), common, seed) for view in views], axis=0)
+        found.p_values[found.links] = p_values[found.links]
+    return found

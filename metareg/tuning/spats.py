@@ -1,0 +1,238 @@
+"""Cross-validation for SPATS, on rows held out within tasks.
+
+The common part's ridge is tuned first, with every task at the common model. Then λ walks down one grid for
+all candidate structures, each warm-started from its last fit, and a candidate drops out once it is past its best.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from metareg._runtime import Runner
+from metareg._types import Floats, Ints
+from metareg.errors import DataError
+from metareg.solvers.spats import Iterate, Solution, common_only
+from metareg.solvers.spats_loss import Loss, make_loss
+from metareg.solvers.spats_precision import solve_any
+from metareg.solvers.spats_rows import Rows
+from metareg.solvers.structures import Fixed, Structure, is_norm
+from metareg.tuning.folds import NEVER_HELD_OUT, choose, fold_curve
+
+_ROUGH = 0.01
+_NEGLIGIBLE = 5e-4  # a relative change in held-out error
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """``mean`` and ``error`` are candidates by ``lams``, and NaN where the search did not go.
+
+    ``steps`` gives each candidate's chosen λ, and ``aucs`` its held-out AUC there, for a two-level response.
+    ``gain`` is the share of the common model's held-out error that the best fit removes.
+    """
+
+    lams: Floats
+    mean: Floats
+    error: Floats
+    candidate: int
+    steps: Ints
+    ridge: float
+    gain: float
+    gain_error: float
+    n_folds: int
+    aucs: tuple[float | None, ...]
+
+    @property
+    def held_out_auc(self) -> float | None:
+        return self.aucs[self.candidate] if self.aucs else None
+
+
+def mean_auc(y: Floats, scores: Floats, weights: Floats, cells: Ints, tasks: Ints) -> float | None:
+    """The mean over tasks of the chance that a high y outscores a low one from the same cell of the task."""
+    order = np.lexsort((scores, cells))
+    scores, cells, high = scores[order], cells[order], (y > y.min())[order]
+    ties = np.flatnonzero(np.r_[True, (np.diff(cells) != 0) | (np.diff(scores) != 0)])
+    highs, lows = (np.add.reduceat(weights[order] * side, ties) for side in (high, ~high))
+    _, first, cell = np.unique(cells[ties], return_index=True, return_inverse=True)
+    below = np.cumsum(lows) - lows
+    task = tasks[order][ties]
+    won = np.bincount(task, highs * (below - below[first][cell] + lows / 2))
+    pairs = np.bincount(task, highs * np.bincount(cell, lows)[cell])
+    return float(np.mean(won[pairs > 0] / pairs[pairs > 0])) if pairs.any() else None
+
+
+def usable_folds(folds: Ints, tasks: Ints) -> list[int]:
+    """The folds that hold out a row whose task has other rows to learn from."""
+    some_fold = np.empty(tasks.max() + 1, folds.dtype)
+    some_fold[tasks] = folds
+    split = np.bincount(tasks, folds != some_fold[tasks]) > 0
+    return np.unique(folds[split[tasks] & (folds != NEVER_HELD_OUT)]).tolist()
+
+
+def default_ridge(loss: Loss, structure: Structure, lam: float) -> float:
+    """The common part's ridge when nothing is tuned: that of one more task, whose coefficients explain all of y.
+
+    It counts no rows, so repeating them changes nothing.
+    """
+    if not is_norm(structure) or not loss.null:
+        return lam
+    return lam / float(np.sqrt(loss.null / loss.rows.n_tasks / loss.spread))
+
+
+class _Fold:
+    def __init__(self, rows: Rows, folds: Ints, keeps_predictions: bool, label: int) -> None:
+        self.rows, self.keeps_predictions, train = rows, keeps_predictions, folds != label
+        self.loss = make_loss(rows, train)
+        # A task with no training rows has no fit of its own to judge.
+        self.weights = rows.weights * (~train & (rows.by_task(self.loss.free.share) > 0)[rows.tasks])
+        self.starts: dict[int, Iterate] = {}
+        self.held = np.flatnonzero(self.weights)
+        self.base: Solution | None = None
+        self.predictions: dict[tuple[int, float], Floats] = {}
+
+    def predict(self, solution: Solution) -> Floats:
+        return self.loss.predict(solution.V, solution.common)[2][self.held]
+
+    def error(self, predictions: Floats) -> float:
+        return float(np.average((self.rows.y[self.held] - predictions) ** 2, weights=self.weights[self.held]))
+
+    def at_common(self, ridge: float) -> float:
+        self.base = common_only(self.loss, ridge)
+        self.loss.release()
+        return self.error(self.predict(self.base))
+
+    def at(self, lam: float, ridge: float, candidates: dict[int, Structure]) -> list[tuple[float, bool]]:
+        """Each candidate's error, and whether it has left the common model."""
+        results = []
+        for index, structure in candidates.items():
+            start = self.starts.get(index)
+            solution = solve_any(self.loss, structure, lam, ridge, tol=_ROUGH, start=start, base=self.base, rough=True)
+            self.starts[index] = solution.iterate
+            predictions = self.predict(solution)
+            if self.keeps_predictions:
+                self.predictions[index, lam] = predictions
+            results.append((self.error(predictions), bool(solution.omega.any())))
+        self.loss.release()
+        return results
+
+
+def _lams(loss: Loss, candidates: Sequence[Structure], ridge: float) -> Floats:
+    """From a λ at which every task is at the common model, or very near it."""
+    first = candidates[0]
+    if is_norm(first):
+        pull = common_only(loss, ridge).iterate.A
+        loss.release()
+        top = np.sqrt(max(np.linalg.eigvalsh(pull.T @ loss.lower(pull))[-1], 0.0))
+        return (top or 1.0) * 0.6 ** np.arange(24)
+    largest = first.values.max() if isinstance(first, Fixed) else 1.0
+    return 100 * loss.spread * largest * 0.4 ** np.arange(24)
+
+
+def _past_best(curve: Floats, patience: int) -> bool:
+    """Whether a curve has risen, or levelled off after a fall, over its last few points."""
+    if len(curve) <= patience:
+        return False
+    best = curve[:-patience].min()
+    recent = curve[-patience:].min()
+    return bool(recent >= best or (best * (1 - _NEGLIGIBLE) < recent and best < 0.99 * curve[0]))
+
+
+class _Search:
+    def __init__(self, loss: Loss, folds: Ints, runner: Runner, auc: bool) -> None:
+        self.loss, self.outer, self.inner = loss, replace(runner, n_jobs=1), replace(runner, progress=False)
+        labels = usable_folds(folds, loss.rows.tasks)
+        if len(labels) < 2:
+            raise DataError(
+                "SPATS is tuned by holding out rows within tasks, and fewer than two folds hold out a row whose "
+                "task has other rows to learn from. Use folds that split each task, or give numbers for lam "
+                "and sparsity."
+            )
+        self.folds = self.inner.map(partial(_Fold, loss.rows, folds, auc), labels, "")
+        self.weights = np.array([fold.weights.sum() for fold in self.folds])
+
+    def at_common(self, ridge: float) -> Floats:
+        return np.array(self.inner.map(lambda fold: fold.at_common(ridge), self.folds, ""))
+
+    def ridge(self) -> float:
+        grid = 60 * self.loss.spread * self.loss.rows.n_tasks * 3.0 ** -np.arange(20)
+        errors: list[Floats] = []
+
+        def visit(ridge: float) -> None:
+            if not _past_best(np.array([self.weights @ each for each in errors]), 2):
+                errors.append(self.at_common(ridge))
+
+        self.outer.map(visit, grid.tolist(), "Tuning the common part")
+        return float(grid[self.first_near_best(np.column_stack(errors))])
+
+    def first_near_best(self, errors: Floats) -> int:
+        """The first column within one standard error of the best; the error is that of their difference."""
+        best = errors[:, np.argmin(self.weights @ errors)]
+        excess, noise = fold_curve(errors - best[:, None], self.weights)
+        return int(np.argmax(excess <= noise + _NEGLIGIBLE * best.mean()))
+
+    def auc(self, candidate: int, lam: float) -> float | None:
+        """Rows are compared within a fold, since each fold has its own intercepts."""
+        rows, held = self.loss.rows, np.concatenate([fold.held for fold in self.folds])
+        scores = np.concatenate([fold.predictions[candidate, lam] for fold in self.folds])
+        cells = np.concatenate([at * rows.n_tasks + rows.tasks[fold.held] for at, fold in enumerate(self.folds)])
+        return mean_auc(rows.y[held], scores, rows.weights[held], cells, rows.tasks[held])
+
+    def errors(self, candidates: Sequence[Structure], lams: Floats, ridge: float) -> Floats:
+        """Folds by candidates by lams."""
+        errors = np.full((len(self.folds), len(candidates), len(lams)), np.nan)
+        active = dict(enumerate(candidates))
+        first = dict.fromkeys(active, 0)  # the last λ at which a candidate was still at the common model
+
+        def visit(k: int) -> None:
+            if not active:
+                return
+            results = np.array(self.inner.map(lambda fold: fold.at(lams[k], ridge, active), self.folds, ""))
+            errors[:, list(active), k] = results[:, :, 0]
+            for index, moved in zip(list(active), results[:, :, 1].min(axis=0), strict=True):
+                first[index] = first[index] if moved else k
+                own = errors[:, index, first[index] : k + 1]
+                curve = self.weights @ own
+                rise, noise = fold_curve(own[:, -1] - own[:, np.argmin(curve)], self.weights)
+                if _past_best(curve, 2) or rise > 3 * noise:
+                    del active[index]
+
+        self.outer.map(visit, range(len(lams)), "Cross-validating")
+        return errors
+
+
+def tune(
+    loss: Loss,
+    candidates: Sequence[Structure],
+    lam: float | str,
+    ridge: float | None,
+    folds: Ints,
+    runner: Runner,
+    *,
+    auc: bool = False,
+) -> Tuning:
+    """Choose among ``candidates``, which run from simple to complex: the first within one error of the best.
+
+    That error is the standard error of the difference from the best, fold by fold. ``lam`` is a number, "cv" or
+    "cv1se". ``ridge`` is tuned when it is None.
+    """
+    search = _Search(loss, folds, runner, auc)
+    ridge = search.ridge() if ridge is None else ridge
+    common = search.at_common(ridge)
+    lams = _lams(loss, candidates, ridge) if isinstance(lam, str) else np.array([lam])
+    errors = search.errors(candidates, lams, ridge)
+    reached = np.isfinite(errors[0]).any(axis=0)
+    lams, errors = lams[reached], errors[:, :, reached]
+    mean, error = fold_curve(errors, search.weights)
+
+    best_of_each = errors[:, np.arange(len(candidates)), np.nanargmin(mean, axis=1)]
+    best = best_of_each[:, np.argmin(np.nanmin(mean, axis=1))]
+    total = float(np.average(common, weights=search.weights)) or 1.0
+    # A candidate that is at its best with V = 0 says nothing of its structure, so it yields to any that gains.
+    gainers = np.flatnonzero(np.nanmin(mean, axis=1) < (1 - _NEGLIGIBLE) * total)
+    eligible = gainers if len(gainers) and isinstance(lam, str) else np.arange(len(candidates))
+    candidate = int(eligible[search.first_near_best(best_of_each[:, eligible])])
+    steps = np.array([choose(m[np.isfinite(m)], e, lam == "cv1se") for m, e in zip(mean, error, strict=True)])
+    gain, gain_error = map(float, fold_curve((common - best) / total, search.weights))
+    aucs = tuple(search.auc(at, lams[step]) for at, step in enumerate(steps) if auc)
+    return Tuning(lams, mean, error, candidate, steps, ridge, gain, gain_error, len(search.folds), aucs)
