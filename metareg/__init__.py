@@ -12,13 +12,14 @@ from metareg.errors import (
     MetaregWarning,
     OptionError,
 )
+from metareg.models.each import fit_each
 from metareg.models.group import fit_group
 from metareg.models.group_path import group_path
-from metareg.models.each import fit_each
 from metareg.models.meta import fit_meta
 from metareg.models.paths import lasso_path
 from metareg.models.saving import load
 from metareg.models.spats import fit_spats
+from metareg.studies.compare import compare
 from metareg.studies.plan import plan
 from metareg.studies.simulate import simulate
 
@@ -34,6 +35,7 @@ __all__ = [
     "MetaregWarning",
     "OptionError",
     "__version__",
+    "compare",
     "fit_each",
     "fit_group",
     "fit_meta",

@@ -117,3 +117,21 @@ def _on_threads(
     finally:
         stop.set()
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+def announce_compiling() -> None:
+    """Say once, on standard error, when Numba finds a kernel missing from its cache."""
+    from numba.core import event
+
+    class Notice(event.Listener):
+        said = False
+
+        def on_start(self, started: Any) -> None:
+            if not self.said and started.data["dispatcher"].py_func.__module__.startswith("metareg."):
+                self.said = True
+                print("metareg: compiling its solvers, which takes some seconds and is then cached.", file=sys.stderr)
+
+        def on_end(self, ended: Any) -> None:
+            pass
+
+    event.register("numba:compile", Notice())

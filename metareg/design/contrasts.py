@@ -19,7 +19,8 @@ def contrast_matrix(levels: tuple[str, ...], contrast: str, reference: str | Non
 
     if len(levels) == 1:
         return patsy.ContrastMatrix(np.ones((1, 1)), [f"[{levels[0]}]"])
-    coder = patsy.Treatment(reference) if contrast == "Treatment" else getattr(patsy, contrast)()
+    others = {"Sum": patsy.Sum, "Helmert": patsy.Helmert, "Diff": patsy.Diff, "Poly": patsy.Poly}
+    coder = patsy.Treatment(reference) if contrast == "Treatment" else others[contrast]()
     return coder.code_with_intercept(levels) if full else coder.code_without_intercept(levels)
 
 

@@ -16,18 +16,24 @@ from metareg.design.values import Labels, as_labels, as_numbers, key, means_numb
 from metareg.errors import DataError, FormulaError, MetaregError
 
 CONTRASTS = ("Treatment", "Sum", "Helmert", "Diff", "Poly")
-_FACTORS = ("C", "factor", "as.factor")
+FACTORS = ("C", "factor", "as.factor")
 _UFUNCS = (
     "abs absolute arccos arccosh arcsin arcsinh arctan arctan2 arctanh cbrt ceil cos cosh deg2rad exp exp2 "
     "expm1 floor hypot log log10 log1p log2 logaddexp maximum minimum mod power rad2deg reciprocal rint "
     "sign sin sinh sqrt square tan tanh trunc add subtract multiply divide negative fabs floor_divide"
 )
 _BARE = "abs cos exp floor log10 log1p log2 sign sin sqrt tan tanh"
+
+
+def _log(x: Floats, base: float = np.e) -> Floats:
+    return np.log(x) / np.log(base)
+
+
 # Each with the numbers of arguments that it takes: one more would be a ufunc's output array.
 _FUNCTIONS: dict[str, tuple[Callable[..., Any], tuple[int, ...]]] = {
     **{f"np.{name}": (getattr(np, name), (getattr(np, name).nin,)) for name in _UFUNCS.split()},
     **{name: (getattr(np, name), (1,)) for name in _BARE.split()},
-    "log": (lambda x, base=np.e: np.log(x) / np.log(base), (1, 2)),
+    "log": (_log, (1, 2)),
     "pmax": (np.maximum, (2,)),
     "pmin": (np.minimum, (2,)),
     "np.clip": (np.clip, (3,)),
@@ -42,7 +48,7 @@ _OPERATORS: dict[str, Any] = {
     **{"==": np.equal, "!=": np.not_equal, "<": np.less, "<=": np.less_equal, ">": np.greater},
     **{">=": np.greater_equal, "%in%": np.isin},
 }
-_HELPERS = ("I", *_FACTORS, *TRANSFORMS, *_FUNCTIONS)
+_HELPERS = ("I", *FACTORS, *TRANSFORMS, *_FUNCTIONS)
 
 
 def check_calls(tree: Node) -> None:
@@ -58,7 +64,7 @@ def columns_in(node: Node) -> list[str]:
     if node.kind == "column":
         return [node.value]
     # C()'s further arguments name contrasts and levels.
-    children = node.children[:1] if node.kind == "call" and node.value in _FACTORS else node.children
+    children = node.children[:1] if node.kind == "call" and node.value in FACTORS else node.children
     return list(dict.fromkeys(name for child in children for name in columns_in(child)))
 
 
@@ -72,12 +78,11 @@ class Evaluator:
 
     def variable(self, node: Node) -> Floats | Labels:
         """A column of numbers, a matrix of them, or labels."""
+        check_calls(node)
         try:
             with np.errstate(all="ignore"):
                 value = self._value(node)
-            if not isinstance(value, Labels | np.ndarray) or np.shape(getattr(value, "codes", value))[:1] != (
-                len(self.table.index),
-            ):
+            if not isinstance(value, Labels | np.ndarray) or not np.ndim(value.codes if isinstance(value, Labels) else value):
                 raise ValueError("it does not give a value for each row")
         except MetaregError:
             raise
@@ -122,7 +127,7 @@ class Evaluator:
         named = {child.value: child.children[0] for child in node.children if child.kind == "keyword"}
         if not given or node.children[0].kind == "keyword":
             raise ValueError(f"{name}() takes a column first")
-        if name in _FACTORS:
+        if name in FACTORS:
             return self._factor(*given, **named)
         if name in TRANSFORMS:
             x = self._number(given[0])
@@ -132,7 +137,7 @@ class Evaluator:
             if not memory:
                 check_finite(x, spell(given[0]), self.table.index, allow_missing=False)
             settings = {word: self._value(child) for word, child in named.items()}
-            return TRANSFORMS[name](memory, x, *map(self._value, given[1:]), **settings)  # type: ignore[operator]
+            return TRANSFORMS[name](memory, x, *map(self._value, given[1:]), **settings)
         if name == "log" and set(named) == {"base"}:
             given.append(named.pop("base"))
         function, counts = _FUNCTIONS.get(name, (None, (1,)))

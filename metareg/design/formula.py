@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from metareg._words import clip, suggestion
-from metareg.design.evaluate import check_calls, columns_in
-from metareg.design.syntax import Node, Reader, quote, spell
+from metareg.design.evaluate import FACTORS, check_calls, columns_in
+from metareg.design.syntax import Node, Reader, quote, spell, unquote
 from metareg.errors import FormulaError, LimitError
 
 MAX_PRODUCTS = 300_000
@@ -49,9 +49,16 @@ def parse_formula(text: object, columns: Sequence[str], reserved: Collection[str
     return _Parser(text, columns, reserved).formula()
 
 
-def parse_terms(text: str, columns: Sequence[str]) -> list[Term]:
+def parse_terms(text: str, columns: Sequence[str], reserved: Collection[str]) -> list[Term]:
     """The terms of a right-hand side alone."""
-    return list(_Parser(text, columns, ()).right_side().values())
+    return list(_Parser(text, columns, reserved).right_side().values())
+
+
+def names_in(text: str) -> tuple[set[str], set[str]]:
+    """Before the data are read: the words that may be columns, and those of them that ``C()`` makes factors."""
+    tokens = Reader(text).tokens
+    names = {at: unquote(token) for at, token in enumerate(tokens) if token.kind in ("name", "quoted")}
+    return set(names.values()), {name for at, name in names.items() if names.get(at - 2) in FACTORS}
 
 
 def updated(old: str, new: str) -> str:
@@ -65,6 +72,14 @@ def updated(old: str, new: str) -> str:
             leads = token.start == 0 and right[1:].lstrip()[:1] in ("", "+", "-")
             right = right[: token.start] + (old_right if leads else f"({old_right})") + right[token.end :]
     return f"{old_left} ~ {right}"
+
+
+def right_side(text: object) -> str:
+    """Of a formula that leaves its response open: ``"~ ."``, ``". ~ ."`` or just ``"."``."""
+    left, right = _sides(text if "~" in text else "~" + text) if isinstance(text, str) else (None, "")
+    if left not in ("", "."):
+        raise FormulaError('The responses are given apart, so the formula is a right-hand side alone, as in "~ .".')
+    return right
 
 
 def _sides(text: str) -> tuple[str, str]:

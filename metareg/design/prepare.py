@@ -81,7 +81,7 @@ class Request:
             found = spans.get(frozenset([entry])) or single.get(entry)
             if found is None:
                 try:
-                    terms = parse_terms(entry, [*self.plain, *self.others])
+                    terms = parse_terms(entry, [*self.plain, *self.others], set(self.others).difference(self.plain))
                     found = [at for term in terms for at in spans[frozenset(term)]]
                 except (FormulaError, KeyError):
                     raise OptionError(
@@ -115,7 +115,7 @@ def read_request(
     )
     parsed = parse_formula(formula, known, roles.columns)
     response = factor_columns(parsed.response)
-    if response == [roles.task]:
+    if parsed.response == roles.task:
         raise FormulaError(f"{clip(roles.task)!r} cannot be both the response and the task.")
     plain, others = [], dict.fromkeys([*response, *roles.columns])
     for term in parsed.terms:

@@ -9,7 +9,7 @@ import pandas as pd
 from metareg._types import Bools, Floats, Ints
 from metareg._words import clip
 from metareg.errors import DataError
-from metareg.solvers.moments import CHUNK_CELLS, centred, group_moments
+from metareg.solvers.moments import CHUNK_CELLS, centred, group_moments, totals
 
 # Variation below this share of a column's size is rounding.
 _ROUNDING = 1e-15
@@ -32,6 +32,10 @@ class Spread:
     def constant(self) -> Bools:
         """Predictors that the intercepts explain wholly, whose coefficients are therefore 0."""
         return self.free == 0
+
+    def of(self, at: Ints) -> "Spread":
+        """Some columns' spread, without twins."""
+        return Spread(self.mean[at], self.sd[at], self.free[at], self.flat[at])
 
     def scale(self, standardize: bool) -> Floats:
         """What each predictor is divided by before it is penalised."""
@@ -84,7 +88,7 @@ def find_twins(projections: Floats, usable: Bools) -> tuple[Ints, ...]:
 
 def measure(X: Any, tasks: Ints, weights: Floats, intercept: str, names: pd.Index) -> Spread:
     """The spread of a design that is in memory."""
-    weight = np.bincount(tasks, weights)
+    weight = totals(tasks, weights)
     if not isinstance(X, np.ndarray):
         return _measure_sparse(X, tasks, weights, weight, intercept, names)
     n, p = X.shape
@@ -111,15 +115,15 @@ def _measure_sparse(
     check_reach(abs(X).max(axis=0).toarray().ravel(), names)
     w = weights[entries.row]
 
-    def variance(groups: Ints, sizes: Ints, totals: Floats) -> Floats:
+    def variance(groups: Ints, sizes: Ints, masses: Floats) -> Floats:
         """About each group's mean, from the stored entries and the weight of the zeros."""
         cells, first, cell = np.unique(
             groups * p + entries.col.astype(np.int64), return_index=True, return_inverse=True
         )
         group, anchor, held = cells // p, entries.data[first], np.bincount(cell, w)
-        zeros = np.where(np.bincount(cell) == sizes[group], 0, np.maximum(totals[group] - held, 0))
+        zeros = np.where(np.bincount(cell) == sizes[group], 0, np.maximum(masses[group] - held, 0))
         mean = (
-            anchor + (np.bincount(cell, w * (entries.data - anchor[cell])) - zeros * anchor) / totals[group]
+            anchor + (np.bincount(cell, w * (entries.data - anchor[cell])) - zeros * anchor) / masses[group]
         )
         squares = np.bincount(cell, w * (entries.data - mean[cell]) ** 2) + zeros * mean**2
         return np.bincount(cells % p, squares, p) / weight.sum()

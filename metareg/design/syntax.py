@@ -59,6 +59,10 @@ def quote(name: str) -> str:
     return "`" + name.replace("\\", "\\\\").replace("`", "\\`") + "`"
 
 
+def unquote(token: Token) -> str:
+    return re.sub(r"\\([\\`])", r"\1", token.text[1:-1]) if token.kind == "quoted" else token.text
+
+
 def spell(node: Node) -> str:
     """One spelling for an expression however it was spaced, which parses back to the same tree."""
     parts = [spell(child) for child in node.children]
@@ -138,7 +142,8 @@ class Reader:
     def expression(self, lowest: int = 0) -> Node:
         node = self._unary()
         while (level := self._level()) >= lowest:
-            symbols, operands = [], [node]
+            symbols: list[str] = []
+            operands = [node]
             while self._level() == level:
                 if symbols and level == COMPARISON:
                     self.fail("join two comparisons with &")
@@ -173,12 +178,12 @@ class Reader:
             return Node("call", "", (inner,))
         if self.accept("["):
             return Node("list", None, self._arguments("]"))
-        kind, text, _, _ = self.next
+        kind, text, _, _ = token = self.next
         if kind in ("symbol", "end"):
             self.fail("expected a column's name. Put an unusual name in `backticks`")
         self.at += 1
         if kind == "quoted":
-            return Node("column", re.sub(r"\\([\\`])", r"\1", text[1:-1]))
+            return Node("column", unquote(token))
         if kind == "text":
             return Node("literal", text[1:-1])
         if kind == "number" or text in _CONSTANTS:

@@ -1,14 +1,14 @@
 """A new task's own model, from a few of its rows on the support."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from metareg._types import Bools, Floats
 from metareg.inference.incoherence import incoherence, linf_bound
-from metareg.inference.variation import Variation, posterior
+from metareg.inference.variation import Variation, own_noise, posterior
 from metareg.solvers.lasso import solve_lasso
-from metareg.solvers.moments import centred, group_moments
+from metareg.solvers.moments import centred, group_moments, triangle
 from metareg.solvers.pooled import Kept, inverse_root
 from metareg.solvers.quadratic import RowLoss
 
@@ -34,8 +34,9 @@ def shrink_task(
     rows = np.column_stack([np.ones(len(y)), X - variation.centre, y - intercept - X @ coef])
     rows *= np.sqrt(weights)[:, None]
     if len(rows) > rows.shape[1]:
-        rows = np.linalg.qr(rows, mode="r")
+        rows = triangle(rows)
     prior = variation.new_task
+    variation = replace(variation, noise=own_noise(rows[:, :-1], rows[:, -1], len(y), prior, variation))
     (shift,), (B,) = posterior(rows[None, :, :-1], rows[None, :, -1], prior, variation.noise)
     own = intercept + shift[0] - variation.centre @ shift[1:]
     return TaskModel(float(own), coef + shift[1:], variation.centre, prior - B.T @ B, variation)

@@ -8,6 +8,7 @@ import numpy as np
 from metareg._runtime import checkpoint
 from metareg._types import Bools, Floats
 from metareg.inference.task_rows import TaskRows
+from metareg.solvers.moments import triangle
 
 # Directions in which unit-length columns are shorter than this count as exactly collinear.
 _RANK = 1e-6
@@ -42,10 +43,10 @@ def refit(rows: TaskRows, intercept: str) -> Refit:
     informative = int((rows.sizes > (intercept == "task")).sum())
     if not k:
         return Refit(np.empty(0), np.empty(0), informative - 1, np.empty((0, 0)), 0)
-    pooled = np.zeros((k + 2, k + 1 + (intercept == "common")))
+    pooled: Floats = np.zeros((k + 2, k + 1 + (intercept == "common")))
     for _, batch in rows.as_fitted(intercept):
         checkpoint()
-        pooled = np.linalg.qr(np.concatenate([pooled, batch.reshape(-1, batch.shape[2])]), mode="r")
+        pooled = triangle(np.concatenate([pooled, batch.reshape(-1, batch.shape[2])]))
     length = np.linalg.norm(pooled[:, :-1], axis=0)
     length[length == 0] = 1
     _, singular, axes = np.linalg.svd(pooled[:, :-1] / length, full_matrices=False)

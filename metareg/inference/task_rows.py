@@ -12,7 +12,7 @@ import numpy as np
 
 from metareg._runtime import checkpoint
 from metareg._types import Floats, Ints
-from metareg.solvers.moments import CHUNK_CELLS, centred, group_moments
+from metareg.solvers.moments import CHUNK_CELLS, centred, group_moments, totals, triangle
 
 Batch = tuple[Ints, Floats]
 
@@ -68,8 +68,8 @@ def _compress(tasks: Ints, width: int, fetch: Callable[[Ints], Floats]) -> tuple
         for at in range(0, len(alike), step):
             checkpoint()
             ids = alike[at : at + step]
-            rows = fetch(order[(starts[ids, None] + np.arange(size)).ravel()]).reshape(len(ids), size, width)
-            rows = np.linalg.qr(rows, mode="r") if size > width else np.ascontiguousarray(rows)
+            rows: Floats = fetch(order[(starts[ids, None] + np.arange(size)).ravel()]).reshape(len(ids), size, width)
+            rows = triangle(rows) if size > width else np.ascontiguousarray(rows)
             pieces = by_height[rows.shape[1]]
             if pieces and pieces[-1][1].size + rows.size <= CHUNK_CELLS // 8:
                 earlier_ids, earlier = pieces.pop()
@@ -83,7 +83,7 @@ def task_rows(X: Floats, y: Floats, tasks: Ints, weights: Floats, n_tasks: int) 
     means = [group_moments(part, tasks, weights, n_tasks)[0] for part in parts]
     batches = _compress(tasks, X.shape[1] + 1, lambda rows: centred(parts, rows, tasks, weights, means))
     sizes = np.bincount(tasks, minlength=n_tasks)
-    return TaskRows(batches, np.hstack(means), np.bincount(tasks, weights, n_tasks), sizes)
+    return TaskRows(batches, np.hstack(means), totals(tasks, weights, n_tasks), sizes)
 
 
 def merge_task_rows(pieces: Sequence[tuple[Ints, TaskRows]]) -> tuple[Ints, TaskRows]:
@@ -102,4 +102,4 @@ def merge_task_rows(pieces: Sequence[tuple[Ints, TaskRows]]) -> tuple[Ints, Task
     stacked = np.concatenate(rows)
     batches = _compress(np.concatenate(owners), stacked.shape[1], lambda at: stacked[at])
     sizes = np.bincount(tasks, np.concatenate([piece.sizes for _, piece in pieces])).astype(int)
-    return ids, TaskRows(batches, means, np.bincount(tasks, weight), sizes)
+    return ids, TaskRows(batches, means, totals(tasks, weight), sizes)

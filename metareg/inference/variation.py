@@ -1,7 +1,8 @@
 """How much tasks differ, and so what a few rows say about one of them.
 
 The model is y = (b + u) + (x - centre)·(w + δ) + noise, where each task draws u and each δ_j independently
-from normal distributions around zero. Covariances here are over (u, δ), in that order.
+from normal distributions around zero, and its noise variance from a log-normal one.
+Covariances here are over (u, δ), in that order.
 """
 
 from collections.abc import Iterable, Iterator
@@ -27,6 +28,8 @@ class Variation:
     centre: Floats
     noise: float
     """The variance of a row of mean weight."""
+    noise_spread: float
+    """The standard deviation of the logarithm of the tasks' own noise variances."""
     variances: Floats
     unsure: Floats
     """The covariance of the error in the common intercept and slopes."""
@@ -38,9 +41,8 @@ class Variation:
         """The covariance of a new task's departure from the estimated common model."""
         return np.diag(self.variances) + self.unsure
 
-    def half_width(self, variance: Floats, confidence: float, new_row: bool) -> Floats:
-        """Of a t interval for a mean with this ``variance``, or for a row around it (Satterthwaite's df)."""
-        noise = self.noise if new_row else 0.0
+    def half_width(self, variance: Floats, confidence: float, noise: Floats | float = 0.0) -> Floats:
+        """Of a t interval for a mean with this ``variance``, or for a row with ``noise`` (Satterthwaite's df)."""
         if self.row_df < 1:
             return np.full_like(variance, np.nan)
         total = np.maximum(variance + noise, np.finfo(float).tiny)
@@ -69,8 +71,10 @@ def estimate_variation(rows: TaskRows, refit: Refit, intercept: str, sd: Floats)
     else:
         sample, share, n_used = rows, 1.0, n
     unit = np.append(1, sd)
-    data = [(Z / unit, e / np.sqrt(total)) for _, Z, e in _split(sample.with_means(centre, True), coef)]
+    batches = _split(sample.with_means(centre, True), coef)
+    data = [(rows.sizes[tasks], Z / unit, e / np.sqrt(total)) for tasks, Z, e in batches]
     noise, variances, used_df = _fixed_point(data, n_used, n_tasks * share, refit.rank * share, constant)
+    noise_spread = _noise_spread(data, noise, variances)
     if n_tasks == 1:  # nothing is known of other tasks' intercepts, so a new one's own rows must decide
         variances = np.append(1e3 * constant, np.zeros(len(sd)))
     noise, variances = noise * total, variances * total / unit**2
@@ -78,15 +82,44 @@ def estimate_variation(rows: TaskRows, refit: Refit, intercept: str, sd: Floats)
     unsure[0, 0] += constant * noise / n
     unsure[1:, 1:] += noise * refit.inverse
     row_df = round(n - used_df / share)
-    return Variation(centre[:-1], noise, variances, unsure, n_tasks - 1, row_df)
+    return Variation(centre[:-1], noise, noise_spread, variances, unsure, n_tasks - 1, row_df)
+
+
+def _precision(Z: Floats, noise: float, variances: Floats) -> Floats:
+    return np.linalg.inv((Z * variances) @ Z.transpose(0, 2, 1) + noise * np.eye(Z.shape[1]))
+
+
+def _noise_spread(data: list[tuple[Ints, Floats, Floats]], noise: float, variances: Floats) -> float:
+    """By moments: how much more the tasks' residual sums of squares vary than one noise level explains."""
+    excess = size = 0.0
+    for sizes, Z, e in data:
+        left = noise * _precision(Z, noise, variances)
+        folded = sizes - Z.shape[1]  # rows that compression folded into the others
+        df = np.einsum("mrr->m", left) + folded
+        squares = ((left @ e[:, :, None]) ** 2).sum(axis=(1, 2)) / noise
+        chance = 2 * ((left**2).sum(axis=(1, 2)) + folded)
+        excess += float(((squares - df) ** 2 - chance).sum())
+        size += float((df**2 + chance).sum())
+    return float(np.sqrt(np.log1p(max(excess, 0) / size))) if size > 0 else 0.0
+
+
+def own_noise(Z: Floats, residual: Floats, n: int, prior: Floats, variation: Variation) -> float:
+    """The posterior mean of one task's noise variance, from (r, q) rows that stand for ``n``."""
+    spread, normal = variation.noise_spread, np.linspace(-6, 6, 241)
+    levels = variation.noise * np.exp(spread * normal - spread**2 / 2)
+    values, vectors = np.linalg.eigh(Z @ prior @ Z.T)
+    totals = np.maximum(values, 0) + levels[:, None]
+    deviance = (np.log(totals) + (residual @ vectors) ** 2 / totals).sum(axis=1) + (n - len(Z)) * np.log(levels)
+    deviance += normal**2
+    return float(np.average(levels, weights=np.exp((deviance.min() - deviance) / 2)))
 
 
 def _fixed_point(
-    data: list[tuple[Floats, Floats]], n: int, n_tasks: float, rank: float, constant: bool
+    data: list[tuple[Ints, Floats, Floats]], n: int, n_tasks: float, rank: float, constant: bool
 ) -> tuple[float, Floats, float]:
     """The noise, the variances and the degrees of freedom spent, all for a response of variance 1."""
-    width = data[0][0].shape[2]
-    noise = max(sum(float((e**2).sum()) for _, e in data) / (2 * n), _LEAST_NOISE)
+    width = data[0][1].shape[2]
+    noise = max(sum(float((e**2).sum()) for _, _, e in data) / (2 * n), _LEAST_NOISE)
     variances = np.append(noise * constant, np.full(width - 1, noise / width))
     # Deviations from an estimated mean have one degree of freedom fewer than there are tasks.
     kept = 1 - 1 / n_tasks if n_tasks > 1 else 1.0
@@ -94,9 +127,8 @@ def _fixed_point(
     for _ in range(200):
         checkpoint()
         squares, learnt, residual = np.zeros(width), np.zeros(width), 0.0
-        for Z, e in data:
-            marginal = (Z * variances) @ Z.transpose(0, 2, 1) + noise * np.eye(Z.shape[1])
-            inverse = np.linalg.inv(marginal)
+        for _, Z, e in data:
+            inverse = _precision(Z, noise, variances)
             pull = inverse @ e[:, :, None]
             squares += (((pull * Z).sum(axis=1) * variances) ** 2).sum(axis=0)
             learnt += ((inverse @ Z) * Z).sum(axis=(0, 1)) * variances * kept
@@ -144,8 +176,8 @@ def task_deviations(rows: TaskRows, refit: Refit, variation: Variation, intercep
 
 def known_task_variance(
     X: Floats, tasks: Ints, rows: TaskRows, refit: Refit, variation: Variation, intercept: str
-) -> Floats:
-    """The variance of the predicted mean at rows ``X`` of the training ``tasks``."""
+) -> tuple[Floats, Floats]:
+    """The variance of the predicted mean at rows ``X`` of the training ``tasks``, and their tasks' noise."""
     prior = variation.new_task[1:, 1:]
     if intercept == "task":
         X = X - rows.means[tasks, :-1]
@@ -153,10 +185,12 @@ def known_task_variance(
     else:
         variance = np.full(len(X), variation.unsure[0, 0])
     variance += ((X @ prior) * X).sum(axis=1)
+    noise = np.empty(len(X))
     order = np.argsort(tasks, kind="stable")
     starts = np.searchsorted(tasks[order], np.arange(len(rows.sizes) + 1))
     for ids, Z, e in _known_tasks(rows.of(np.unique(tasks)), refit, intercept):
-        for t, B in zip(ids, posterior(Z, e, prior, variation.noise)[1], strict=True):
+        for at, (t, B) in enumerate(zip(ids, posterior(Z, e, prior, variation.noise)[1], strict=True)):
             own = order[starts[t] : starts[t + 1]]
             variance[own] -= ((X[own] @ B.T) ** 2).sum(axis=1)
-    return np.maximum(variance, 0)
+            noise[own] = own_noise(Z[at], e[at], rows.sizes[t] - (intercept == "task"), prior, variation)
+    return np.maximum(variance, 0), noise

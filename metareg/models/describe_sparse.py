@@ -33,7 +33,7 @@ def coefficient_blocks(fit: SparseFit, penalised: str | None) -> list[Block]:
         )
     ]
     caption = (
-        f"Errors and 95% limits {'are the least-squares refit' + chr(39) + 's; they ' if penalised else ''}leave out one task at a "
+        "Errors and 95% limits " + "are the least-squares refit's; they " * bool(penalised) + "leave out one task at a "
         "time. They are conditional on the support, so there are no p-values. Task SD is how much the slope varies by task."
     )
     if top["unclear"].any():
@@ -43,7 +43,7 @@ def coefficient_blocks(fit: SparseFit, penalised: str | None) -> list[Block]:
         top[["refit", "lower", "upper"]].to_numpy().T * fit._spread.sd[fit._common[0][order[: len(top)]]]
     )
     label = f"Change in {clip(response_name(fit._schema), 20)} for one SD"
-    draw = partial(charts.intervals, list(top["term"]), *effects, top["unclear"].to_numpy(), label)
+    draw = partial(charts.intervals, list(top["term"]), middle, low, high, top["unclear"].to_numpy(), label)
     legend = (
         "The least-squares effect of one standard deviation of each predictor, with 95% limits."
         + " Hollow orange points have no clear common effect." * bool(top["unclear"].any())

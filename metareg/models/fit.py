@@ -17,8 +17,11 @@ from metareg.design.schema import Design, Schema, usable_rows
 from metareg.design.spread import Spread, measure
 from metareg.design.table import Table, column_names
 from metareg.errors import ConvergenceWarning, DataError, OptionError
-from metareg.models.options import Call, fraction, one_of
+from metareg.files.atomic import PathLike
+from metareg.models.options import Call, flag, one_of, runner, whole
+from metareg.models.options import fraction as proportion
 from metareg.models.predictor import Predictor, linear
+from metareg.report.page import write_page
 
 
 @dataclass(frozen=True)
@@ -84,14 +87,13 @@ class Fit(Predictor):
         return self._design.spread
 
     def _without_rows(self) -> Self:
-        if self._table is not None:
-            self._store()
+        self._describe(True)  # for the members that only the report uses
         return replace(self, _table=None, _stored=dict(self._stored))
 
     def _store(self) -> None:
-        """Compute every stored member that predicting, adapting and reporting use."""
+        """Compute every stored member that predicting, adapting and printing use."""
         self._linear, self._spread  # noqa: B018
-        self._describe(True)
+        self._describe(False)
 
     @property
     def support(self) -> list[Any]:
@@ -212,13 +214,13 @@ class Fit(Predictor):
 
     def confint(self, level: float = 0.95) -> pd.DataFrame:
         """``lower`` and ``upper`` limits for the support's common coefficients, given the support."""
-        _, lower, upper = self._limits(fraction("level", level))
+        _, lower, upper = self._limits(proportion("level", level))
         return pd.DataFrame({"lower": lower, "upper": upper}, self._schema.names[self._common[0]])
 
     def tidy(self, level: float = 0.95) -> pd.DataFrame:
         """A row for each term of the support, in the data's units."""
         index, estimate = self._common
-        error, lower, upper = self._limits(fraction("level", level))
+        error, lower, upper = self._limits(proportion("level", level))
         columns = {"estimate": estimate, "std_error": error, "lower": lower, "upper": upper}
         return pd.DataFrame({"term": self._schema.names[index], **columns, **self._tidy_extras()})
 
@@ -274,13 +276,35 @@ class Fit(Predictor):
             )
         return frame, table.features
 
+    def _fixed_tuning(self) -> dict[str, Any]:
+        """Options that repeat the chosen tuning, where choosing again on each subsample would be slow."""
+        return {}
+
     def stability(
-        self, draws: int = 100, *, seed: int = 0, n_jobs: int = 1, progress: bool | None = None
-    ) -> Any:
-        """Refit on subsamples, and give how often each predictor (for SPATS, each relation) is found."""
+        self, draws: int = 100, *, fraction: float = 0.7, seed: int = 0, n_jobs: int = 1, progress: bool | None = None
+    ) -> pd.Series:
+        """Each predictor's frequency of selection in refits on a ``fraction`` of the tasks.
+
+        For SPATS, each relation's in refits on a ``fraction`` of every task's rows.
+        """
         from metareg.models.stability import stability
 
-        return stability(self, draws, seed=seed, n_jobs=n_jobs, progress=progress)
+        settings = whole("draws", draws, 1), proportion("fraction", fraction), whole("seed", seed, 0)
+        return stability(self, *settings, runner(n_jobs, progress))
+
+    def to_html(self, path: PathLike | None = None, *, stability: bool | pd.Series = False) -> str:
+        """The report as one self-contained page, written to ``path`` if one is given.
+
+        ``stability`` adds a section from ``stability()``: True to run it, or its result.
+        """
+        from metareg.models.stability import stability_section
+
+        summary = self._describe(True)
+        if not isinstance(stability, pd.Series) and flag("stability", stability):
+            stability = self.stability(n_jobs=self._call.options["n_jobs"], progress=self._call.options["progress"])
+        if isinstance(stability, pd.Series):
+            summary = replace(summary, sections=[*summary.sections, stability_section(stability)])
+        return write_page(summary, path)
 
 
 def warn_unless_converged(solved: Solved, tol: float, stacklevel: int) -> None:
@@ -299,9 +323,9 @@ def not_converged(solved: Solved, tol: float) -> str:
     )
 
 
-def require_variation(schema: Schema, response: Spread) -> None:
+def require_variation(schema: Schema, response: Spread, name: str) -> None:
     """Refuse a response that the intercepts leave nothing of. ``response`` ends with its spread."""
-    name = clip(schema.recipe.response_name)
+    name = clip(name)
     if schema.intercept == "task" and schema.sizes.max() == 1:
         raise DataError(
             f"Every task in column {clip(schema.roles.task)!r} has one row, which its own intercept fits "
@@ -322,5 +346,5 @@ def check_response(design: Design) -> None:
     schema = design.schema
     names = pd.Index([schema.recipe.response_name])
     require_variation(
-        schema, measure(design.y[:, None], design.tasks, design.weights, schema.intercept, names)
+        schema, measure(design.y[:, None], design.tasks, design.weights, schema.intercept, names), names[0]
     )

@@ -13,7 +13,7 @@ from metareg.design.prepare import prepare
 from metareg.inference.incoherence import linf_bound, witness
 from metareg.inference.variation import known_task_variance, task_deviations
 from metareg.models.fit import Linear
-from metareg.models.meta_solve import RULES, MetaSolution, plan_folds, solve_meta
+from metareg.models.meta_solve import RULES, MetaSolution, fold_of_rows, plan_folds, solve_meta
 from metareg.models.options import positive, read_call
 from metareg.models.pooling import pool_design
 from metareg.models.sparse import SparseFit
@@ -69,7 +69,7 @@ def fit_meta(
         return fit_out_of_core(call, request, data)
     table, design = prepare(request, data)
     plan = plan_folds(call, design.schema, design.folds, design.tasks)
-    pool, spread = pool_design(design, call.options["standardize"], plan and plan.of_rows(design.tasks))
+    pool, spread = pool_design(design, call.options["standardize"], fold_of_rows(plan, design.tasks))
     solved, solution, loss = solve_meta(call, design.schema, pool, spread, plan)
     fit = MetaFit._make(call, design, table, solved, solution)
     fit._stored["_spread"], fit.__dict__["_loss"] = spread, loss
@@ -108,10 +108,10 @@ class MetaFit(SparseFit):
         if tasks is None:
             return super()._half_widths(X, tasks, confidence, new_row)
         (index, coef), rows, intercept = self._common, self._task_rows, self._schema.intercept
-        variance = known_task_variance(X[:, index], tasks, rows, self._refit, self._variation, intercept)
+        variance, noise = known_task_variance(X[:, index], tasks, rows, self._refit, self._variation, intercept)
         centre = rows.means[tasks, :-1] if intercept == "task" else self._variation.centre
         shrinkage = (X[:, index] - centre) @ (coef - self._refit.estimate)
-        return self._variation.half_width(variance + shrinkage**2, confidence, new_row)
+        return self._variation.half_width(variance + shrinkage**2, confidence, noise * new_row)
 
     @stored
     def _witness(self) -> float | None:
@@ -148,15 +148,6 @@ class MetaFit(SparseFit):
         size = (self._spread.free / self._scale)[self._candidates].mean()
         noise = size * np.sqrt(self._variation.noise * np.log(self._candidates.sum()) / self._schema.n)
         return "lambda is below the noise level" if self.lam < noise else None
-
-    @property
-    def linf_radius(self) -> float | None:
-        (index, coef), scale = self._common, self._scale
-        if not len(index):
-            return None
-        radius = (self._refit.half_width(0.95, len(index)) * scale[index]).max()
-        radius += (np.abs(coef - self._refit.estimate) * scale[index]).max()
-        return None if np.isnan(radius) else float(radius)
 
     def _glance_extras(self) -> dict[str, Any]:
         return {

@@ -33,9 +33,12 @@ class Folds:
     assigned: Ints | None
     """A fold for each task, or for each row."""
 
-    def of_rows(self, tasks: Ints) -> Ints:
-        assert self.assigned is not None
-        return self.assigned[tasks] if self.kind == "tasks" else self.assigned
+
+def fold_of_rows(folds: Folds | None, tasks: Ints) -> Ints:
+    """Without folds, every row is in fold 0."""
+    if folds is None or folds.assigned is None:
+        return np.zeros_like(tasks)
+    return folds.assigned[tasks] if folds.kind == "tasks" else folds.assigned
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,10 @@ class MetaSolution:
     tuning: Tuning
 
 
+def is_cross_validated(call: Call) -> bool:
+    return call.options["lam"] in ("cv", "cv1se")
+
+
 def column_folds(schema: Schema, count: int, assigned: Ints | None) -> Folds:
     if count < 2:
         raise DataError(f"The folds column {clip(schema.roles.folds)!r} has one value. It needs two or more.")
@@ -69,7 +76,7 @@ def column_folds(schema: Schema, count: int, assigned: Ints | None) -> Folds:
 def plan_folds(call: Call, schema: Schema, given: Ints | None, tasks: Ints | None) -> Folds | None:
     """None if the rule needs no folds. ``given`` is the user's column, and ``tasks`` each row's task."""
     options = call.options
-    if options["lam"] not in ("cv", "cv1se"):
+    if not is_cross_validated(call):
         return None
     if given is not None:
         return column_folds(schema, int(given.max()) + 1, given)

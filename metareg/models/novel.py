@@ -117,10 +117,10 @@ class NovelFit(Predictor):
     def _half_widths(self, X: Any, tasks: Ints | None, confidence: float, new_row: bool) -> Floats:
         model = self._model
         if model.variation is None:
-            return super()._half_widths(X, tasks, confidence, new_row)
+            return super()._half_widths(X, tasks, confidence, model.variation.noise * new_row)
         Z = np.column_stack([np.ones(len(X)), X[:, self._index] - model.centre])
         variance = np.maximum(((Z @ model.covariance) * Z).sum(axis=1), 0)
-        return model.variation.half_width(variance, confidence, new_row)
+        return model.variation.half_width(variance, confidence, model.variation.noise * new_row)
 
     def predict(
         self,
@@ -143,7 +143,7 @@ class NovelFit(Predictor):
         error = half = np.full(len(self._index), np.nan)
         if model.variation is not None and model.covariance is not None:
             variance = np.where(model.coef != 0, np.maximum(np.diag(model.covariance)[1:], 0), np.nan)
-            error, half = np.sqrt(variance), model.variation.half_width(variance, level, new_row=False)
+            error, half = np.sqrt(variance), model.variation.half_width(variance, level)
         columns = {
             "estimate": model.coef,
             "std_error": error,
@@ -210,10 +210,8 @@ class NovelFit(Predictor):
         ]
         limits = "Limits are 95%. " if "lower" in shown else ""
         top = top.iloc[: charts.MOST_ROWS]
-        draw = partial(
-            charts.intervals, list(top["term"]), *top[["estimate", "lower", "upper"]].to_numpy().T,
-            np.zeros(len(top), dtype=bool), "Coefficient",
-        )  # fmt: skip
+        middle, low, high = top[["estimate", "lower", "upper"]].to_numpy().T
+        draw = partial(charts.intervals, list(top["term"]), middle, low, high, np.zeros(len(top), bool), "Coefficient")
         return [
             Table(
                 ["", *map(str.capitalize, shown)],

@@ -53,6 +53,13 @@ def fraction(name: str, value: Any) -> float:
     return float(value)
 
 
+def between(name: str, value: Any, low: float, high: float) -> float:
+    if not _is_number(value) or not low <= value <= high:
+        limits = f", {low:g} or more" if math.isinf(high) else f" from {low:g} to {high:g}"
+        raise _refuse(name, "a number" + limits * math.isfinite(low), value)
+    return float(value)
+
+
 def whole(name: str, value: Any, least: int) -> int:
     if not _is_number(value) or value != int(value) or value < least:
         raise _refuse(name, f"a whole number, {least} or more", value)

@@ -1,12 +1,14 @@
 """From a Design to the pooled loss: by sums where predictors are few, and by rows where they are many."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from metareg._types import Floats, Ints
 from metareg.design.schema import Design, Schema
 from metareg.design.spread import Spread, check_reach, find_twins, probes, summarise
 from metareg.models.fit import check_response, require_variation
-from metareg.solvers.moments import group_moments
+from metareg.solvers.moments import group_moments, totals
 from metareg.solvers.pooled import Pool, RowsPool, Sums, SumsPool, recentre, sum_cells
 
 # Past this many predictors, the few Gram columns that a path needs cost less than the whole matrix.
@@ -36,8 +38,8 @@ def pool_design(design: Design, standardize: bool, folds: Ints | None = None) ->
 def pool_sums(schema: Schema, sums: Sums, standardize: bool) -> tuple[SumsPool, Spread]:
     check_reach(sums.reach, [*schema.names, schema.recipe.response_name])
     both, total = spread_of_sums(sums, schema.intercept)
-    require_variation(schema, both)
-    spread = with_twins(both, total, np.arange(len(schema.names)))
+    require_variation(schema, both, schema.recipe.response_name)
+    spread = _with_twins(both.of(np.arange(len(schema.names))), total[:-1, :-1])
     return SumsPool(sums, schema.intercept, inverse_scale(spread, standardize), total), spread
 
 
@@ -46,16 +48,13 @@ def spread_of_sums(sums: Sums, intercept: str) -> tuple[Spread, Floats]:
     within = np.einsum("fjj->j", sums.within)
     means, weight = sums.means, sums.weight
     if len(sums.task) > sums.task[-1] + 1:  # some task has several cells
-        weight = np.bincount(sums.task, sums.weight)
+        weight = totals(sums.task, sums.weight)
         means, between, _ = group_moments(sums.means, sums.task, sums.weight, len(weight))
         within = within + between
     total = sums.within.sum(axis=0) + sums.about(intercept, np.arange(len(sums.task)), sums.weight)
     return Spread(*summarise(means, weight, within, intercept)), total / weight.sum()
 
 
-def with_twins(spread: Spread, total: Floats, at: Ints) -> Spread:
-    """The spread of the columns ``at`` alone."""
-    free = spread.free[at]
-    inverse = (free > 0) / np.where(free > 0, free, 1)
-    projections = inverse[:, None] * (total[np.ix_(at, at)] @ (inverse[:, None] * probes(len(at))))
-    return Spread(spread.mean[at], spread.sd[at], free, spread.flat[at], find_twins(projections, free > 0))
+def _with_twins(spread: Spread, gram: Floats) -> Spread:
+    inverse = (~spread.constant / np.where(spread.constant, 1, spread.free))[:, None]
+    return replace(spread, twins=find_twins(inverse * (gram @ (inverse * probes(len(gram)))), ~spread.constant))

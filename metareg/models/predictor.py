@@ -27,6 +27,9 @@ class Predictor(Result):
     def _half_widths(self, X: Any, tasks: Ints | None, confidence: float, new_row: bool) -> Floats:
         raise OptionError(f"{self._call.function} has no theory for these intervals. fit_meta gives them.")
 
+    def _store(self) -> None:
+        """Compute what a file should hold, so that no later release works it out differently."""
+
     def _without_rows(self) -> "Predictor":
         raise NotImplementedError
 
@@ -83,6 +86,7 @@ class Predictor(Result):
         """Write the fit for ``metareg.load``. With ``data=False`` the file holds no training rows."""
         from metareg.models.saving import save
 
+        self._store()
         save(self if flag("data", data) else self._without_rows(), path)
 
 

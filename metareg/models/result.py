@@ -5,8 +5,9 @@ from typing import Any
 
 from metareg._words import listing
 from metareg.errors import OptionError
-from metareg.files.atomic import PathLike, replacing
+from metareg.files.atomic import PathLike
 from metareg.report.figures import to_figure
+from metareg.report.page import to_fragment, write_page
 from metareg.report.summary import Summary
 from metareg.report.text import to_text
 
@@ -23,8 +24,6 @@ class SummaryText(str):
         return str, (str(self),)
 
     def _repr_html_(self) -> str:
-        from metareg.report.page import to_fragment
-
         return to_fragment(self._summary)
 
 
@@ -45,19 +44,11 @@ class Result:
         return str(self.summary())
 
     def _repr_html_(self) -> str:
-        from metareg.report.page import to_fragment
-
         return to_fragment(self._describe(False))
 
     def to_html(self, path: PathLike | None = None) -> str:
         """The report as one self-contained page, written to ``path`` if one is given."""
-        from metareg.report.page import to_page
-
-        page = to_page(self._describe(True))
-        if path is not None:
-            with replacing(path) as file:
-                file.write(page.encode(errors="replace"))
-        return page
+        return write_page(self._describe(True), path)
 
     def plot(self, kind: str | None = None) -> Any:
         """One of the report's charts, by default the first, as a matplotlib figure."""

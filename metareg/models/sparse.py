@@ -23,6 +23,8 @@ from metareg.solvers.quadratic import Loss
 
 # The chance of calling any effect clear when every selected slope merely varies around zero.
 _FALSE_ALARM = 0.05
+# The selected terms are the most extreme of all those whose slopes vary, so allow for at least this many.
+_LEAST_FAMILY = 10
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -95,9 +97,18 @@ class SparseFit(Fit):
         return self._refit.error, self._refit.estimate - half, self._refit.estimate + half
 
     @property
+    def linf_radius(self) -> float | None:
+        (index, coef), scale = self._common, self._scale
+        if not len(index):
+            return None
+        radius = (self._refit.half_width(0.95, len(index)) * scale[index]).max()
+        radius += (np.abs(coef - self._refit.estimate) * scale[index]).max()
+        return None if np.isnan(radius) else float(radius)
+
+    @property
     def _unclear(self) -> Bools:
         """The support's terms whose common effect the tasks' disagreement could explain."""
-        return unclear(self._refit)
+        return unclear(self._refit, len(self._schema.names))
 
     def _tidy_extras(self) -> dict[str, Any]:
         task_sd = np.sqrt(self._variation.variances[1:])
@@ -114,7 +125,7 @@ class SparseFit(Fit):
         variance = ((Z @ variation.new_task) * Z).sum(axis=1) + (
             Z[:, 1:] @ (coef - self._refit.estimate)
         ) ** 2
-        return variation.half_width(variance, confidence, new_row)
+        return variation.half_width(variance, confidence, variation.noise * new_row)
 
     def adapt(self, rows: pd.DataFrame, method: str = "shrink", *, lam: float | None = None) -> NovelFit:
         """A fit for one new task, from a few of its rows.
@@ -154,5 +165,6 @@ class SparseFit(Fit):
         return pd.DataFrame(self._relations.omega, labels.copy(), labels.copy(), copy=True)
 
 
-def unclear(fit: Refit) -> Bools:
-    return ~(np.abs(fit.estimate) > fit.half_width(1 - _FALSE_ALARM, len(fit.estimate)))
+def unclear(fit: Refit, p: int) -> Bools:
+    family = max(len(fit.estimate), min(p, _LEAST_FAMILY))
+    return ~(np.abs(fit.estimate) > fit.half_width(1 - _FALSE_ALARM, family))

@@ -47,9 +47,9 @@ def intervals(
     axes.set_xlabel(label)
 
 
-def bars(names: Sequence[object], values: Floats, limit: float, label: str, axes: Any) -> None:
-    """A bar a row; orange where it reaches the dashed ``limit``."""
-    axes.barh(range(len(names)), values, height=0.6, color=np.where(values >= limit, ORANGE, BLUE))
+def bars(names: Sequence[object], values: Floats, limit: float, label: str, axes: Any, high_is_bad: bool = True) -> None:
+    """A bar a row; orange on the bad side of the dashed ``limit``."""
+    axes.barh(range(len(names)), values, height=0.6, color=np.where((values >= limit) == high_is_bad, ORANGE, BLUE))
     axes.axvline(limit, color=INK, linewidth=0.9, linestyle="--")
     name_rows(names, axes)
     axes.set_xlabel(label)
@@ -101,9 +101,18 @@ def curve(lams: Floats, values: Floats, error: Floats | None, chosen: float, lab
     axes.set_ylabel(label)
 
 
+def points(x: Any, y: Any, x_label: str, y_label: str, level: float | None, axes: Any) -> None:
+    """Joined points over whole numbers, with a dashed line at ``level``."""
+    axes.plot(x, y, color=BLUE, linewidth=1.2, marker="o", markersize=3.5)
+    if level is not None:
+        axes.axhline(level, color=INK, linewidth=0.9, linestyle="--")
+    axes.locator_params(axis="x", integer=True)
+    axes.set(xlabel=x_label, ylabel=y_label, ylim=(0, None))
+
+
 def name_columns(names: Sequence[object], label: str, axes: Any) -> None:
     """As many of the columns' names as fit."""
-    at = np.arange(0, len(names), -(-len(names) // 20))
+    at = range(0, len(names), -(-len(names) // 20))
     texts = labels([names[j] for j in at], 14)
     axes.set_xticks(at, texts, rotation=90 if (max(map(len, texts)) + 1) * len(texts) > 40 else 0)
     axes.set_xlabel(clip(label, 40))

@@ -3,14 +3,15 @@
 from functools import cache
 from typing import Any
 
-import jinja2
-
+from metareg.files.atomic import PathLike, replacing
 from metareg.report.figures import to_svg
 from metareg.report.summary import PRINTED_ROWS, REPORTED_ROWS, Summary
 
 
 @cache
-def _environment() -> jinja2.Environment:
+def _environment() -> Any:
+    import jinja2
+
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("metareg.templates", ""),
         autoescape=True,
@@ -23,8 +24,13 @@ def _environment() -> jinja2.Environment:
     return environment
 
 
-def to_page(summary: Summary) -> str:
-    return _environment().get_template("report.html").render(summary=summary, most=REPORTED_ROWS)
+def write_page(summary: Summary, path: PathLike | None) -> str:
+    """The report, which is also written to ``path`` if there is one."""
+    page = _environment().get_template("report.html").render(summary=summary, most=REPORTED_ROWS)
+    if path is not None:
+        with replacing(path) as file:
+            file.write(page.encode(errors="replace"))
+    return page
 
 
 def to_fragment(summary: Summary) -> str:

@@ -23,7 +23,7 @@ def _table(table: Table) -> list[str]:
     rows, rest = table.shown(PRINTED_ROWS)
     cells = [table.header, *rows]
     widths = [max(len(row[j]) for row in cells) for j in range(len(table.header))]
-    while sum(widths) + 2 * len(widths) > WIDTH and max(widths[j] for j in table.left) > 8:
+    while sum(widths) + 2 * len(widths) > WIDTH and any(widths[j] > 8 for j in table.left):
         widths[max(table.left, key=widths.__getitem__)] -= 1
     lines = [
         "".join(

@@ -60,6 +60,16 @@ def _codes(index: Ints) -> Ints:
     return np.require(index, np.int64, ["C", "W"])
 
 
+def totals(groups: Ints, values: Floats, n_groups: int = 0) -> Floats:
+    """The sum of ``values`` in each group."""
+    return np.bincount(groups, values, n_groups).astype(np.float64, copy=False)
+
+
+def triangle(rows: Floats) -> Floats:
+    """At most as many rows as columns, with the same sums of squares and products. Stacks work too."""
+    return np.asarray(np.linalg.qr(rows, mode="r"))
+
+
 def group_moments(X: Floats, groups: Ints, weights: Floats, n_groups: int) -> tuple[Floats, Floats, Floats]:
     """Each group's means (n_groups, p), each column's sum of squares about them, and its largest size."""
     columns, p = _by_column(X), X.shape[1]

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from metareg._types import Floats, Ints
-from metareg.solvers.moments import centred, group_moments, scatter
+from metareg.solvers.moments import centred, group_moments, scatter, totals
 from metareg.solvers.quadratic import GramLoss, Loss, RowLoss
 
 
@@ -25,6 +25,10 @@ class Sums:
     within: Floats
     """(folds, p + 1, p + 1): sums of squares and products about the cells' means."""
     reach: Floats
+
+    def of(self, at: Ints) -> "Sums":
+        """Over some of the columns; the last of them is then the response."""
+        return Sums(self.task, self.fold, self.weight, self.means.T[at].T, self.within[:, at[:, None], at], self.reach[at])
 
     def about(self, intercept: str, cells: Ints, reference: Floats) -> Floats:
         """What ``cells`` add to ``within`` about intercepts fitted with the cells' weights ``reference``."""
@@ -46,7 +50,7 @@ def sum_cells(parts: Sequence[Floats], tasks: Ints, folds: Ints, weights: Floats
     )
     joined = np.concatenate([mean.T for mean in means]).T
     return Sums(
-        cells // n_folds, cells % n_folds, np.bincount(cell, weights), joined, within, np.concatenate(reach)
+        cells // n_folds, cells % n_folds, totals(cell, weights), joined, within, np.concatenate(reach)
     )
 
 
@@ -211,7 +215,7 @@ class Kept:
         else:
             cross, own = full.columns(keep) @ self.root, full.xty[keep] @ self.root
             self.loss = GramLoss(
-                full.gram - cross @ cross.T, full.xty - cross @ own, max(full.yty - own @ own, 0)
+                full.gram - cross @ cross.T, full.xty - cross @ own, max(full.yty - float(own @ own), 0.0)
             )
 
     def complete(self, index: Ints, coef: Floats) -> tuple[Ints, Floats]:

@@ -1,7 +1,6 @@
 """Simulated studies with a known truth, in the settings of Wang and Honorio."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,7 +9,7 @@ from metareg._types import Floats
 from metareg._words import count, listing
 from metareg.design.table import check_size
 from metareg.errors import OptionError
-from metareg.models.options import one_of, whole
+from metareg.models.options import between, one_of, whole
 
 SETTINGS = ("gaussian", "uniform", "mixture", "correlated", "task_correlated", "dependent")
 
@@ -37,12 +36,6 @@ class Simulation:
             f"Simulated study: {count(len(self.data), 'row')} in {count(len(self._slopes), 'task')}, "
             f"{count(len(self.coef), 'predictor')}.\nTrue common coefficients: {truth}."
         )
-
-
-def _real(name: str, value: Any, low: float, high: float) -> float:
-    if isinstance(value, bool) or not isinstance(value, int | float | np.number) or not low <= value < high:
-        raise OptionError(f"{name} must be a number from {low:g} up to {high:g}, not {value!r}.")
-    return float(value)
 
 
 def simulate(
@@ -80,9 +73,9 @@ def simulate(
     if k > p:
         raise OptionError(f"k ({k}) counts the true predictors, and cannot exceed p ({p}).")
     one_of("setting", setting, SETTINGS)
-    effect, correlation = _real("effect", effect, -np.inf, np.inf), _real("correlation", correlation, -1, 1)
+    effect, correlation = between("effect", effect, -np.inf, np.inf), between("correlation", correlation, -1, 1)
     spreads = {"noise": noise, "task_sd": task_sd, "intercept_sd": intercept_sd, "perturbation": perturbation}
-    noise, task_sd, intercept_sd, perturbation = (_real(name, v, 0, np.inf) for name, v in spreads.items())
+    noise, task_sd, intercept_sd, perturbation = (between(name, v, 0, np.inf) for name, v in spreads.items())
     check_size(max(T * size, p * (setting in SETTINGS[3:])), p)
     random = np.random.default_rng(whole("seed", seed, 0))
 

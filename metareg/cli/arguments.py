@@ -1,0 +1,128 @@
+"""The command line's grammar. A model's option that is not given is left to the function's own default."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from metareg._version import __version__
+
+MODEL_OPTIONS = {
+    "meta": (),
+    "group": ("penalty", "lam_sparse"),
+    "spats": ("sparsity", "common", "structure", "kernel"),
+}
+
+
+def _number_or_name(text: str) -> float | int | str:
+    try:
+        return int(text) if text.isdigit() else float(text)
+    except ValueError:
+        return text
+
+
+def _add_table(command: argparse.ArgumentParser, what: str) -> None:
+    command.add_argument("file", type=Path, help=f"{what}: CSV or TSV (also .gz), Excel or Parquet")
+    group = command.add_argument_group("reading the file")
+    group.add_argument("--encoding", default="utf-8-sig", help="of a text file, such as cp1252 (default: UTF-8)")
+    group.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="where the file leaves it in doubt")
+    group.add_argument("--sheet", metavar="NAME", help="of a workbook")
+    group.add_argument("--na", action="append", metavar="TEXT", help="what marks a missing value; repeatable")
+
+
+def _add_study(command: argparse.ArgumentParser) -> None:
+    command.add_argument("formula", help='such as "y ~ ."')
+    _add_table(command, "the data")
+    command.add_argument("--task", required=True, metavar="COLUMN", help="the column that names each row's group")
+    command.add_argument("--weights", metavar="COLUMN", help="row weights")
+
+
+def _add_outputs(command: argparse.ArgumentParser, save: bool = False) -> None:
+    command.add_argument("--report", type=Path, metavar="FILE", help="write the HTML report")
+    if save:
+        command.add_argument("--save", type=Path, metavar="FILE", help="write the fit, for predict and adapt")
+        command.add_argument("--no-data", action="store_true", help="keep no rows in the saved fit")
+    command.add_argument("--json", action="store_true", help="print JSON in place of the summary")
+
+
+def _add_running(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--seed", type=int, metavar="N", help="(default: 0)")
+    command.add_argument("--n-jobs", type=int, metavar="N", help="threads; -1 for one a core (default: 1)")
+
+
+def _add_fit(command: argparse.ArgumentParser) -> None:
+    _add_study(command)
+    add = command.add_argument
+    add("--model", choices=list(MODEL_OPTIONS), default="meta", help="(default: meta)")
+    add("--lam", type=_number_or_name, help="a number, cv or cv1se; for meta also auto (its default) and theory")
+    add("--intercept", choices=["task", "common", "none"], help="(default: task)")
+    add("--standardize", action=argparse.BooleanOptionalAction, help="penalise at unit SD (default: yes)")
+    add("--folds", type=_number_or_name, help="a number of folds, or a column that assigns them")
+    add("--keep", action="append", metavar="TERM", help="a term that is never penalised; repeatable")
+    add("--tol", type=float, help="the largest relative duality gap (default: 1e-6)")
+    _add_running(command)
+    _add_outputs(command, save=True)
+    add("--stability", action="store_true", help="add selection frequencies to the report")
+    add = command.add_argument_group("for --model group").add_argument
+    add("--penalty", help="l12 (default), l1inf, dirty or shared")
+    add("--lam-sparse", type=_number_or_name, metavar="LAM", help="for dirty and shared")
+    add = command.add_argument_group("for --model spats").add_argument
+    add("--sparsity", type=_number_or_name, help="from 0 to 1, or cv (default)")
+    add("--common", action=argparse.BooleanOptionalAction, help="give the tasks a common mean (default: yes)")
+    add("--structure", help="of the task covariance (default: sparse)")
+    add("--kernel", help="rbf or poly")
+
+
+def _add_plan(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("--p", type=int, help="candidate predictors")
+    add("--k", type=int, help="true predictors")
+    add("--rows-per-task", type=int, metavar="N")
+    add("--effect", type=float, help="the change in the response for one SD of a true predictor")
+    add("--noise", type=float, help="the SD of the noise")
+    add("--task-sd", type=float, metavar="SD", help="the SD of an effect across tasks")
+    add("--power", type=float, help="the wanted chance of the exact support (default: 0.8)")
+    add("--pilot", type=Path, metavar="MODEL", help="a saved fit that supplies whatever is not given")
+    _add_running(command)
+    _add_outputs(command)
+
+
+def parser() -> argparse.ArgumentParser:
+    top = argparse.ArgumentParser(
+        prog="metareg", description="Sparse regression for many small related groups.", allow_abbrev=False
+    )
+    top.add_argument("--version", action="version", version=f"metareg {__version__}")
+    commands: Any = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, purpose: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=purpose, description=purpose.capitalize() + ".", allow_abbrev=False)
+
+    _add_outputs(command("demo", "fit a simulated study, and show its truth"))
+    _add_fit(command("fit", "fit a model to a table"))
+
+    predict = command("predict", "predict new rows from a saved fit")
+    predict.add_argument("model", type=Path, help="from fit --save or adapt --save")
+    _add_table(predict, "the rows to predict")
+    predict.add_argument("--level", choices=["task", "common"], help="common ignores the tasks (default: task)")
+    predict.add_argument("--interval", nargs="?", const="prediction", choices=["prediction", "confidence"])
+    predict.add_argument("--confidence", type=float, help="of the interval (default: 0.95)")
+    predict.add_argument("--type", choices=["score", "class"], help="for a two-level response (default: score)")
+    predict.add_argument("--output", type=Path, metavar="FILE", help="write here in place of standard output")
+    predict.add_argument("--json", action="store_true", help="give JSON in place of CSV")
+
+    adapt = command("adapt", "fit a new task from a few of its rows")
+    adapt.add_argument("model", type=Path, help="from fit --save")
+    _add_table(adapt, "the new task's rows")
+    adapt.add_argument("--method", choices=["shrink", "lasso"], help="(default: shrink)")
+    _add_outputs(adapt, save=True)
+
+    compare = command("compare", "score models on held-out data")
+    _add_study(compare)
+    compare.add_argument("--models", type=lambda text: text.split(","), help="such as pooled,meta,group (default: all)")
+    compare.add_argument("--holdout", choices=["rows", "tasks"], help="new rows (default) or new tasks")
+    compare.add_argument("--shots", type=int, metavar="N", help="rows that a new task is seen through (default: 5)")
+    compare.add_argument("--splits", type=int, metavar="N", help="(default: 5)")
+    _add_running(compare)
+    _add_outputs(compare)
+
+    _add_plan(command("plan", "say how many tasks a study needs"))
+    return top

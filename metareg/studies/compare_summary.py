@@ -1,0 +1,127 @@
+"""What a comparison of models says of itself."""
+
+from functools import partial
+
+import numpy as np
+
+from metareg._words import clip, count, listing, number
+from metareg.design.values import key
+from metareg.models.describe import dropped, response_name
+from metareg.models.options import software, spell_option
+from metareg.report import charts
+from metareg.report.summary import Block, Chart, Facts, Section, Summary, Table
+from metareg.studies.compare import Comparison
+
+_MEANING = {
+    "mean": "each task's own mean",
+    "separate": "a Lasso for each task alone",
+    "pooled": "one Lasso that ignores tasks",
+    "meta": "fit_meta",
+    "group": "fit_group",
+    "spats": "fit_spats",
+}
+
+
+def describe_comparison(result: Comparison) -> Summary:
+    schema, plan = result._schema, result._splits
+    question = "new rows of known tasks"
+    if plan.holdout == "tasks":
+        question = f"new tasks seen through {count(plan.shots, 'row')}"
+    facts = [
+        ("Used", f"{count(schema.n, 'row')} in {count(len(schema.sizes), 'task')}; {count(len(schema.names), 'predictor')}"),
+        ("Dropped", dropped(schema.census, schema.n)),
+        ("Scored on", f"{question}, in {plan.count} folds, with all tuning inside each training part"),
+    ]
+    models = [(clip(label, 20), _meaning(result, label)) for label in result._contenders]
+    methods = (
+        f"We compared models of {response_name(schema)} by {plan.count}-fold cross-validation on {question}, using "
+        f"{count(schema.n, 'observation')} in {count(len(schema.sizes), 'task')}. Every model saw the same folds, and "
+        "was tuned within each training part. Differences in mean squared error have paired standard errors over "
+        f"held-out {plan.holdout}. The analysis used {software()}, with seed {plan.seed}."
+    )
+    sections = [
+        Section("Held-out error", _score_blocks(result)),
+        Section("Task by task", _task_blocks(result), printed=False),
+        Section("Models", [Facts(models)]),
+        Section("Data", [Facts(facts)]),
+    ]
+    title = f"Comparison of models for {response_name(schema)}"
+    return Summary(title, result._call, _finding(result, question), sections, _notes(result), methods)
+
+
+def _meaning(result: Comparison, label: str) -> str:
+    contender = result._contenders[label]
+    if contender.kind in ("mean", "separate"):
+        return _MEANING[contender.kind]
+    options = ", ".join(f"{name}={spell_option(value)}" for name, value in ({"lam": "cv"} | contender.options).items())
+    return f"{_MEANING[contender.kind]}, with {options}"
+
+
+def _finding(result: Comparison, question: str) -> str:
+    table, best, tied = result._table.dropna(subset="mse"), result.best, result._tied
+    lowest = table["mse"].idxmin()
+    text = f"For {question}, use {clip(best)}"
+    if best == lowest:
+        text += f": it has the lowest error (MSE {number(table['mse'][best])})."
+    else:
+        text += f" (MSE {number(table['mse'][best])}): it is the simplest of the best, though {clip(lowest)} scored {number(table['mse'][lowest])}."
+    if len(tied) > 1:
+        text += f" The differences between {listing(tied)} are within noise."
+    if worse := [label for label in table.sort_values("mse").index if label not in tied]:
+        text += f" Clearly worse than {clip(lowest)}: {listing(worse)}."
+    if result._hurt is not None:
+        sharing, own, hurt = result._hurt
+        if len(hurt):
+            names = listing([key(label) for label in result._by_task.index[hurt]])
+            text += f" Sharing hurts {'task' if len(hurt) == 1 else 'tasks'} {names}, where {clip(own)} clearly beats {clip(sharing)}."
+        else:
+            text += " No task is clearly hurt by sharing."
+    return text
+
+
+def _score_blocks(result: Comparison) -> list[Block]:
+    table = result._table.dropna(subset="mse").sort_values("mse")
+    relative = "auc" if "auc" in table else "nmse"
+    rows = [
+        [clip(label), number(row["mse"], 4), *(number(row[name]) for name in ("difference", "se", relative)),
+         f"{row['support_size']:,.1f}", f"{row['seconds']:.2f}"]
+        for label, row in table.iterrows()
+    ]  # fmt: skip
+    caption = (
+        "Above best is the difference from the lowest MSE, with its paired standard error. "
+        + ("AUC is within tasks. " if relative == "auc" else "NMSE is a task's MSE over its variance, averaged. ")
+        + "Support and seconds are for one fit."
+    )
+    gap, half = table["difference"].to_numpy(), result._margin * table["se"].to_numpy()
+    worse = ~table.index.isin(result._tied)
+    draw = partial(charts.intervals, list(table.index), gap, gap - half, gap + half, worse, "MSE above the lowest")
+    legend = "Each model's held-out error above the lowest, with 95% limits. Hollow orange models are clearly worse."
+    header = ["", "MSE", "Above best", "Std. err.", relative.upper(), "Support", "Seconds"]
+    return [Table(header, rows, caption, source="table"), Chart("scores", legend, draw, charts.height(len(rows)))]
+
+
+def _task_blocks(result: Comparison) -> list[Block]:
+    if result._hurt is None:
+        return []
+    sharing, own, _ = result._hurt
+    errors = result._by_task[result._by_task[own] > 0]
+    ratio = (errors[sharing] / errors[own]).sort_values(ascending=False).iloc[: charts.MOST_ROWS]
+    if not len(ratio):
+        return []
+    label = f"MSE of {clip(sharing, 15)} over MSE of {clip(own, 15)}"
+    draw = partial(charts.bars, [key(task) for task in ratio.index], np.asarray(ratio), 1.0, label)
+    caption = (
+        "What sharing does for each task" if len(ratio) == len(errors) else f"The {len(ratio)} tasks that gain least from sharing"
+    ) + ". Past the dashed line a task did better alone, which in a small task is often chance."
+    return [Chart("tasks", caption, draw, charts.height(len(ratio)))]
+
+
+def _notes(result: Comparison) -> list[str]:
+    notes = [f"{clip(label)} could not be fitted: {reason}" for label, reason in result._failures.items()]
+    if result._contenders[result.best].kind == "mean" and len(result._table) > 1:
+        notes.append("No model clearly beats the tasks' own means, so these predictors do little for prediction.")
+    if unscored := len(result._schema.sizes) - len(result._by_task):
+        notes.append(f"{count(unscored, 'task has', 'tasks have')} too few rows to be scored, and served only for training.")
+    if result._splits.holdout == "rows":
+        notes.append('These scores are for tasks that the model has seen. For new ones, use holdout="tasks".')
+    return notes
