@@ -9,8 +9,12 @@ import pandas as pd
 FOLDER = Path(os.environ.get("METAREG_DATA", Path(__file__).resolve().parents[2] / "shared" / "data"))
 
 
-def load(name: str) -> pd.DataFrame:
+def path_of(name: str) -> Path:
     for path in FOLDER.glob(f"{name}.csv*"):
-        return pd.read_csv(path)
+        return path
     print(f"Skipped: {name}.csv was not found. Point METAREG_DATA at a folder that holds it.")
     sys.exit(0)
+
+
+def load(name: str) -> pd.DataFrame:
+    return pd.read_csv(path_of(name))

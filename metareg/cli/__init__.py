@@ -18,7 +18,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("default", MetaregWarning)
-            warnings.showwarning = lambda message, *where, **more: print(f"metareg: warning: {message}", file=sys.stderr)
+            warnings.showwarning = lambda message, *where, **more: print(
+                f"metareg: warning: {message}", file=sys.stderr
+            )
             commands.run(arguments)
             sys.stdout.flush()
     except KeyboardInterrupt:

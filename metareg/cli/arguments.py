@@ -6,11 +6,7 @@ from typing import Any
 
 from metareg._version import __version__
 
-MODEL_OPTIONS = {
-    "meta": (),
-    "group": ("penalty", "lam_sparse"),
-    "spats": ("sparsity", "common", "structure", "kernel"),
-}
+MODEL_OPTIONS = {"meta": (), "group": ("penalty", "lam_sparse"), "spats": ("sparsity", "common", "structure", "kernel")}
 
 
 def _number_or_name(text: str) -> float | int | str:

@@ -15,7 +15,7 @@ from metareg.design.formula import names_in
 from metareg.errors import DataError, FileError, OptionError
 from metareg.files.atomic import replacing
 from metareg.files.tables import Source, read_table, to_csv
-from metareg.models.fit import Fit
+from metareg.models.novel import NovelFit
 from metareg.report.page import write_page
 
 _FIT_OPTIONS = ("lam", "intercept", "standardize", "weights", "folds", "keep", "tol", "seed", "n_jobs")
@@ -39,14 +39,18 @@ def _check_outputs(arguments: Namespace) -> None:
         if path.resolve() in taken:
             raise FileError(f"--{name} would overwrite {path}, which this command also uses. Choose another name.")
         if path.is_dir() or not path.resolve().parent.is_dir():
-            raise FileError(f"Cannot write {path}: " + ("it is a folder." if path.is_dir() else "there is no such folder."))
+            raise FileError(
+                f"Cannot write {path}: " + ("it is a folder." if path.is_dir() else "there is no such folder.")
+            )
         taken.add(path.resolve())
     for flag, needs in (("no_data", "save"), ("stability", "report")):
         if getattr(arguments, flag, False) and getattr(arguments, needs) is None:
             raise OptionError(f"--{flag.replace('_', '-')} has no effect without --{needs}.")
 
 
-def _read(arguments: Namespace, expected: Iterable[str], labels: Iterable[str]) -> tuple[pd.DataFrame, pd.Series | None]:
+def _read(
+    arguments: Namespace, expected: Iterable[str], labels: Iterable[str]
+) -> tuple[pd.DataFrame, pd.Series | None]:
     options = (arguments.encoding, arguments.decimal, arguments.sheet, arguments.na)
     return read_table(Source(arguments.file, set(expected), set(labels), *options))
 
@@ -109,13 +113,15 @@ def _fit(arguments: Namespace) -> None:
         for name in _given(arguments, names if model != arguments.model else ()):
             raise OptionError(f"--{name.replace('_', '-')} is for --model {model}.")
     options = _given(arguments, [*_FIT_OPTIONS, *MODEL_OPTIONS[arguments.model]])
-    fit = getattr(metareg, f"fit_{arguments.model}")(arguments.formula, _read_study(arguments), arguments.task, **options)
+    fit = getattr(metareg, f"fit_{arguments.model}")(
+        arguments.formula, _read_study(arguments), arguments.task, **options
+    )
     _show(fit, arguments, **_fit_tables(fit))
 
 
 def _predict(arguments: Namespace) -> None:
     fit = metareg.load(arguments.model)
-    if arguments.level is not None and not isinstance(fit, Fit):
+    if arguments.level is not None and isinstance(fit, NovelFit):
         raise OptionError("--level is not for an adapted fit, which has one task.")
     data, row_names = _read_for(fit, arguments)
     added = pd.DataFrame(fit.predict(data, **_given(arguments, ("level", "interval", "confidence", "type"))))
@@ -132,7 +138,7 @@ def _predict(arguments: Namespace) -> None:
 
 def _adapt(arguments: Namespace) -> None:
     fit = metareg.load(arguments.model)
-    if not isinstance(fit, Fit):
+    if isinstance(fit, NovelFit):
         raise OptionError(f"{arguments.model} is already adapted to one task. Give the file from fit --save.")
     novel = fit.adapt(_read_for(fit, arguments)[0], **_given(arguments, ["method"]))
     _show(novel, arguments, **_fit_tables(novel))

@@ -38,9 +38,7 @@ _FUNCTIONS: dict[str, tuple[Callable[..., Any], tuple[int, ...]]] = {
     "pmin": (np.minimum, (2,)),
     "np.clip": (np.clip, (3,)),
     **dict.fromkeys(("round", "np.round"), (lambda x, digits=0: np.round(x, int(digits)), (1, 2))),
-    **dict.fromkeys(
-        ("ifelse", "np.where"), (lambda c, a, b: np.where(np.isnan(c), c, np.where(c, a, b)), (3,))
-    ),
+    **dict.fromkeys(("ifelse", "np.where"), (lambda c, a, b: np.where(np.isnan(c), c, np.where(c, a, b)), (3,))),
 }
 _OPERATORS: dict[str, Any] = {
     **{"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "//": np.floor_divide},
@@ -82,7 +80,9 @@ class Evaluator:
         try:
             with np.errstate(all="ignore"):
                 value = self._value(node)
-            if not isinstance(value, Labels | np.ndarray) or not np.ndim(value.codes if isinstance(value, Labels) else value):
+            if not isinstance(value, Labels | np.ndarray) or not np.ndim(
+                value.codes if isinstance(value, Labels) else value
+            ):
                 raise ValueError("it does not give a value for each row")
         except MetaregError:
             raise

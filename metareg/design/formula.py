@@ -43,9 +43,7 @@ def factor_columns(factor: Factor) -> list[str]:
 def parse_formula(text: object, columns: Sequence[str], reserved: Collection[str] = ()) -> Formula:
     """Expand ``text``. The dot stands for ``columns`` less the response's and the ``reserved`` ones."""
     if not isinstance(text, str):
-        raise FormulaError(
-            f'The first argument must be a formula such as "y ~ .", not a {type(text).__name__}.'
-        )
+        raise FormulaError(f'The first argument must be a formula such as "y ~ .", not a {type(text).__name__}.')
     return _Parser(text, columns, reserved).formula()
 
 
@@ -204,9 +202,7 @@ class _Parser(Reader):
             self.at += 1
             return {_INTERCEPT if token.text == "1" else _NO_INTERCEPT: ()}
         if token.kind in ("number", "text"):
-            self.fail(
-                "a number or text is no term. Put a column's name in `backticks`, and arithmetic in I()"
-            )
+            self.fail("a number or text is no term. Put a column's name in `backticks`, and arithmetic in I()")
         return _single([self._factor(self.atom())])
 
     def _factor(self, node: Node) -> Factor:

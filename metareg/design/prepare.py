@@ -11,16 +11,7 @@ from metareg._types import Ints
 from metareg._words import clip, listing, suggestion
 from metareg.design.formula import Formula, factor_columns, parse_formula, parse_terms
 from metareg.design.recipe import Recipe, learn_recipe
-from metareg.design.schema import (
-    Census,
-    Design,
-    Roles,
-    Schema,
-    make_design,
-    require_rows,
-    row_weights,
-    usable_rows,
-)
+from metareg.design.schema import Census, Design, Roles, Schema, make_design, require_rows, row_weights, usable_rows
 from metareg.design.table import Table, column_names, copy_table, require_columns
 from metareg.design.values import Labels, as_labels, key
 from metareg.errors import DataError, FormulaError, OptionError
@@ -43,9 +34,7 @@ class Request:
     def copy(self, data: pd.DataFrame, features: Any = None) -> Table:
         return copy_table(data, self.plain, self.others, sparse=self.sparse, features=features)
 
-    def schema(
-        self, sample: Table, task_labels: pd.Index, sizes: Ints, weight: float, census: Census
-    ) -> Schema:
+    def schema(self, sample: Table, task_labels: pd.Index, sizes: Ints, weight: float, census: Census) -> Schema:
         """Learn the design from ``sample``: usable rows, among them every level of every variable."""
         n = int(sizes.sum())
         labels = {str(label): label for label in self.columns.tolist() if not isinstance(label, str)}
@@ -104,9 +93,7 @@ def read_request(
 ) -> Request:
     """``header`` is the frame, or an empty one with its columns. ``folds`` counts only if it is a name."""
     if isinstance(formula, pd.DataFrame):
-        raise FormulaError(
-            'The formula comes first and the data second: fit_meta("y ~ .", data, task="time").'
-        )
+        raise FormulaError('The formula comes first and the data second: fit_meta("y ~ .", data, task="time").')
     known = column_names(header)
     roles = Roles(
         _role(header, known, task, "task"),

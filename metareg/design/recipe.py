@@ -163,9 +163,7 @@ def learn_recipe(
     response, classes = _learn_response(formula.response, evaluator)
     in_block = set(table.names)
     is_plain = [len(term) == 1 and term[0] in in_block for term in formula.terms]
-    factors = {
-        f: None for term, plain in zip(formula.terms, is_plain, strict=True) if not plain for f in term
-    }
+    factors = {f: None for term, plain in zip(formula.terms, is_plain, strict=True) if not plain for f in term}
     learned = {factor: _learn_variable(factor, evaluator, n_rows) for factor in factors}
     number = {factor: at for at, factor in enumerate(learned)}
     codings = _codings(formula.terms, {f for f, (v, _) in learned.items() if v.levels}, intercept)
@@ -191,9 +189,7 @@ def learn_recipe(
     names += [f"features[{at}]" for at in range(n_features)]
     index = pd.Index([labels.get(name, name) for name in names] if labels else names)
     if index.has_duplicates:
-        raise FormulaError(
-            f"Two predictors would be named {clip(index[index.duplicated()][0])!r}. Rename one."
-        )
+        raise FormulaError(f"Two predictors would be named {clip(index[index.duplicated()][0])!r}. Rename one.")
     name = formula.response if isinstance(formula.response, str) else response.text
     variables = tuple(variable for variable, _ in learned.values())
     recipe = Recipe(

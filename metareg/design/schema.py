@@ -80,7 +80,7 @@ class Schema:
 
     def frame(self, table: Table) -> pd.DataFrame:
         """The fit's own copy of its rows, laid out as the caller's were."""
-        return table.frame()[[str(label) for label in self.columns]].set_axis(self.columns, axis=1)
+        return table.frame()[[str(label) for label in self.columns]].set_axis(self.columns.tolist(), axis=1)
 
     def task_codes(self, labels: Labels) -> Ints:
         """The fit's number for each row's task; -1 where it is missing or unknown."""

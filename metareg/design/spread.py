@@ -51,9 +51,7 @@ def check_reach(reach: Floats, names: Any) -> None:
         )
 
 
-def summarise(
-    means: Floats, weight: Floats, within: Floats, intercept: str
-) -> tuple[Floats, Floats, Floats, Bools]:
+def summarise(means: Floats, weight: Floats, within: Floats, intercept: str) -> tuple[Floats, Floats, Floats, Bools]:
     """Spread's four arrays, from the tasks' ``means`` and ``weight`` and the sums of squares ``within`` them."""
     (mean,), between, _ = group_moments(means, np.zeros(len(means), dtype=int), weight, 1)
     return _from_variances(mean, (within + between) / weight.sum(), within / weight.sum(), intercept)
@@ -108,9 +106,7 @@ def measure(X: Any, tasks: Ints, weights: Floats, intercept: str, names: pd.Inde
     return Spread(mean, sd, free, flat, twins)
 
 
-def _measure_sparse(
-    X: Any, tasks: Ints, weights: Floats, weight: Floats, intercept: str, names: pd.Index
-) -> Spread:
+def _measure_sparse(X: Any, tasks: Ints, weights: Floats, weight: Floats, intercept: str, names: pd.Index) -> Spread:
     entries, p = X.tocoo(), X.shape[1]
     check_reach(abs(X).max(axis=0).toarray().ravel(), names)
     w = weights[entries.row]
@@ -122,9 +118,7 @@ def _measure_sparse(
         )
         group, anchor, held = cells // p, entries.data[first], np.bincount(cell, w)
         zeros = np.where(np.bincount(cell) == sizes[group], 0, np.maximum(masses[group] - held, 0))
-        mean = (
-            anchor + (np.bincount(cell, w * (entries.data - anchor[cell])) - zeros * anchor) / masses[group]
-        )
+        mean = anchor + (np.bincount(cell, w * (entries.data - anchor[cell])) - zeros * anchor) / masses[group]
         squares = np.bincount(cell, w * (entries.data - mean[cell]) ** 2) + zeros * mean**2
         return np.bincount(cells % p, squares, p) / weight.sum()
 

@@ -26,13 +26,7 @@ _TOKEN = re.compile(
 )
 _CONSTANTS = {"True": 1.0, "TRUE": 1.0, "False": 0.0, "FALSE": 0.0}
 # R's precedence, in which & and | bind more loosely than comparisons, and ^ is a power.
-_LEVELS = (
-    ("|",),
-    ("&",),
-    ("==", "!=", "<", "<=", ">", ">=", "%in%"),
-    ("+", "-"),
-    ("*", "/", "//", "%", "%%"),
-)
+_LEVELS = (("|",), ("&",), ("==", "!=", "<", "<=", ">", ">=", "%in%"), ("+", "-"), ("*", "/", "//", "%", "%%"))
 _PRECEDENCE = {symbol: level for level, symbols in enumerate(_LEVELS) for symbol in symbols}
 COMPARISON = 2
 
@@ -125,17 +119,14 @@ class Reader:
             problem = f"this {token.text} is never closed"
         near = clip(self.text[max(0, token.start - 20) : token.end + 20])
         raise FormulaError(
-            f"Cannot read {clip(token.text)!r} at character {token.start + 1} of the formula "
-            f"(in {near!r}): {problem}."
+            f"Cannot read {clip(token.text)!r} at character {token.start + 1} of the formula (in {near!r}): {problem}."
         )
 
     @contextmanager
     def nested(self) -> Iterator[None]:
         self.depth += 1
         if self.depth > MAX_DEPTH:
-            raise LimitError(
-                f"The formula nests more than {MAX_DEPTH} deep. Compute the term as a column of the data."
-            )
+            raise LimitError(f"The formula nests more than {MAX_DEPTH} deep. Compute the term as a column of the data.")
         yield
         self.depth -= 1
 
@@ -160,9 +151,7 @@ class Reader:
     def _unary(self) -> Node:
         if symbol := self.accept("-", "+", "!"):
             with self.nested():
-                return Node(
-                    "unary", symbol, (self.expression(COMPARISON) if symbol == "!" else self._unary(),)
-                )
+                return Node("unary", symbol, (self.expression(COMPARISON) if symbol == "!" else self._unary(),))
         node = self.atom()
         if symbol := self.accept("**", "^"):
             with self.nested():

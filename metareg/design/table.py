@@ -22,9 +22,7 @@ def column_names(data: object) -> list[str]:
     if not isinstance(data, pd.DataFrame):
         kind = type(data)
         if kind.__module__.startswith("dask"):
-            raise DataError(
-                "Only fit_meta takes a Dask DataFrame. Call .compute() on it, or on a part of it."
-            )
+            raise DataError("Only fit_meta takes a Dask DataFrame. Call .compute() on it, or on a part of it.")
         raise DataError(
             f"The data must be a pandas DataFrame, not a {kind.__name__}. Convert it first: "
             "pd.read_csv(path), pd.DataFrame(columns), frame.to_pandas(), or data.loc[[label]] for one row."
@@ -107,19 +105,12 @@ class Table:
             plain = pd.DataFrame(self.block, columns=list(self.names), copy=False)
         else:
             plain = pd.DataFrame.sparse.from_spmatrix(self.block, columns=list(self.names)).fillna(0)
-        rest = {
-            name: pd.Series(v.array, dtype=v.dtype) for name, v in self.others.items() if name not in plain
-        }
+        rest = {name: pd.Series(v.array, dtype=v.dtype) for name, v in self.others.items() if name not in plain}
         return pd.concat([plain, pd.DataFrame(rest, index=plain.index)], axis=1).set_axis(self.index)
 
 
 def copy_table(
-    data: pd.DataFrame,
-    plain: Sequence[str],
-    others: Collection[str],
-    *,
-    sparse: bool = False,
-    features: Any = None,
+    data: pd.DataFrame, plain: Sequence[str], others: Collection[str], *, sparse: bool = False, features: Any = None
 ) -> Table:
     """Copy ``plain`` columns with a numeric dtype into the block, and every other wanted one as it is."""
     known = column_names(data)
@@ -151,9 +142,7 @@ def _dense_block(data: pd.DataFrame, at: Ints, dtypes: list[Any]) -> Any:
         chosen = at[start : start + step]
         part = data.iloc[:, chosen]
         native = all(isinstance(dtypes[j], np.dtype) for j in chosen)
-        block[:, start : start + step] = (
-            part.to_numpy(float) if native else part.to_numpy(float, na_value=np.nan)
-        )
+        block[:, start : start + step] = part.to_numpy(float) if native else part.to_numpy(float, na_value=np.nan)
     return block
 
 
@@ -202,7 +191,5 @@ def _copy_features(features: Any, rows: int) -> Any:
     bad = np.flatnonzero(~np.isfinite(matrix.data))
     if len(bad):
         row = np.searchsorted(matrix.indptr, bad[0], side="right") - 1
-        raise DataError(
-            f"features holds {matrix.data[bad[0]]} in row {row}, column {matrix.indices[bad[0]]}."
-        )
+        raise DataError(f"features holds {matrix.data[bad[0]]} in row {row}, column {matrix.indices[bad[0]]}.")
     return matrix

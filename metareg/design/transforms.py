@@ -41,9 +41,7 @@ def poly(memory: Memory, x: Floats, degree: float = 1.0, raw: float = 0.0) -> Fl
     if learning:
         if len(np.unique(x)) <= order:
             raise ValueError("the degree must be below the number of distinct values")
-        memory.update(
-            mean=np.array([x.mean()]), shift=np.zeros(order), norm=np.full(order + 1, len(x) ** 0.5)
-        )
+        memory.update(mean=np.array([x.mean()]), shift=np.zeros(order), norm=np.full(order + 1, len(x) ** 0.5))
     x = x - memory["mean"]
     shift, norm = memory["shift"], memory["norm"]
     basis = [np.zeros_like(x), np.full_like(x, 1 / norm[0])]
@@ -78,10 +76,7 @@ def bs(
             raise ValueError(f"give either df or a list of at most {MAX_KNOTS} knots")
         else:
             memory["knots"] = np.array(knots, dtype=float, ndmin=1)
-        bounds = [
-            x.min() if lower_bound is None else lower_bound,
-            x.max() if upper_bound is None else upper_bound,
-        ]
+        bounds = [x.min() if lower_bound is None else lower_bound, x.max() if upper_bound is None else upper_bound]
         memory["bounds"] = np.array(bounds, dtype=float)
     low, high = memory["bounds"]
     known = ~np.isnan(x)
@@ -94,9 +89,7 @@ def bs(
     check_size(len(x), len(memory["knots"]) + order)
     basis = np.full((len(x), len(memory["knots"]) + order), np.nan)
     if known.any():
-        basis[known] = patsy.bs(
-            x[known], knots=memory["knots"], degree=order, lower_bound=low, upper_bound=high
-        )
+        basis[known] = patsy.bs(x[known], knots=memory["knots"], degree=order, lower_bound=low, upper_bound=high)
     return basis
 
 

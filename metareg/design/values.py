@@ -118,10 +118,7 @@ def means_numbers(values: pd.Index, name: str) -> bool:
     if all(text.isdigit() for text in texts) and any(_CODE.fullmatch(text) for text in texts):
         return False  # 007 is a code
     numeric = np.array(
-        [
-            isinstance(v, complex) or not np.isnan(_parse(v)) or bool(_DRESSED_NUMBER.fullmatch(str(v)))
-            for v in levels
-        ]
+        [isinstance(v, complex) or not np.isnan(_parse(v)) or bool(_DRESSED_NUMBER.fullmatch(str(v))) for v in levels]
     )
     rows = numeric[labels.codes[labels.codes >= 0]]
     return bool(rows.mean() > 0.5 or numeric.sum() >= 3 * max(1, (~numeric).sum()))

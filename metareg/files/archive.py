@@ -47,7 +47,7 @@ def read_archive(path: PathLike, records: Mapping[str, type]) -> Any:
     if not isinstance(path, str | os.PathLike):
         raise FileError(f"Give the file's path, not a {type(path).__name__}.")
     try:
-        file = Path(path).expanduser().open("rb")  # noqa: SIM115
+        file = Path(path).expanduser().open("rb")
     except OSError as error:
         raise FileError(f"Cannot read {os.fspath(path)}: {error.strerror}.") from None
     try:

@@ -69,7 +69,7 @@ def _header_score(row: Sequence[Any], expected: Collection[str]) -> tuple[int, i
     """How many expected names a row holds; a title that merely mentions one loses to a row of more cells."""
     names = {_name(cell) for cell in row} - {""}
     found = len(names.intersection(expected))
-    return found, len(names) if found else min(len(names), 2)
+    return found, sum(any(map(str.isalnum, name)) for name in names) if found else min(len(names), 2)
 
 
 def _read_sheet(source: Source) -> tuple[list[str], pd.DataFrame, str]:
@@ -125,14 +125,13 @@ def _read_text(source: Source) -> tuple[list[str], pd.DataFrame, str]:
     width = max(len(header), len(sample[0]))
     body = text.split("\n", skipped)[-1]
     # R's write.table leaves the row names' heading out. Unquoted among commas, a further cell is a stray comma.
-    if width == len(header) + 1 and all(len(row) == width for row in sample) and any(row[-1].strip() for row in sample):
-        if separator != "," or body.lstrip().startswith('"'):
-            header = ["", *header]
+    one_more = width == len(header) + 1 and all(len(row) == width for row in sample)
+    if one_more and any(row[-1].strip() for row in sample) and (separator != "," or body.lstrip().startswith('"')):
+        header = ["", *header]
     cells = pd.read_csv(
         io.StringIO("\n" * skipped + body), sep=separator, skiprows=skipped, header=None, names=range(width),
         index_col=False, decimal=decimal, dtype={j: str for j, name in enumerate(header) if name in source.labels},
         keep_default_na=False, na_values=[""], skip_blank_lines=False, skipinitialspace=True, low_memory=False,
-        float_precision="round_trip",
     )  # fmt: skip
     return header + [""] * (width - len(header)), cells.set_axis(cells.index + skipped + 1), decimal
 
@@ -152,7 +151,9 @@ def _decimal_mark(cells: list[str], separator: str, source: Source) -> str:
     )
 
 
-def _tidy(header: list[str], cells: pd.DataFrame, decimal: str, source: Source) -> tuple[pd.DataFrame, pd.Series | None]:
+def _tidy(
+    header: list[str], cells: pd.DataFrame, decimal: str, source: Source
+) -> tuple[pd.DataFrame, pd.Series | None]:
     texts = {j: cells[j].map(_strip) for j, dtype in cells.dtypes.items() if dtype.kind == "O"}
     cells = _replace(cells, texts)
     filled = cells.notna()
@@ -220,6 +221,8 @@ def to_csv(frame: pd.DataFrame) -> str:
     def inert(cell: Any) -> Any:
         return "'" + cell if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
 
-    texts = {j: frame.iloc[:, j].astype(object).map(inert) for j, dtype in enumerate(frame.dtypes) if dtype.kind in "OU"}
+    texts = {
+        j: frame.iloc[:, j].astype(object).map(inert) for j, dtype in enumerate(frame.dtypes) if dtype.kind in "OU"
+    }
     safe = _replace(frame.set_axis(range(frame.shape[1]), axis=1), texts)
     return safe.to_csv(index=False, header=[inert(str(name)) for name in frame.columns], lineterminator="\n")

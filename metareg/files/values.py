@@ -153,5 +153,10 @@ def decode(tree: Any, records: Mapping[str, type], array: Callable[[int], np.nda
         return pd.DataFrame(columns, index=value[0]).set_axis(value[1], axis=1)
     if kind in _LABELS:
         return _LABELS[kind][2](value)
-    simple: dict[str, Callable[[Any], Any]] = {"float": float, "tuple": tuple, "array": array, "csr": lambda p: _csr(*p)}
+    simple: dict[str, Callable[[Any], Any]] = {
+        "float": float,
+        "tuple": tuple,
+        "array": array,
+        "csr": lambda p: _csr(*p),
+    }
     return simple[kind](value)

@@ -65,19 +65,18 @@ class Relations:
         return [np.flatnonzero(labels == g) for g in np.argsort(-sizes, kind="stable") if sizes[g] > 1]
 
     def outliers(self, common: bool) -> Ints:
-        """Tasks with no link although others have some, the largest departure first.
+        """Tasks that are unlike the rest, the largest departure first.
 
-        With a common part, a task that stays near it is typical, linked or not. And where most tasks have no
-        link, those far from it are the outliers.
+        Such a task has no link where most have some, or far weaker ones where most have confirmed ones. With a
+        common part, a task that stays near it is typical, linked or not, and one far from it is an outlier.
         """
-        alone = ~self.links.any(axis=0) & (np.diag(self.omega) > 0)
-        few_linked = self.links.any(axis=0).mean() < 0.5
+        strongest, typical = np.abs(off_diagonal(self.correlations)).max(axis=0), np.median(self.sizes)
+        related = self.confirmed.any(axis=0)
+        weak = strongest < (0.5 if related.mean() >= 0.5 else 1e-12) * np.median(strongest)
+        apart = weak & ~related & (np.diag(self.omega) > 0)
         if common:
-            alone &= self.sizes > (3 if few_linked else 0.5) * np.median(self.sizes)
-            alone &= self.sizes > 0.2 * self.sizes.max()
-        elif not self.links.any():
-            alone[:] = False
-        found = np.flatnonzero(alone)
+            apart = (self.sizes > np.where(apart, 0.5, 3) * typical) & (self.sizes > 0.2 * self.sizes.max())
+        found = np.flatnonzero(apart)
         return found[np.argsort(-self.sizes[found], kind="stable")]
 
 

@@ -50,9 +50,7 @@ class TaskRows:
         """The same, with batches for these tasks only."""
         wanted = np.zeros(len(self.sizes), dtype=bool)
         wanted[tasks] = True
-        batches = tuple(
-            (ids[wanted[ids]], rows[wanted[ids]]) for ids, rows in self.batches if wanted[ids].any()
-        )
+        batches = tuple((ids[wanted[ids]], rows[wanted[ids]]) for ids, rows in self.batches if wanted[ids].any())
         return TaskRows(batches, self.means, self.weight, self.sizes)
 
 

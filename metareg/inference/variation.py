@@ -151,9 +151,7 @@ def posterior(Z: Floats, residual: Floats, prior: Floats, noise: float) -> tuple
     marginal = spread @ Z.transpose(0, 2, 1)
     diagonal = np.einsum("mrr->mr", marginal)
     diagonal += noise + 1e-13 * diagonal  # rounding must not make it indefinite
-    whitened = np.linalg.solve(
-        np.linalg.cholesky(marginal), np.concatenate([spread, residual[:, :, None]], axis=2)
-    )
+    whitened = np.linalg.solve(np.linalg.cholesky(marginal), np.concatenate([spread, residual[:, :, None]], axis=2))
     B = whitened[:, :, :-1]
     return (B * whitened[:, :, -1:]).sum(axis=1), B
 

@@ -13,11 +13,7 @@ from metareg.models.fit import Fit, not_converged
 from metareg.report import charts
 from metareg.report.summary import Chart, Facts, Section
 
-_INTERCEPTS = {
-    "task": "one intercept a task",
-    "common": "one intercept for all tasks",
-    "none": "no intercept",
-}
+_INTERCEPTS = {"task": "one intercept a task", "common": "one intercept for all tasks", "none": "no intercept"}
 _QUANTILES = (0.025, 0.25, 0.5, 0.75, 0.975)
 _MOST_MAPPED = 150
 
@@ -37,9 +33,7 @@ def dropped(census: Census, used: int) -> str:
     if lacking := census.given - used - census.zero_weight:
         worst = sorted(census.missing, key=lambda name: -census.missing[name])
         columns = listing([f"{clip(name, 30)} ({census.missing[name]:,})" for name in worst], 4)
-        reasons.append(
-            f"{count(lacking, 'row')} with a missing value" + (f", in {columns}" if columns else "")
-        )
+        reasons.append(f"{count(lacking, 'row')} with a missing value" + (f", in {columns}" if columns else ""))
     if census.zero_weight:
         reasons.append(f"{count(census.zero_weight, 'row')} with weight 0")
     if census.lost_tasks:
@@ -55,7 +49,10 @@ def data_section(fit: Fit) -> Section:
     rows = [
         (
             "Used",
-            f"{count(schema.n, 'row')} in {count(len(schema.sizes), 'task')} ({clip(schema.roles.task, 30)}), {each} each",
+            (
+                f"{count(schema.n, 'row')} in {count(len(schema.sizes), 'task')} ({clip(schema.roles.task, 30)}),"
+                f" {each} each"
+            ),
         ),
         ("Dropped", dropped(schema.census, schema.n)),
         ("Predictors", f"{len(schema.names):,}, {scaled}; {_INTERCEPTS[schema.intercept]}"),
@@ -86,8 +83,7 @@ def data_notes(fit: Fit) -> list[str]:
         )
     if len(schema.sizes) == 1:
         notes.append(
-            "There is only one task, so nothing is shared, and there are no task-level errors. "
-            "Check the task column."
+            "There is only one task, so nothing is shared, and there are no task-level errors. Check the task column."
         )
     if schema.intercept == "task" and (single := int((schema.sizes == 1).sum())):
         notes.append(
@@ -119,8 +115,9 @@ def methods_opening(fit: Fit) -> str:
     )
     lost = schema.census.given - schema.n
     return (
-        f"We modelled {response_name(schema)} on {count(len(schema.names), 'predictor')}, using "
-        f"{count(schema.n, 'observation')} in {count(len(schema.sizes), 'task')} defined by {clip(schema.roles.task, 30)}"
+        f"We modelled {response_name(schema)} on {count(len(schema.names), 'predictor')}, using"
+        f" {count(schema.n, 'observation')} in {count(len(schema.sizes), 'task')} defined by"
+        f" {clip(schema.roles.task, 30)}"
         + (f" ({lost:,} more were dropped for a missing value or zero weight)" if lost else "")
         + (f", weighted by {clip(schema.roles.weights, 30)}" if schema.roles.weights else "")
         + f", with {_INTERCEPTS[schema.intercept]}. {scaled}"
@@ -146,7 +143,10 @@ def task_coef_chart(fit: Fit, order: Ints) -> Chart:
         else:
             charts.boxes(names, np.quantile(effects, _QUANTILES, axis=1).T, label, axes)
 
-    caption = f"Each task's coefficients, as the change in {response_name(schema)} for one standard deviation of the predictor."
+    caption = (
+        f"Each task's coefficients, as the change in {response_name(schema)} for one standard deviation of the"
+        " predictor."
+    )
     if not mapped:
         caption += " Bars hold half of the tasks and lines 95%."
     return Chart("task_coef", caption, draw, charts.height(len(names)) + 0.4 * mapped)
@@ -160,11 +160,7 @@ def residual_charts(fit: Fit) -> list[Chart]:
     caption = "Residuals by task. Bars hold half of the rows and lines 95%."
     if n_tasks > charts.MOST_ROWS:
         caption += f" The {charts.MOST_ROWS - 1} worst-fitted tasks are shown, then all the others together."
-    return [
-        Chart(
-            "residuals", caption, partial(_draw_residuals, fit), charts.height(min(n_tasks, charts.MOST_ROWS))
-        )
-    ]
+    return [Chart("residuals", caption, partial(_draw_residuals, fit), charts.height(min(n_tasks, charts.MOST_ROWS)))]
 
 
 def _draw_residuals(fit: Fit, axes: Any) -> None:

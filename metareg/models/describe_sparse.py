@@ -28,18 +28,17 @@ def coefficient_blocks(fit: SparseFit, penalised: str | None) -> list[Block]:
     columns |= {"Std. err.": "std_error", "Lower": "lower", "Upper": "upper", "Task SD": "task_sd"}
     rows = [
         [clip(term), *map(number, values), "?" * doubt]
-        for term, values, doubt in zip(
-            top["term"], top[list(columns.values())].to_numpy(), top["unclear"], strict=True
-        )
+        for term, values, doubt in zip(top["term"], top[list(columns.values())].to_numpy(), top["unclear"], strict=True)
     ]
+    whose = "are the least-squares refit's; they " if penalised else ""
     caption = (
-        "Errors and 95% limits " + "are the least-squares refit's; they " * bool(penalised) + "leave out one task at a "
-        "time. They are conditional on the support, so there are no p-values. Task SD is how much the slope varies by task."
+        f"Errors and 95% limits {whose}leave out one task at a time. They are conditional on the support, so there "
+        "are no p-values. Task SD is how much the slope varies by task."
     )
     if top["unclear"].any():
         caption += " ? marks a term with no clear common effect."
     top = top.iloc[: charts.MOST_ROWS]
-    effects = (
+    middle, low, high = (
         top[["refit", "lower", "upper"]].to_numpy().T * fit._spread.sd[fit._common[0][order[: len(top)]]]
     )
     label = f"Change in {clip(response_name(fit._schema), 20)} for one SD"
@@ -48,10 +47,7 @@ def coefficient_blocks(fit: SparseFit, penalised: str | None) -> list[Block]:
         "The least-squares effect of one standard deviation of each predictor, with 95% limits."
         + " Hollow orange points have no clear common effect." * bool(top["unclear"].any())
     )
-    return [
-        Table(["", *columns, ""], rows, caption, len(order)),
-        Chart("coef", legend, draw, charts.height(len(top))),
-    ]
+    return [Table(["", *columns, ""], rows, caption, len(order)), Chart("coef", legend, draw, charts.height(len(top)))]
 
 
 def gamma_fact(fit: SparseFit) -> tuple[str, str]:
@@ -82,10 +78,7 @@ def rival_blocks(fit: SparseFit) -> list[Block]:
     return [
         Table(["Not selected", "Overlap", "Most like", "Correlation"], rows[:6], caption, left=(0, 2)),
         Chart(
-            "gamma",
-            "The predictors that come closest to standing in for the support.",
-            draw,
-            charts.height(len(rows)),
+            "gamma", "The predictors that come closest to standing in for the support.", draw, charts.height(len(rows))
         ),
     ]
 
@@ -136,9 +129,7 @@ def _gamma_notes(fit: SparseFit) -> list[str]:
     k, p = len(fit._selected), max(int(fit._candidates.sum()), 2)
     chance = 1 - (0.8 * k + 0.6 * np.sqrt(2 * k * np.log(p))) / np.sqrt(max(fit._schema.n_free - k, 1))
     if chance < 0.5:
-        note += (
-            f" With this few rows gamma is pessimistic: independent predictors would show about {chance:.1f}."
-        )
+        note += f" With this few rows gamma is pessimistic: independent predictors would show about {chance:.1f}."
     return [note]
 
 

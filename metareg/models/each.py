@@ -95,14 +95,17 @@ def _fit_one(call: Call, request: Request, data: pd.DataFrame, name: str) -> Met
     text = quote(name)
     formula = f"{text} {call.formula}" + f" - {text}" * (name in request.formula.named)
     keep = tuple(term for term in call.options["keep"] if term != name)
-    return fit_meta(formula, data, call.task, **call.options | {"keep": keep, "n_jobs": 1, "progress": False})
+    options: dict[str, Any] = {**call.options, "keep": keep, "n_jobs": 1, "progress": False}
+    return fit_meta(formula, data, call.task, **options)
 
 
 def _part(fit: MetaFit) -> Part:
     index, coef = fit._common
     y_sd = np.sqrt(np.cov(fit._design.y, aweights=fit._design.weights, ddof=0))
     standardized = coef * fit._spread.sd[index] / y_sd
-    return Part(fit.support, coef, standardized, len(fit._schema.names), fit._solved, fit._solution.explained, refit=fit._refit)
+    return Part(
+        fit.support, coef, standardized, len(fit._schema.names), fit._solved, fit._solution.explained, refit=fit._refit
+    )
 
 
 def _shareable(names: list[str], request: Request, data: pd.DataFrame) -> set[str]:
@@ -110,13 +113,22 @@ def _shareable(names: list[str], request: Request, data: pd.DataFrame) -> set[st
     if len({*names, *request.plain}) > _MOST_SHARED or data.columns.has_duplicates:
         return set()
     terms, plain = request.formula.terms, set(request.plain)
-    built = {c for term in terms if term != (term[0],) or not isinstance(term[0], str) for f in term for c in factor_columns(f)}
+    built = {
+        c
+        for term in terms
+        if term != (term[0],) or not isinstance(term[0], str)
+        for f in term
+        for c in factor_columns(f)
+    }
     label = dict(zip(column_names(data), data.columns, strict=True))
     dtypes, complete = data.dtypes, data.notna().all()
     return {
         name
         for name in names
-        if name not in built and holds_plain_numbers(dtypes[label[name]]) and (name in plain or complete[label[name]]) and terms != ((name,),)
+        if name not in built
+        and holds_plain_numbers(dtypes[label[name]])
+        and (name in plain or complete[label[name]])
+        and terms != ((name,),)
     }
 
 
@@ -124,7 +136,9 @@ def _share(call: Call, request: Request, data: pd.DataFrame, names: set[str]) ->
     """The design with every response as a column, and a function that solves one response from its sums."""
     extra = sorted(names.difference(request.plain))
     formula = request.formula
-    widened = Formula(formula.text, formula.response, (*formula.terms, *((name,) for name in extra)), formula.intercept, formula.named)
+    widened = Formula(
+        formula.text, formula.response, (*formula.terms, *((name,) for name in extra)), formula.intercept, formula.named
+    )
     _, design = prepare(replace(request, formula=widened, plain=[*request.plain, *extra]), data)
     schema, standardize = design.schema, call.options["standardize"]
     plan = plan_folds(call, schema, design.folds, design.tasks)
@@ -134,7 +148,10 @@ def _share(call: Call, request: Request, data: pd.DataFrame, names: set[str]) ->
     spread, total = spread_of_sums(sums, schema.intercept)
     labels = schema.names.tolist()
     column = {str(label): at for at, label in enumerate(labels)}
-    predictors, inner = np.arange(len(labels) - len(extra)), replace(call, options=call.options | {"n_jobs": 1, "progress": False})
+    predictors, inner = (
+        np.arange(len(labels) - len(extra)),
+        replace(call, options=call.options | {"n_jobs": 1, "progress": False}),
+    )
 
     def solve(name: str) -> Part:
         at = np.append(predictors[predictors != column[name]], column[name])
@@ -206,7 +223,9 @@ class EachFit(Result):
         half = np.concatenate([one.half_width(fraction("level", level)) for one in self._refits])
         doubts = [unclear(one, part.p) for one, part in zip(self._refits, self._parts.values(), strict=True)]
         error = np.concatenate([one.error for one in self._refits])
-        return self.edges.assign(std_error=error, lower=estimate - half, upper=estimate + half, unclear=np.concatenate(doubts))
+        return self.edges.assign(
+            std_error=error, lower=estimate - half, upper=estimate + half, unclear=np.concatenate(doubts)
+        )
 
     def glance(self) -> pd.DataFrame:
         """A row a response."""

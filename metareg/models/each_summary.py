@@ -23,9 +23,10 @@ def describe_each(each: EachFit) -> Summary:
     if len(edges):
         hubs = edges["predictor"].value_counts()
         finding = (
-            f"{count(len(edges), 'link was', 'links were')} selected for {(models['n_selected'] > 0).sum():,} of "
-            f"{count(len(models), 'response')}; {(~edges['unclear']).sum():,} of them have a clear common effect across "
-            f"tasks. Selected most often: {listing([f'{clip(name, 20)} ({n})' for name, n in hubs.iloc[:3].items()])}."
+            f"{count(len(edges), 'link was', 'links were')} selected for {(models['n_selected'] > 0).sum():,} of"
+            f" {count(len(models), 'response')}; {(~edges['unclear']).sum():,} of them have a clear common effect"
+            " across tasks. Selected most often:"
+            f" {listing([f'{clip(name, 20)} ({n})' for name, n in hubs.iloc[:3].items()])}."
         )
     facts = [("lambda", f"{call.options['lam']}, for each response")]
     if each._design is not None:
@@ -43,26 +44,40 @@ def describe_each(each: EachFit) -> Summary:
         Section("Responses", [by_response], printed=False),
         Section("Data", [Facts(facts)]),
     ]
-    notes = ["A link says that a predictor helps to predict a response, not that it causes it. each[response] gives one fit's diagnostics."]
+    notes = [
+        "A link says that a predictor helps to predict a response, not that it causes it. each[response] gives one"
+        " fit's diagnostics."
+    ]
     if not models["converged"].all():
-        notes.append(f"The solver did not converge for {listing(models['response'][~models['converged']])}. Use a larger lam or tol.")
+        notes.append(
+            f"The solver did not converge for {listing(models['response'][~models['converged']])}. Use a larger lam or"
+            " tol."
+        )
     if apart := [name for name, part in each._parts.items() if part.columns is None]:
         notes.append(f"Fitted on their own, perhaps to other rows: {listing(apart)}.")
     methods = (
-        f"For each of {count(len(models), 'response')} we fitted a meta sparse regression (Wang and Honorio) on "
-        f"{clip(call.formula)}, with tasks defined by {clip(call.task, 30)} and lam = {call.options['lam']}. Limits are those "
-        "of the least-squares refit, by a leave-one-task-out jackknife, and are conditional on the selected support. "
-        f"The analysis used {call.software}, with seed {call.options['seed']}."
+        f"For each of {count(len(models), 'response')} we fitted a meta sparse regression (Wang and Honorio) on"
+        f" {clip(call.formula)}, with tasks defined by {clip(call.task, 30)} and lam = {call.options['lam']}. Limits"
+        " are those of the least-squares refit, by a leave-one-task-out jackknife, and are conditional on the selected"
+        f" support. The analysis used {call.software}, with seed {call.options['seed']}."
     )
     spelt = str(call).replace("fit_each(", "fit_each(responses, ", 1)
-    return Summary(f"Meta sparse regressions of {count(len(models), 'response')}", spelt, finding, sections, notes, methods)
+    return Summary(
+        f"Meta sparse regressions of {count(len(models), 'response')}", spelt, finding, sections, notes, methods
+    )
 
 
 def _edge_blocks(edges: pd.DataFrame) -> list[Block]:
     if not len(edges):
         return [Text("Nothing was selected.")]
     rows = [
-        [clip(e.response), clip(e.predictor), *map(number, (e.estimate, e.lower, e.upper)), f"{e.standardized:.2f}", "?" * e.unclear]
+        [
+            clip(e.response),
+            clip(e.predictor),
+            *map(number, (e.estimate, e.lower, e.upper)),
+            f"{e.standardized:.2f}",
+            "?" * e.unclear,
+        ]
         for e in edges.iloc[:40].itertuples()
     ]
     caption = "Limits are 95%, from leaving out one task at a time. ? marks a link with no clear common effect."
@@ -70,9 +85,8 @@ def _edge_blocks(edges: pd.DataFrame) -> list[Block]:
     top = edges.iloc[:_MOST_LINKS]
     nodes = pd.unique(top[["response", "predictor"]].to_numpy().ravel())[:_MOST_NODES]
     top = top[top["response"].isin(nodes) & top["predictor"].isin(nodes)]
-    legend = (
-        ("The network" if len(top) == len(edges) else f"The network's {len(top)} strongest links")
-        + ". Arrows run from predictor to response: orange for a positive effect, blue for a negative one, "
+    legend = ("The network" if len(top) == len(edges) else f"The network's {len(top)} strongest links") + (
+        ". Arrows run from predictor to response: orange for a positive effect, blue for a negative one, "
         "and faint where it is not clear across tasks."
     )
     table = Table(header, rows, caption, len(edges), left=(0, 1))

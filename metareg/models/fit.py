@@ -115,9 +115,7 @@ class Fit(Predictor):
 
     @property
     def intercepts(self) -> pd.Series:
-        return pd.Series(
-            self._linear.intercepts, self._schema.task_labels.copy(), name="intercept", copy=True
-        )
+        return pd.Series(self._linear.intercepts, self._schema.task_labels.copy(), name="intercept", copy=True)
 
     @property
     def gamma(self) -> float | None:
@@ -197,9 +195,7 @@ class Fit(Predictor):
             tasks = self._schema.known_tasks(data) if by_task else None
         return self._predict(X, tasks, index.copy(), interval, confidence, type)
 
-    def augment(
-        self, data: pd.DataFrame | None = None, *, level: str = "task", features: Any = None
-    ) -> pd.DataFrame:
+    def augment(self, data: pd.DataFrame | None = None, *, level: str = "task", features: Any = None) -> pd.DataFrame:
         """``data``, by default the training rows, with ``fitted`` and, given the response, ``residual``."""
         if data is None:
             table = self._own_table()
@@ -231,8 +227,7 @@ class Fit(Predictor):
         """One row that describes the fit."""
         schema = self._schema
         figures = {
-            name: getattr(self, name)
-            for name in ("lam", "objective", "gap", "gamma", "linf_bound", "linf_radius")
+            name: getattr(self, name) for name in ("lam", "objective", "gap", "gamma", "linf_bound", "linf_radius")
         }
         row = {
             "model": self._call.function.removeprefix("fit_"),
@@ -271,9 +266,7 @@ class Fit(Predictor):
         terms = parse_formula(formula, column_names(frame), schema.roles.columns).terms
         lacking = set(schema.removed).intersection(factor for term in terms for factor in term)
         if lacking:
-            raise OptionError(
-                f"The fit kept no copy of {listing(sorted(lacking))}. Pass update(..., data=data)."
-            )
+            raise OptionError(f"The fit kept no copy of {listing(sorted(lacking))}. Pass update(..., data=data).")
         return frame, table.features
 
     def _fixed_tuning(self) -> dict[str, Any]:
@@ -332,9 +325,7 @@ def require_variation(schema: Schema, response: Spread, name: str) -> None:
             'exactly. Check the task column, or use intercept="common".'
         )
     if response.flat[-1]:
-        raise DataError(
-            f"The response {name} is constant ({response.mean[-1]:g}), so there is nothing to explain."
-        )
+        raise DataError(f"The response {name} is constant ({response.mean[-1]:g}), so there is nothing to explain.")
     if response.constant[-1]:
         raise DataError(
             f"The response {name} is constant within each task, so the tasks' intercepts fit it exactly. "

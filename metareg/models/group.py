@@ -110,9 +110,6 @@ class GroupFit(SparseFit):
         part.iloc[self._linear.index] = values
         return part
 
-    def _fixed_tuning(self) -> dict[str, Any]:
-        return {"lam": self.lam, "lam_sparse": self.lam_sparse}
-
     def _tidy_extras(self) -> dict[str, Any]:
         return super()._tidy_extras() | {"n_tasks": np.count_nonzero(self._linear.by_task, axis=1)}
 

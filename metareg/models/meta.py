@@ -95,9 +95,7 @@ class MetaFit(SparseFit):
         if intercept == "task":
             intercepts = rows.means[:, -1] - np.einsum("tk,kt->t", rows.means[:, :-1], by_task)
         else:
-            intercepts = np.full(
-                len(rows.sizes), rows.centre @ np.append(-coef, 1) if intercept == "common" else 0.0
-            )
+            intercepts = np.full(len(rows.sizes), rows.centre @ np.append(-coef, 1) if intercept == "common" else 0.0)
         return Linear(index, coef, by_task, intercepts)
 
     @property

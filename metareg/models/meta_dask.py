@@ -109,7 +109,9 @@ def _design(part: pd.DataFrame, request: Request, schema: Schema) -> tuple[Desig
     return make_design(schema, usable), usable
 
 
-def _sum_part(part: pd.DataFrame, request: Request, schema: Schema, folds: Folds | None, names: list[str]) -> Sums | None:
+def _sum_part(
+    part: pd.DataFrame, request: Request, schema: Schema, folds: Folds | None, names: list[str]
+) -> Sums | None:
     if (made := _design(part, request, schema)) is None:
         return None
     design, table = made

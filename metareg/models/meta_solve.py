@@ -87,6 +87,8 @@ def plan_folds(call: Call, schema: Schema, given: Ints | None, tasks: Ints | Non
         assigned = np.full(len(schema.sizes), count)
         assigned[informative] = task_folds(len(informative), count, options["seed"])
         return Folds("tasks", count, assigned)
+    if not len(informative):  # refused with its cause, once the sums are known
+        return None
     if tasks is None:
         return Folds("rows", wanted, None)
     assigned = row_folds(tasks, min(wanted, len(tasks)), options["seed"])
@@ -103,18 +105,14 @@ def solve_meta(
     options, full = call.options, pool.loss()
     candidates = ~spread.constant
     candidates[schema.keep] = False
-    problem = Problem(
-        Kept(full, schema.keep[~spread.constant[schema.keep]]), candidates, schema.n_free, options["tol"]
-    )
+    problem = Problem(Kept(full, schema.keep[~spread.constant[schema.keep]]), candidates, schema.n_free, options["tol"])
     lam = options["lam"]
     if folds is not None:
         found = by_cross_validation(problem, pool, list(range(folds.count)), lam == "cv1se", call.runner)
     elif lam == "auto":
         found = by_ebic(problem, spread.free * pool.factor)
     else:
-        found = at_lam(
-            problem, float(np.sqrt(np.log(max(len(candidates), 2)) / schema.n)) if lam == "theory" else lam
-        )
+        found = at_lam(problem, float(np.sqrt(np.log(max(len(candidates), 2)) / schema.n)) if lam == "theory" else lam)
     index, coef = problem.kept.complete(found.index, found.coef[None])
     explained = float(np.clip(1 - squared_errors(full, index, coef)[0] / full.yty, 0, 1))
     path, at = found.path, found.chosen
@@ -130,6 +128,4 @@ def _tuning(found: Selection, folds: Folds | None) -> Tuning:
         size = np.abs(path.coef).max(axis=0)
         shown = np.sort(np.lexsort((size, np.isin(path.index, found.index)))[-_PLOTTED:])
     kind, count = (None, 0) if folds is None else (folds.kind, folds.count)
-    return Tuning(
-        path.lams, path.index[shown], path.coef[:, shown], found.curve, found.curve_error, kind, count
-    )
+    return Tuning(path.lams, path.index[shown], path.coef[:, shown], found.curve, found.curve_error, kind, count)

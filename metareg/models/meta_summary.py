@@ -48,11 +48,17 @@ def _finding(fit: MetaFit) -> str:
     schema, (index, coef) = fit._schema, fit._common
     y, tasks = response_name(schema), count(len(schema.sizes), "task")
     if not len(index):
-        return f"Nothing was selected: across {tasks}, none of the predictors ({len(schema.names):,}) earned a place in a common model of {y}."
+        return (
+            f"Nothing was selected: across {tasks}, none of the predictors ({len(schema.names):,}) earned a place in a"
+            f" common model of {y}."
+        )
     order = by_strength(fit)
     names, clear, rises = schema.names[index[order]], ~fit._unclear[order], coef[order] > 0
     k = len(fit._selected)
-    text = f"Across {tasks}, {k:,} of {count(len(schema.names), 'predictor')} {'was' if k == 1 else 'were'} selected for {y}"
+    text = (
+        f"Across {tasks}, {k:,} of {count(len(schema.names), 'predictor')} {'was' if k == 1 else 'were'} selected"
+        f" for {y}"
+    )
     text += f", beside {len(index) - k:,} always kept." if len(index) > k else "."
     moves = [
         f"{verb} with {listing(names[which], 5)}"
@@ -60,11 +66,7 @@ def _finding(fit: MetaFit) -> str:
         if which.any()
     ]
     if moves:
-        text += (
-            f" With the others held fixed, {y} {', and '.join(moves)}."
-            if len(index) > 1
-            else f" {y} {moves[0]}."
-        )
+        text += f" With the others held fixed, {y} {', and '.join(moves)}." if len(index) > 1 else f" {y} {moves[0]}."
     if not clear.all():
         text += f" The tasks do not establish a common effect of {listing(names[~clear], 5, 'or')}."
     within = " within tasks" if schema.intercept == "task" else ""
@@ -74,9 +76,7 @@ def _finding(fit: MetaFit) -> str:
 def _rule(fit: MetaFit) -> str:
     rule, tuning = fit._call.options["lam"], fit._solution.tuning
     if tuning.fold_kind is not None:
-        choice = (
-            "with the least error" if rule == "cv" else "the largest within one standard error of the best"
-        )
+        choice = "with the least error" if rule == "cv" else "the largest within one standard error of the best"
         return f"{choice} in {tuning.n_folds}-fold cross-validation, {_HELD_OUT[tuning.fold_kind]}"
     if rule == "auto":
         return "by the extended BIC of pruned least-squares refits"
@@ -94,10 +94,7 @@ def _fit_facts(fit: MetaFit) -> Facts:
             ("lambda", f"{number(fit.lam)}, {_rule(fit)}"),
             ("Solver", describe.convergence(fit)),
             *([("Intercept", intercept)] if schema.intercept != "none" else []),
-            (
-                "Residual SD",
-                number(np.sqrt(variation.noise)) if variation.row_df > 0 else "none: no rows to spare",
-            ),
+            ("Residual SD", number(np.sqrt(variation.noise)) if variation.row_df > 0 else "none: no rows to spare"),
         ]
     )
 
@@ -106,15 +103,16 @@ def _diagnostics(fit: MetaFit) -> Facts:
     rows = [gamma_fact(fit)]
     scale = "per SD of a predictor" if fit._call.options["standardize"] else "in the data's units"
     if fit.linf_radius is not None:
-        radius = f"{number(fit.linf_radius)}: a 95% limit on the largest error in a coefficient, {scale}, if the support is right"
+        radius = (
+            f"{number(fit.linf_radius)}: a 95% limit on the largest error in a coefficient, {scale}, if the support is"
+            " right"
+        )
     else:
         radius = "none: some terms have no task-level error" if fit.support else "none: nothing was selected"
     rows.append(("linf_radius", radius))
     if fit.linf_bound is None or fit.witness is None:
         return Facts([*rows, ("linf_bound", "none, since there is no gamma")])
-    state = (
-        f"does not apply, as {fit._bound_fails}" if fit._bound_fails else "usually far above the real error"
-    )
+    state = f"does not apply, as {fit._bound_fails}" if fit._bound_fails else "usually far above the real error"
     verdict = "under 1, so this Lasso solution is unique, which does not make it true"
     if fit.witness >= 1:
         verdict = "not under 1: at this lambda the Lasso would take more predictors"
@@ -124,10 +122,7 @@ def _diagnostics(fit: MetaFit) -> Facts:
     ]
     if fit.C is not None:
         rows.append(
-            (
-                "C",
-                f"{number(fit.C)} = n / (k log(p - k)); recovery of strong effects is likely from about {_LIKELY_C}",
-            )
+            ("C", f"{number(fit.C)} = n / (k log(p - k)); recovery of strong effects is likely from about {_LIKELY_C}")
         )
     return Facts(rows)
 
@@ -139,13 +134,9 @@ def _tuning_charts(fit: MetaFit) -> list[Block]:
     strongest = fit._common[0][by_strength(fit)]
     named = np.searchsorted(tuning.index, strongest[np.isin(strongest, tuning.index)])
     label = "Coefficient" + ", standardised" * fit._call.options["standardize"]
-    draw = partial(
-        charts.path, tuning.lams, tuning.coef, list(schema.names[tuning.index]), named, fit.lam, label
-    )
+    draw = partial(charts.path, tuning.lams, tuning.coef, list(schema.names[tuning.index]), named, fit.lam, label)
     blocks: list[Block] = [
-        Chart(
-            "path", "The Lasso path: predictors enter as λ falls. The dashed line marks the chosen λ.", draw
-        )
+        Chart("path", "The Lasso path: predictors enter as λ falls. The dashed line marks the chosen λ.", draw)
     ]
     if tuning.curve is not None:
         label, caption = (
@@ -159,9 +150,7 @@ def _tuning_charts(fit: MetaFit) -> list[Block]:
             )
         blocks.append(
             Chart(
-                "tuning",
-                caption,
-                partial(charts.curve, tuning.lams, tuning.curve, tuning.curve_error, fit.lam, label),
+                "tuning", caption, partial(charts.curve, tuning.lams, tuning.curve, tuning.curve_error, fit.lam, label)
             )
         )
     return blocks
@@ -172,21 +161,24 @@ def _notes(fit: MetaFit) -> list[str]:
     if not len(fit._selected):
         advice = {
             "auto": 'The default rule is strict, and drops weak effects; to predict, try lam="cv".',
-            "cv": "No predictor lowered the held-out error; collect more tasks, or try fit_group if slopes differ in sign.",
+            "cv": (
+                "No predictor lowered the held-out error; collect more tasks, or try fit_group if slopes differ in"
+                " sign."
+            ),
             "cv1se": 'lam="cv" is less strict.',
         }
         notes.append("Nothing was selected. " + advice.get(rule, 'Try a smaller lam, or lam="auto".'))
     elif rule == "cv":
         notes.append(
-            'Cross-validation tunes for prediction, and lets in predictors that do not matter. For those that do, use lam="auto".'
+            "Cross-validation tunes for prediction, and lets in predictors that do not matter. For those that do, use"
+            ' lam="auto".'
         )
     if rule == "theory":
-        notes.append(
-            'This lambda suits a response with noise near 1, and depends on its units. lam="auto" does not.'
-        )
+        notes.append('This lambda suits a response with noise near 1, and depends on its units. lam="auto" does not.')
     if fit.C is not None and fit.C < _LIKELY_C * 0.75 and rule != "cv":
         notes.append(
-            f"C is only {number(fit.C, 2)}, so true predictors may be missing and false ones present. plan() says how many tasks would do."
+            f"C is only {number(fit.C, 2)}, so true predictors may be missing and false ones present. plan() says how"
+            " many tasks would do."
         )
     return notes + support_notes(fit)
 

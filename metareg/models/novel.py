@@ -19,9 +19,7 @@ from metareg.models.predictor import Predictor, linear
 from metareg.report import charts
 from metareg.report.summary import REPORTED_ROWS, Block, Chart, Facts, Section, Summary, Table
 
-_NOT_CONVERGED = (
-    "The new task's Lasso did not converge, so its choice of predictors may be off. Use a larger lam."
-)
+_NOT_CONVERGED = "The new task's Lasso did not converge, so its choice of predictors may be off. Use a larger lam."
 _METHODS = {
     "shrink": "the common model, moved towards these rows as far as the training tasks' variation warrants",
     "lasso": "a Lasso on the common support alone, then least squares on what it kept",
@@ -51,14 +49,7 @@ class NovelFit(Predictor):
 
     @classmethod
     def _make(
-        cls,
-        parent: Predictor,
-        novel: NovelRows,
-        method: str,
-        index: Ints,
-        prior: Floats,
-        model: TaskModel,
-        *more: Any,
+        cls, parent: Predictor, novel: NovelRows, method: str, index: Ints, prior: Floats, model: TaskModel, *more: Any
     ) -> Self:
         """``model`` and the common coefficients ``prior`` are on the design's columns ``index``."""
         if not model.converged:
@@ -117,7 +108,7 @@ class NovelFit(Predictor):
     def _half_widths(self, X: Any, tasks: Ints | None, confidence: float, new_row: bool) -> Floats:
         model = self._model
         if model.variation is None:
-            return super()._half_widths(X, tasks, confidence, model.variation.noise * new_row)
+            return super()._half_widths(X, tasks, confidence, new_row)
         Z = np.column_stack([np.ones(len(X)), X[:, self._index] - model.centre])
         variance = np.maximum(((Z @ model.covariance) * Z).sum(axis=1), 0)
         return model.variation.half_width(variance, confidence, model.variation.noise * new_row)
@@ -144,12 +135,7 @@ class NovelFit(Predictor):
         if model.variation is not None and model.covariance is not None:
             variance = np.where(model.coef != 0, np.maximum(np.diag(model.covariance)[1:], 0), np.nan)
             error, half = np.sqrt(variance), model.variation.half_width(variance, level)
-        columns = {
-            "estimate": model.coef,
-            "std_error": error,
-            "lower": model.coef - half,
-            "upper": model.coef + half,
-        }
+        columns = {"estimate": model.coef, "std_error": error, "lower": model.coef - half, "upper": model.coef + half}
         return pd.DataFrame({"term": self._schema.names[self._index], **columns, "common": self._prior})
 
     def confint(self, level: float = 0.95) -> pd.DataFrame:
@@ -162,11 +148,7 @@ class NovelFit(Predictor):
 
     def _describe(self, report: bool) -> Summary:
         schema, sample, model = self._schema, self._sample, self._model
-        task = (
-            "a new task"
-            if sample.label is None
-            else f"{clip(schema.roles.task, 30)} {clip(sample.label, 30)}"
-        )
+        task = "a new task" if sample.label is None else f"{clip(schema.roles.task, 30)} {clip(sample.label, 30)}"
         facts = [
             ("Rows", f"{sample.n:,}, with {count(len(schema.sizes), 'training task')} behind them"),
             ("Dropped", dropped(sample.census, sample.n)),
@@ -178,7 +160,10 @@ class NovelFit(Predictor):
             f"A model of {response_name(schema)} for {task}, from {count(sample.n, 'row')}. "
             f"It is {self._method_in_words()}."
         )
-        methods = f"The model for {task} was fitted to {count(sample.n, 'row')} with {self._call.software}, as {self._method_in_words()}."
+        methods = (
+            f"The model for {task} was fitted to {count(sample.n, 'row')} with {self._call.software}, as"
+            f" {self._method_in_words()}."
+        )
         return Summary(
             f"Adapted fit: {response_name(schema)} in {task}",
             f'{self._call}.adapt(rows, method="{self._method}")',
@@ -205,8 +190,7 @@ class NovelFit(Predictor):
         top = table.iloc[np.argsort(-strength.to_numpy(), kind="stable")[:REPORTED_ROWS]]
         shown = ["estimate", *(["lower", "upper"] if top["lower"].notna().any() else []), "common"]
         rows = [
-            [str(term), *map(number, values)]
-            for term, values in zip(top["term"], top[shown].to_numpy(), strict=True)
+            [str(term), *map(number, values)] for term, values in zip(top["term"], top[shown].to_numpy(), strict=True)
         ]
         limits = "Limits are 95%. " if "lower" in shown else ""
         top = top.iloc[: charts.MOST_ROWS]
@@ -219,12 +203,7 @@ class NovelFit(Predictor):
                 limits + "Common is the training tasks' coefficient.",
                 len(table),
             ),
-            Chart(
-                "coef",
-                f"The new task's coefficients, in the data's units. {limits}",
-                draw,
-                charts.height(len(top)),
-            ),
+            Chart("coef", f"The new task's coefficients, in the data's units. {limits}", draw, charts.height(len(top))),
         ]
 
     def _notes(self) -> list[str]:
@@ -240,7 +219,5 @@ class NovelFit(Predictor):
                 "Check the predictions on more rows of the new task."
             )
         if not len(self._index):
-            notes.append(
-                'The fit selected no predictor, so every row gets the same prediction. Try lam="cv".'
-            )
+            notes.append('The fit selected no predictor, so every row gets the same prediction. Try lam="cv".')
         return notes

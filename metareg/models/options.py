@@ -120,13 +120,7 @@ class Call:
 
 
 def read_call(
-    function: Callable[..., Any],
-    formula: Any,
-    header: Any,
-    task: Any,
-    *,
-    sparse: bool = False,
-    **options: Any,
+    function: Callable[..., Any], formula: Any, header: Any, task: Any, *, sparse: bool = False, **options: Any
 ) -> tuple[Call, Request]:
     """Check the options that every fit function has. The caller has checked its own."""
     run = runner(options["n_jobs"], options["progress"])
@@ -134,9 +128,9 @@ def read_call(
     options |= {
         "intercept": one_of("intercept", options["intercept"], ("task", "common", "none")),
         "standardize": flag("standardize", options["standardize"]),
-        "folds": folds
-        if folds is None or isinstance(folds, str)
-        else whole("folds, if not a column's name,", folds, 2),
+        "folds": (
+            folds if folds is None or isinstance(folds, str) else whole("folds, if not a column's name,", folds, 2)
+        ),
         "tol": fraction("tol", options["tol"]),
         "seed": whole("seed", options["seed"], 0),
         "n_jobs": run.n_jobs,

@@ -25,9 +25,7 @@ def check_arrays(X: Any, y: Any) -> tuple[Floats, Floats]:
     """Shapes and types. ``require_finite`` checks the values."""
     X, y = _floats(X, "X"), _floats(y, "y")
     if X.ndim != 2 or y.shape != X.shape[:1] or not X.size:
-        raise DataError(
-            f"X must have shape (n, p) and y shape (n,), neither empty; they have {X.shape} and {y.shape}."
-        )
+        raise DataError(f"X must have shape (n, p) and y shape (n,), neither empty; they have {X.shape} and {y.shape}.")
     return X if X.flags.forc else np.ascontiguousarray(X), y
 
 

@@ -39,9 +39,7 @@ class Predictor(Result):
         full[index] = values
         return pd.Series(full, self._schema.names.copy(), name=name)
 
-    def _predict(
-        self, X: Any, tasks: Ints | None, index: pd.Index, interval: Any, confidence: float, type: str
-    ) -> Any:
+    def _predict(self, X: Any, tasks: Ints | None, index: pd.Index, interval: Any, confidence: float, type: str) -> Any:
         one_of("type", type, ("score", "class"))
         if isinstance(interval, bool):
             interval = "prediction" if interval else None
@@ -60,12 +58,8 @@ class Predictor(Result):
     def _classes(self, scores: Floats, index: pd.Index) -> pd.Series:
         recipe = self._schema.recipe
         if recipe.classes is None:
-            raise OptionError(
-                f'type="class" needs a two-level response, and {recipe.response_name} is not one.'
-            )
-        classes = pd.Series(
-            recipe.classes.take((scores > np.mean(recipe.class_values)).astype(int)), index, name="fit"
-        )
+            raise OptionError(f'type="class" needs a two-level response, and {recipe.response_name} is not one.')
+        classes = pd.Series(recipe.classes.take((scores > np.mean(recipe.class_values)).astype(int)), index, name="fit")
         return classes.mask(np.isnan(scores))
 
     def _rows(self, data: Any, features: Any) -> Any:

@@ -48,9 +48,7 @@ class SparseFit(Fit):
     @lazy
     def _loss(self) -> Loss:
         """The pooled loss on the fitted scale, with intercepts and unpenalised terms removed."""
-        return Kept(
-            pool_design(self._design, self._call.options["standardize"])[0].loss(), self._schema.keep
-        ).loss
+        return Kept(pool_design(self._design, self._call.options["standardize"])[0].loss(), self._schema.keep).loss
 
     @stored
     def _incoherence(self) -> Incoherence | None:
@@ -65,9 +63,7 @@ class SparseFit(Fit):
     @lazy
     def _task_rows(self) -> TaskRows:
         design = self._design
-        return task_rows(
-            design.X.T[self._common[0]].T, design.y, design.tasks, design.weights, len(self._schema.sizes)
-        )
+        return task_rows(design.X.T[self._common[0]].T, design.y, design.tasks, design.weights, len(self._schema.sizes))
 
     @stored
     def _refit(self) -> Refit:
@@ -122,9 +118,7 @@ class SparseFit(Fit):
         index, coef = self._common
         variation = self._variation
         Z = np.column_stack([np.ones(len(X)), X[:, index] - variation.centre])
-        variance = ((Z @ variation.new_task) * Z).sum(axis=1) + (
-            Z[:, 1:] @ (coef - self._refit.estimate)
-        ) ** 2
+        variance = ((Z @ variation.new_task) * Z).sum(axis=1) + (Z[:, 1:] @ (coef - self._refit.estimate)) ** 2
         return variation.half_width(variance, confidence, variation.noise * new_row)
 
     def adapt(self, rows: pd.DataFrame, method: str = "shrink", *, lam: float | None = None) -> NovelFit:
@@ -139,14 +133,13 @@ class SparseFit(Fit):
         X, intercept = novel.X[:, index], self._common_intercept
         if method == "shrink":
             if lam is not None:
-                raise OptionError(
-                    'lam is for method="lasso". Shrinking takes its strength from the training tasks.'
-                )
+                raise OptionError('lam is for method="lasso". Shrinking takes its strength from the training tasks.')
             model = shrink_task(X, novel.y, novel.weights, intercept, coef, self._variation)
         else:
+            lam = None if lam is None else positive("lam", lam)
             model = lasso_task(
                 X, novel.y, novel.weights, self._variation, self._scale[index], np.isin(index, self._schema.keep),
-                self._schema.intercept != "none", None if lam is None else positive("lam", lam), self._call.options["tol"],
+                self._schema.intercept != "none", lam, self._call.options["tol"],
             )  # fmt: skip
         return NovelFit._make(self, novel, method, index, coef, model)
 

@@ -15,6 +15,7 @@ from metareg.models.fit import Fit, Linear, check_response
 from metareg.models.options import flag, one_of, read_call
 from metareg.models.spats_novel import NEEDS_ROWS, SpatsNovelFit, adapt
 from metareg.models.spats_options import check_options
+from metareg.models.spats_relations import shares_one_model
 from metareg.models.spats_solve import SpatsModel, solve_spats
 from metareg.report.summary import Summary
 
@@ -138,6 +139,8 @@ class SpatsFit(Fit):
         """The tasks that ``structure="outlier"`` sets apart. None for other structures."""
         if "outlier" not in self._model.findings.settings.structure:
             return None
+        if shares_one_model(self._model.findings):
+            return []
         return self._schema.task_labels[self._relations.outliers(self._call.options["common"])].tolist()
 
     def relations(self, *, all: bool = False) -> pd.DataFrame:

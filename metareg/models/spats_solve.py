@@ -139,9 +139,10 @@ def find(loss: Loss, design: Design, folds: Ints, options: dict[str, Any], runne
     if isinstance(lam, str) or ridge == "cv" or len(choices) > 1:
         structures, binary = [choice.structure for choice in choices], design.schema.recipe.classes is not None
         tuning = tune(loss, structures, lam, None if ridge == "cv" else ridge, folds, runner, auc=binary)
-        chosen, ridge = tuning.candidate, tuning.ridge
+        chosen = tuning.candidate
     while True:
-        lam = lam if tuning is None else float(tuning.lams[tuning.steps[chosen]])
+        if tuning is not None:
+            lam, ridge = (float(values[tuning.steps[chosen]]) for values in (tuning.lams, tuning.ridges))
         solution = solve_any(loss, choices[chosen].structure, lam, ridge, tol=options["tol"])
         # A diagonal Ω cannot tell an outlier from the rest, so a tuned weight is lowered until some tasks link.
         collapsed = "outlier" in names and solution.omega.any() and not off_diagonal(solution.omega).any()

@@ -140,12 +140,7 @@ def _fit_facts(fit: SpatsFit) -> Facts:
     if fit._model.auc is not None:
         rows.append(("AUC", f"{_auc(fit)}, as a mean over tasks"))
     rows.append(("Solver", describe.convergence(fit)))
-    rows.append(
-        (
-            "Not given",
-            "gamma, linf_bound, linf_radius and confint(): their theory is for a selected support",
-        )
-    )
+    rows.append(("Not given", "gamma, linf_bound, linf_radius and confint(): their theory is for a selected support"))
     return Facts(rows)
 
 
@@ -235,7 +230,9 @@ def _methods(fit: SpatsFit) -> str:
         + (f"learnt under {learnt}" if learnt else "fixed in advance")
         + f" (λ = {number(fit.lam)}{'' if settings.sparsity is None else f', α = {settings.sparsity}'}"
         + (")." if tuning is None else f"; tuned by {tuning.n_folds}-fold cross-validation within tasks).")
-        + " A relation was reported only if the cosine between the two tasks' separate ridge estimates exceeded "
-        "the largest among all pairs under random sign flips (family-wise level 0.05)."
+        + (
+            " A relation was reported only if the cosine between the two tasks' separate ridge estimates exceeded "
+            "the largest among all pairs under random sign flips (family-wise level 0.05)."
+        )
     )
     return f"{describe.methods_opening(fit)} {text} {describe.methods_closing(fit)}"

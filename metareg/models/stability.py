@@ -84,7 +84,11 @@ def stability_section(frequency: pd.Series) -> Section:
         return Section("Stability", [Text("Nothing was found in any subsample.")])
     top = ranked.iloc[:REPORTED_ROWS]
     names = [" and ".join(clip(key(task), 20) for task in name) if pairs else clip(name) for name in top.index]
-    what = "relation was found in refits on subsamples of each task's rows" if pairs else "predictor was selected in refits on subsamples of the tasks"
+    what = (
+        "relation was found in refits on subsamples of each task's rows"
+        if pairs
+        else "predictor was selected in refits on subsamples of the tasks"
+    )
     caption = f"How often each {what}. Treat a finding that comes back less than half of the time as tentative."
     rows = [[name, f"{value:.0%}"] for name, value in zip(names, top, strict=True)]
     shown = names[: charts.MOST_ROWS]

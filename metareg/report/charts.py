@@ -29,13 +29,7 @@ def name_rows(names: Sequence[object], axes: Any) -> None:
 
 
 def intervals(
-    names: Sequence[object],
-    estimate: Floats,
-    low: Floats,
-    high: Floats,
-    doubtful: Bools,
-    label: str,
-    axes: Any,
+    names: Sequence[object], estimate: Floats, low: Floats, high: Floats, doubtful: Bools, label: str, axes: Any
 ) -> None:
     """A dot and a line a row; hollow and orange where ``doubtful``."""
     rows = np.arange(len(names))
@@ -47,7 +41,9 @@ def intervals(
     axes.set_xlabel(label)
 
 
-def bars(names: Sequence[object], values: Floats, limit: float, label: str, axes: Any, high_is_bad: bool = True) -> None:
+def bars(
+    names: Sequence[object], values: Floats, limit: float, label: str, axes: Any, high_is_bad: bool = True
+) -> None:
     """A bar a row; orange on the bad side of the dashed ``limit``."""
     axes.barh(range(len(names)), values, height=0.6, color=np.where((values >= limit) == high_is_bad, ORANGE, BLUE))
     axes.axvline(limit, color=INK, linewidth=0.9, linestyle="--")
@@ -82,9 +78,7 @@ def path(
     rest = np.setdiff1d(np.argsort(-np.abs(coef).max(axis=0))[:60], named)
     if len(rest):
         axes.plot(lams, coef[:, rest], color=GREY, linewidth=0.6, alpha=0.7)
-    lines = [
-        axes.plot(lams, coef[:, j], color=c, linewidth=1.5)[0] for j, c in zip(named, PALETTE, strict=False)
-    ]
+    lines = [axes.plot(lams, coef[:, j], color=c, linewidth=1.5)[0] for j, c in zip(named, PALETTE, strict=False)]
     if lines:
         texts = labels([names[j] for j in named], 14)
         axes.legend(lines, texts, loc="center left", bbox_to_anchor=(1, 0.5), handlelength=1, fontsize=8)
@@ -123,9 +117,7 @@ def heatmap(
 ) -> None:
     """Red above zero and blue below."""
     reach = float(np.abs(values).max()) or 1.0
-    image = axes.imshow(
-        values, cmap="RdBu_r", vmin=-reach, vmax=reach, aspect="auto", interpolation="nearest"
-    )
+    image = axes.imshow(values, cmap="RdBu_r", vmin=-reach, vmax=reach, aspect="auto", interpolation="nearest")
     name_rows(rows, axes)
     name_columns(columns, x_label, axes)
     axes.figure.colorbar(image, ax=axes, label=label, fraction=0.06).outline.set_visible(False)

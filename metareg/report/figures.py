@@ -31,9 +31,7 @@ def _drawn(chart: Chart, new_figure: Callable[..., Any]) -> Iterator[Any]:
     import matplotlib.style
 
     with _lock, matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
-        warnings.filterwarnings(
-            "ignore", "Glyph|Matplotlib currently does not support"
-        )  # a browser has the fonts
+        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")  # a browser has the fonts
         figure = new_figure(figsize=(WIDTH, chart.height), layout="constrained")
         chart.draw(figure.add_subplot())
         # Tick labels are made on demand, and must be made while dollar signs are still plain text.
@@ -55,9 +53,7 @@ def to_svg(chart: Chart) -> str:
 
     buffer = io.StringIO()
     with _drawn(chart, Figure) as figure:
-        figure.savefig(
-            buffer, format="svg", dpi=150, metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"])
-        )
+        figure.savefig(buffer, format="svg", dpi=150, metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"]))
     svg = buffer.getvalue()
     # HTML needs no namespaces, and a figure's ids and style must not reach the rest of the page.
     svg = re.sub(r"<style.*?</style>|<!--.*?-->", "", svg[svg.index("<svg") :], flags=re.DOTALL)

@@ -152,9 +152,7 @@ class _WorkingSet:
         size, best = len(self.w), np.inf
         while True:
             checkpoint()
-            solved, self.active = descend(
-                *problem, self.w, self.factor, self.order, self.active, most_new, coef, grad
-            )
+            solved, self.active = descend(*problem, self.w, self.factor, self.order, self.active, most_new, coef, grad)
             if solved:
                 return coef[:solved], grad[:solved]
             # The kernel paused within the first lam. Go on for as long as the objective falls.
@@ -223,9 +221,7 @@ def _enlarged(matrix: Floats, used: int, room: int) -> Floats:
     return larger
 
 
-def _assemble(
-    lams: Floats, index: Ints, pieces: list[tuple[Floats, Floats, Floats]], tol: float
-) -> LassoPath:
+def _assemble(lams: Floats, index: Ints, pieces: list[tuple[Floats, Floats, Floats]], tol: float) -> LassoPath:
     length = sum(len(piece[0]) for piece in pieces)
     coef, objective, gap = np.zeros((length, len(index))), np.empty(length), np.empty(length)
     start = 0

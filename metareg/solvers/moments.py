@@ -12,9 +12,7 @@ CHUNK_CELLS = 2**20
 
 
 @kernel
-def _moments(
-    columns: Floats, groups: Ints, weights: Floats, means: Floats, within: Floats, reach: Floats
-) -> None:
+def _moments(columns: Floats, groups: Ints, weights: Floats, means: Floats, within: Floats, reach: Floats) -> None:
     n_groups = means.shape[1]
     total = np.zeros(n_groups)
     anchor = np.full(n_groups, -1)
@@ -83,29 +81,18 @@ def group_moments(X: Floats, groups: Ints, weights: Floats, n_groups: int) -> tu
     return means.T, within, reach
 
 
-def centred(
-    parts: Sequence[Floats], rows: Ints, groups: Ints, weights: Floats, means: Sequence[Floats]
-) -> Floats:
+def centred(parts: Sequence[Floats], rows: Ints, groups: Ints, weights: Floats, means: Sequence[Floats]) -> Floats:
     """√weight times (value - its group's mean) for ``rows`` of the matrices ``parts``, side by side."""
     out = np.empty((sum(part.shape[1] for part in parts), len(rows)))
     start = 0
     for part, mean in zip(parts, means, strict=True):
         stop = start + part.shape[1]
-        _centre(
-            _by_column(part),
-            _codes(rows),
-            _codes(groups),
-            _by_column(weights),
-            _by_column(mean),
-            out[start:stop],
-        )
+        _centre(_by_column(part), _codes(rows), _codes(groups), _by_column(weights), _by_column(mean), out[start:stop])
         start = stop
     return out.T
 
 
-def scatter(
-    parts: Sequence[Floats], rows: Ints, groups: Ints, weights: Floats, means: Sequence[Floats]
-) -> Floats:
+def scatter(parts: Sequence[Floats], rows: Ints, groups: Ints, weights: Floats, means: Sequence[Floats]) -> Floats:
     """Z'Z for Z = ``centred(...)``, a chunk of rows at a time."""
     width = sum(part.shape[1] for part in parts)
     total = np.zeros((width, width))

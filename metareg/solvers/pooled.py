@@ -28,7 +28,9 @@ class Sums:
 
     def of(self, at: Ints) -> "Sums":
         """Over some of the columns; the last of them is then the response."""
-        return Sums(self.task, self.fold, self.weight, self.means.T[at].T, self.within[:, at[:, None], at], self.reach[at])
+        return Sums(
+            self.task, self.fold, self.weight, self.means.T[at].T, self.within[:, at[:, None], at], self.reach[at]
+        )
 
     def about(self, intercept: str, cells: Ints, reference: Floats) -> Floats:
         """What ``cells`` add to ``within`` about intercepts fitted with the cells' weights ``reference``."""
@@ -45,20 +47,15 @@ def sum_cells(parts: Sequence[Floats], tasks: Ints, folds: Ints, weights: Floats
     cells = np.flatnonzero(occupied)
     cell = (np.cumsum(occupied) - 1)[tasks * n_folds + folds]
     means, _, reach = zip(*(group_moments(part, cell, weights, len(cells)) for part in parts), strict=True)
-    within = np.array(
-        [scatter(parts, np.flatnonzero(folds == f), cell, weights, means) for f in range(n_folds)]
-    )
+    within = np.array([scatter(parts, np.flatnonzero(folds == f), cell, weights, means) for f in range(n_folds)])
     joined = np.concatenate([mean.T for mean in means]).T
-    return Sums(
-        cells // n_folds, cells % n_folds, totals(cell, weights), joined, within, np.concatenate(reach)
-    )
+    return Sums(cells // n_folds, cells % n_folds, totals(cell, weights), joined, within, np.concatenate(reach))
 
 
 def merge_sums(pieces: Sequence[Sums]) -> Sums:
     """The sums of all the pieces' rows: their cells are pooled as rows would be."""
     task, fold, weight, means = (
-        np.concatenate([getattr(piece, name) for piece in pieces])
-        for name in ("task", "fold", "weight", "means")
+        np.concatenate([getattr(piece, name) for piece in pieces]) for name in ("task", "fold", "weight", "means")
     )
     between = sum_cells([np.asfortranarray(means)], task, fold, weight, len(pieces[0].within))
     within = between.within + sum(piece.within for piece in pieces)
@@ -109,11 +106,7 @@ class SumsPool:
         held = self.sums.fold == fold
         training = self.sums.weight * ~held
         rest = np.delete(np.arange(len(self.sums.within)), fold)
-        return (
-            self._loss(rest, training),
-            self._loss(np.array([fold]), training),
-            self.sums.weight[held].sum(),
-        )
+        return (self._loss(rest, training), self._loss(np.array([fold]), training), self.sums.weight[held].sum())
 
 
 class CentredRows(RowLoss):

@@ -23,9 +23,7 @@ def _sweep(A: Floats, j: int, sign: float) -> None:
 
 
 @kernel
-def _eliminate(
-    A: Floats, supports: Bools, inside: Bools, rss: Floats, places: Ints, start: int, stop: int
-) -> None:
+def _eliminate(A: Floats, supports: Bools, inside: Bools, rss: Floats, places: Ints, start: int, stop: int) -> None:
     """A, swept on ``inside``, moves from support to support; each is then pruned on a copy."""
     m = len(inside)
     for s in range(start, stop):

@@ -183,7 +183,9 @@ def _tabulate(
     rows = np.concatenate([np.flatnonzero((plan.fold == split) & plan.tested) for split in range(plan.count)])
     y, weights = design.y[rows], design.weights[rows]
     scored, tasks = np.unique(design.tasks[rows], return_inverse=True)
-    predictions = {k: np.concatenate([o.predictions for o in done]) for k, done in outcomes.items() if k not in failures}
+    predictions = {
+        k: np.concatenate([o.predictions for o in done]) for k, done in outcomes.items() if k not in failures
+    }
     squares = {label: (y - values) ** 2 for label, values in predictions.items()}
     mse = {label: float(np.average(values, weights=weights)) for label, values in squares.items()}
     lowest = min(mse, key=mse.__getitem__)

@@ -28,7 +28,10 @@ def describe_comparison(result: Comparison) -> Summary:
     if plan.holdout == "tasks":
         question = f"new tasks seen through {count(plan.shots, 'row')}"
     facts = [
-        ("Used", f"{count(schema.n, 'row')} in {count(len(schema.sizes), 'task')}; {count(len(schema.names), 'predictor')}"),
+        (
+            "Used",
+            f"{count(schema.n, 'row')} in {count(len(schema.sizes), 'task')}; {count(len(schema.names), 'predictor')}",
+        ),
         ("Dropped", dropped(schema.census, schema.n)),
         ("Scored on", f"{question}, in {plan.count} folds, with all tuning inside each training part"),
     ]
@@ -64,7 +67,10 @@ def _finding(result: Comparison, question: str) -> str:
     if best == lowest:
         text += f": it has the lowest error (MSE {number(table['mse'][best])})."
     else:
-        text += f" (MSE {number(table['mse'][best])}): it is the simplest of the best, though {clip(lowest)} scored {number(table['mse'][lowest])}."
+        text += (
+            f" (MSE {number(table['mse'][best])}): it is the simplest of the best, though {clip(lowest)} scored"
+            f" {number(table['mse'][lowest])}."
+        )
     if len(tied) > 1:
         text += f" The differences between {listing(tied)} are within noise."
     if worse := [label for label in table.sort_values("mse").index if label not in tied]:
@@ -73,7 +79,10 @@ def _finding(result: Comparison, question: str) -> str:
         sharing, own, hurt = result._hurt
         if len(hurt):
             names = listing([key(label) for label in result._by_task.index[hurt]])
-            text += f" Sharing hurts {'task' if len(hurt) == 1 else 'tasks'} {names}, where {clip(own)} clearly beats {clip(sharing)}."
+            text += (
+                f" Sharing hurts {'task' if len(hurt) == 1 else 'tasks'} {names}, where {clip(own)} clearly beats"
+                f" {clip(sharing)}."
+            )
         else:
             text += " No task is clearly hurt by sharing."
     return text
@@ -111,7 +120,9 @@ def _task_blocks(result: Comparison) -> list[Block]:
     label = f"MSE of {clip(sharing, 15)} over MSE of {clip(own, 15)}"
     draw = partial(charts.bars, [key(task) for task in ratio.index], np.asarray(ratio), 1.0, label)
     caption = (
-        "What sharing does for each task" if len(ratio) == len(errors) else f"The {len(ratio)} tasks that gain least from sharing"
+        "What sharing does for each task"
+        if len(ratio) == len(errors)
+        else f"The {len(ratio)} tasks that gain least from sharing"
     ) + ". Past the dashed line a task did better alone, which in a small task is often chance."
     return [Chart("tasks", caption, draw, charts.height(len(ratio)))]
 
@@ -121,7 +132,9 @@ def _notes(result: Comparison) -> list[str]:
     if result._contenders[result.best].kind == "mean" and len(result._table) > 1:
         notes.append("No model clearly beats the tasks' own means, so these predictors do little for prediction.")
     if unscored := len(result._schema.sizes) - len(result._by_task):
-        notes.append(f"{count(unscored, 'task has', 'tasks have')} too few rows to be scored, and served only for training.")
+        notes.append(
+            f"{count(unscored, 'task has', 'tasks have')} too few rows to be scored, and served only for training."
+        )
     if result._splits.holdout == "rows":
         notes.append('These scores are for tasks that the model has seen. For new ones, use holdout="tasks".')
     return notes

@@ -67,7 +67,11 @@ def _contender(label: str, settings: Any) -> Contender:
     kind = options.pop("model", label)
     if kind not in KINDS:
         raise OptionError(f'{kind!r} is no model; "model" must be {listing(KINDS, last="or")}.')
-    known = [name for name in _FUNCTIONS[kind].__kwdefaults__ or () if name not in _SET_BY_COMPARE] if kind in _FUNCTIONS else []
+    known = (
+        [name for name in _FUNCTIONS[kind].__kwdefaults__ or () if name not in _SET_BY_COMPARE]
+        if kind in _FUNCTIONS
+        else []
+    )
     for name in options:
         if name not in known:
             raise OptionError(f"In compare, {kind!r} takes no option {name!r}.{suggestion(str(name), known)}")

@@ -147,21 +147,27 @@ class Plan(Result):
         setting, reached = self._setting, self._curve.set_index("tasks").loc[self._tasks]
         size = count(setting.rows_per_task, "row")
         finding = (
-            f"Collect {count(self._tasks, 'task')} of {size}, {self._tasks * setting.rows_per_task:,} in all, for a "
-            f"chance of {self._power:.0%} that fit_meta finds exactly the {count(setting.k, 'true predictor')} among "
-            f"{setting.p:,}. In {reached['draws']:.0f} simulated studies of that size it did so in {reached['power']:.0%} "
-            f"(95% limits {reached['lower']:.0%} to {reached['upper']:.0%})."
+            f"Collect {count(self._tasks, 'task')} of {size}, {self._tasks * setting.rows_per_task:,} in all, for a"
+            f" chance of {self._power:.0%} that fit_meta finds exactly the {count(setting.k, 'true predictor')} among"
+            f" {setting.p:,}. In {reached['draws']:.0f} simulated studies of that size it did so in"
+            f" {reached['power']:.0%} (95% limits {reached['lower']:.0%} to {reached['upper']:.0%})."
         )
         sections = [Section("Power", self._power_blocks()), Section("What theory says", [self._theory()])]
         if report:
-            sections[1:1] = [Section("More tasks or more rows", self._trade_blocks()), Section("A new task", self._novel_blocks())]
-        inputs = ", ".join(f"{name}={value:.4g}" if isinstance(value, float) else f"{name}={value}" for name, value in self.inputs.items())
+            sections[1:1] = [
+                Section("More tasks or more rows", self._trade_blocks()),
+                Section("A new task", self._novel_blocks()),
+            ]
+        inputs = ", ".join(
+            f"{name}={value:.4g}" if isinstance(value, float) else f"{name}={value}"
+            for name, value in self.inputs.items()
+        )
         methods = (
-            f"We simulated studies with {size} a task and {count(setting.p, 'independent normal predictor')}, of which "
-            f"{setting.k:,} had an effect of {number(setting.effect)} that varied across tasks with standard deviation "
-            f"{number(setting.task_sd)}; the noise had standard deviation {number(setting.noise)}. Each was analysed by meta "
-            "sparse regression with the extended BIC, and the number of tasks was bisected until the exact support was "
-            f"found in {self._power:.0%}. The analysis used {software()}, with seed {self._seed}."
+            f"We simulated studies with {size} a task and {count(setting.p, 'independent normal predictor')}, of which"
+            f" {setting.k:,} had an effect of {number(setting.effect)} that varied across tasks with standard deviation"
+            f" {number(setting.task_sd)}; the noise had standard deviation {number(setting.noise)}. Each was analysed"
+            " by meta sparse regression with the extended BIC, and the number of tasks was bisected until the exact"
+            f" support was found in {self._power:.0%}. The analysis used {software()}, with seed {self._seed}."
         )
         notes = ["The simulated predictors are independent and normal. Correlated ones need more tasks."]
         if self._piloted:
@@ -198,28 +204,34 @@ class Plan(Result):
         return [Table(["Rows a task", "Tasks", "Rows in all"], rows, caption, left=()), Chart("trade", legend, draw)]
 
     def _novel_blocks(self) -> list[Block]:
-        rows, errors = self.novel_rows, self._new_task[self._new_task["rows"] <= max(30, 2 * (self.novel_rows or NEW_ROWS[-1]))]
+        rows, errors = (
+            self.novel_rows,
+            self._new_task[self._new_task["rows"] <= max(30, 2 * (self.novel_rows or NEW_ROWS[-1]))],
+        )
         text = "The slopes do not vary, so a new task needs rows only to fix its intercept."
         if rows != 0:
             needed = f"about {count(rows, 'row')}" if rows else f"more than {NEW_ROWS[-1]} rows"
             text = (
-                f"With the support known, a new task needs {needed} for adapt to remove {_ENOUGH:.0%} of the error that "
-                f"the common model makes beyond the noise. That does not grow with the {self._setting.p:,} candidates."
+                f"With the support known, a new task needs {needed} for adapt to remove {_ENOUGH:.0%} of the error that"
+                f" the common model makes beyond the noise. That does not grow with the {self._setting.p:,} candidates."
             )
-        draw = partial(charts.points, errors["rows"], errors["mse"], "Rows seen", "Mean squared error", self._setting.noise**2)
-        return [Text(text), Chart("novel", "A new task's prediction error after adapt. The dashed line is the noise.", draw)]
+        draw = partial(
+            charts.points, errors["rows"], errors["mse"], "Rows seen", "Mean squared error", self._setting.noise**2
+        )
+        return [
+            Text(text),
+            Chart("novel", "A new task's prediction error after adapt. The dashed line is the noise.", draw),
+        ]
 
     def _theory(self) -> Facts:
         setting = self._setting
         proof, sharper = (rows / setting.rows_per_task for rows in setting.least_rows(self._power))
+        rate, size = number(setting.rate), number(self._tasks / setting.rate)
+        bound = (
+            f"no method can have this power with under {number(sharper, 2)} tasks (Fano's inequality as in Wang and "
+            "Honorio's Theorem 3.4, with a row worth at most a Gaussian channel's capacity; the constant of their "
+            f"proof gives {number(proof, 2)})"
+        )
         return Facts(
-            [
-                ("Rate", f"k log(p - k) / rows = {number(setting.rate)} tasks; the plan is C = {number(self._tasks / setting.rate)} times that"),
-                (
-                    "Lower bound",
-                    f"no method can have this power with under {number(sharper, 2)} tasks (Fano's inequality as in Wang "
-                    f"and Honorio's Theorem 3.4, with a row worth at most a Gaussian channel's capacity; the constant "
-                    f"of their proof gives {number(proof, 2)})",
-                ),
-            ]
+            [("Rate", f"k log(p - k) / rows = {rate} tasks; the plan is C = {size} times that"), ("Lower bound", bound)]
         )

@@ -68,7 +68,7 @@ class Search:
         high = max(2, math.ceil(max(3 * setting.rate, 20 * weakness / (setting.rows_per_task - 1))))
         low, doublings = 0, 0
         while not self._reaches(high):
-            doublings += np.mean(self.tallies[high]) > 0.5
+            doublings += bool(np.mean(self.tallies[high]) > 0.5)
             if doublings > 4:
                 best = max(np.mean(tally) for tally in self.tallies.values())
                 raise LimitError(

@@ -95,18 +95,12 @@ def simulate(
         y += X[:, j] * slopes[task, j]
 
     names = [f"x{j + 1}" for j in range(p)]
-    data = pd.concat(
-        [pd.DataFrame({"task": task + 1, "y": y}), pd.DataFrame(X, columns=names, copy=False)], axis=1
-    )
-    coef = pd.Series(
-        np.where(np.arange(p) < k, effect / (2 if setting == "mixture" else 1), 0.0), names, name="coef"
-    )
+    data = pd.concat([pd.DataFrame({"task": task + 1, "y": y}), pd.DataFrame(X, columns=names, copy=False)], axis=1)
+    coef = pd.Series(np.where(np.arange(p) < k, effect / (2 if setting == "mixture" else 1), 0.0), names, name="coef")
     return Simulation(data, coef, names[: k if effect else 0], slopes)
 
 
-def _mix(
-    X: Floats, deviations: Floats, setting: str, perturbation: float, random: np.random.Generator
-) -> None:
+def _mix(X: Floats, deviations: Floats, setting: str, perturbation: float, random: np.random.Generator) -> None:
     p = X.shape[1]
     groups = np.split(X, 1 if setting == "correlated" else len(deviations))
     for rows, deviation in zip(groups, deviations, strict=False):

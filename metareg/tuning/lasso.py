@@ -116,9 +116,7 @@ def _best_subsets(problem: Problem, path: LassoPath, most: int) -> tuple[Floats,
     return best[np.cumsum(fresh) - 1], chosen, members, float(left[first, size])
 
 
-def by_cross_validation(
-    problem: Problem, pool: Pool, folds: list[int], one_se: bool, runner: Runner
-) -> Selection:
+def by_cross_validation(problem: Problem, pool: Pool, folds: list[int], one_se: bool, runner: Runner) -> Selection:
     """The path is taken further while the least error is at its end."""
     decades, limit = 4 if problem.n_free > problem.candidates.sum() else 2, 200
     while True:
@@ -128,11 +126,7 @@ def by_cross_validation(
             training, held, weight = pool.split(fold)
             kept = Kept(training, problem.kept.keep)
             part = Problem(kept, problem.candidates, problem.n_free, problem.tol).path(lams)
-            return (
-                squared_errors(held, *kept.complete(part.index, part.coef)),
-                weight,
-                bool(part.converged.all()),
-            )
+            return (squared_errors(held, *kept.complete(part.index, part.coef)), weight, bool(part.converged.all()))
 
         by_fold, weights, converged = zip(*runner.map(errors, folds, "Cross-validation"), strict=True)
         curve, error = fold_curve(np.array(by_fold), np.array(weights))

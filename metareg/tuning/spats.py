@@ -2,6 +2,8 @@
 
 The common part's ridge is tuned first, with every task at the common model. Then λ walks down one grid for
 all candidate structures, each warm-started from its last fit, and a candidate drops out once it is past its best.
+Where the ridge would become the dearer penalty it falls in step with λ, or else what the tasks share would move
+out of the common part and into every task's departure.
 """
 
 from collections.abc import Sequence
@@ -21,6 +23,7 @@ from metareg.solvers.structures import Fixed, Structure, is_norm
 from metareg.tuning.folds import NEVER_HELD_OUT, choose, fold_curve
 
 _ROUGH = 0.01
+_CHEAPER = 1 / 3  # the most that the common part may cost, as a share of the same shift in every task
 _NEGLIGIBLE = 5e-4  # a relative change in held-out error
 
 
@@ -29,6 +32,7 @@ class Tuning:
     """``mean`` and ``error`` are candidates by ``lams``, and NaN where the search did not go.
 
     ``steps`` gives each candidate's chosen λ, and ``aucs`` its held-out AUC there, for a two-level response.
+    ``ridges`` has the common part's ridge at each λ.
     ``gain`` is the share of the common model's held-out error that the best fit removes.
     """
 
@@ -37,7 +41,7 @@ class Tuning:
     error: Floats
     candidate: int
     steps: Ints
-    ridge: float
+    ridges: Floats
     gain: float
     gain_error: float
     n_folds: int
@@ -88,7 +92,6 @@ class _Fold:
         self.weights = rows.weights * (~train & (rows.by_task(self.loss.free.share) > 0)[rows.tasks])
         self.starts: dict[int, Iterate] = {}
         self.held = np.flatnonzero(self.weights)
-        self.base: Solution | None = None
         self.predictions: dict[tuple[int, float], Floats] = {}
 
     def predict(self, solution: Solution) -> Floats:
@@ -98,16 +101,17 @@ class _Fold:
         return float(np.average((self.rows.y[self.held] - predictions) ** 2, weights=self.weights[self.held]))
 
     def at_common(self, ridge: float) -> float:
-        self.base = common_only(self.loss, ridge)
+        solution = common_only(self.loss, ridge)
         self.loss.release()
-        return self.error(self.predict(self.base))
+        return self.error(self.predict(solution))
 
     def at(self, lam: float, ridge: float, candidates: dict[int, Structure]) -> list[tuple[float, bool]]:
         """Each candidate's error, and whether it has left the common model."""
-        results = []
+        results, moved = [], all(index in self.starts and self.starts[index].omega.any() for index in candidates)
+        base = None if moved else common_only(self.loss, ridge)
         for index, structure in candidates.items():
             start = self.starts.get(index)
-            solution = solve_any(self.loss, structure, lam, ridge, tol=_ROUGH, start=start, base=self.base, rough=True)
+            solution = solve_any(self.loss, structure, lam, ridge, tol=_ROUGH, start=start, base=base, rough=True)
             self.starts[index] = solution.iterate
             predictions = self.predict(solution)
             if self.keeps_predictions:
@@ -117,16 +121,23 @@ class _Fold:
         return results
 
 
-def _lams(loss: Loss, candidates: Sequence[Structure], ridge: float) -> Floats:
-    """From a λ at which every task is at the common model, or very near it."""
-    first = candidates[0]
+def _lams(loss: Loss, candidates: Sequence[Structure], ridge: float) -> tuple[Floats, Floats]:
+    """From a λ at which every task is at the common model, or very near it; and the most ridge for each.
+
+    Under a norm, moving w into all T departures costs at least λ √T ‖w‖, and at the margin the ridge costs
+    ridge · ‖w‖². Under the other structures, Ω's size stands in for ‖w‖.
+    """
+    first, most = candidates[0], _CHEAPER * np.sqrt(loss.rows.n_tasks)
     if is_norm(first):
-        pull = common_only(loss, ridge).iterate.A
+        base = common_only(loss, ridge)
+        pull, w = base.iterate.A, base.common.coef
         loss.release()
         top = np.sqrt(max(np.linalg.eigvalsh(pull.T @ loss.lower(pull))[-1], 0.0))
-        return (top or 1.0) * 0.6 ** np.arange(24)
+        lams = (top or 1.0) * 0.6 ** np.arange(24)
+        return lams, most * lams / np.sqrt(max(w @ loss.lower(w), 1e-300))
     largest = first.values.max() if isinstance(first, Fixed) else 1.0
-    return 100 * loss.spread * largest * 0.4 ** np.arange(24)
+    lams = 100 * loss.spread * largest * 0.4 ** np.arange(24)
+    return lams, most * lams / largest
 
 
 def _past_best(curve: Floats, patience: int) -> bool:
@@ -154,7 +165,8 @@ class _Search:
     def at_common(self, ridge: float) -> Floats:
         return np.array(self.inner.map(lambda fold: fold.at_common(ridge), self.folds, ""))
 
-    def ridge(self) -> float:
+    def ridge(self) -> tuple[float, Floats]:
+        """The largest within one error of the best, and the folds' errors at the best."""
         grid = 60 * self.loss.spread * self.loss.rows.n_tasks * 3.0 ** -np.arange(20)
         errors: list[Floats] = []
 
@@ -163,7 +175,7 @@ class _Search:
                 errors.append(self.at_common(ridge))
 
         self.outer.map(visit, grid.tolist(), "Tuning the common part")
-        return float(grid[self.first_near_best(np.column_stack(errors))])
+        return float(grid[self.first_near_best(np.column_stack(errors))]), min(errors, key=self.weights.dot)
 
     def first_near_best(self, errors: Floats) -> int:
         """The first column within one standard error of the best; the error is that of their difference."""
@@ -178,7 +190,7 @@ class _Search:
         cells = np.concatenate([at * rows.n_tasks + rows.tasks[fold.held] for at, fold in enumerate(self.folds)])
         return mean_auc(rows.y[held], scores, rows.weights[held], cells, rows.tasks[held])
 
-    def errors(self, candidates: Sequence[Structure], lams: Floats, ridge: float) -> Floats:
+    def errors(self, candidates: Sequence[Structure], lams: Floats, ridges: Floats) -> Floats:
         """Folds by candidates by lams."""
         errors = np.full((len(self.folds), len(candidates), len(lams)), np.nan)
         active = dict(enumerate(candidates))
@@ -187,7 +199,7 @@ class _Search:
         def visit(k: int) -> None:
             if not active:
                 return
-            results = np.array(self.inner.map(lambda fold: fold.at(lams[k], ridge, active), self.folds, ""))
+            results = np.array(self.inner.map(lambda fold: fold.at(lams[k], ridges[k], active), self.folds, ""))
             errors[:, list(active), k] = results[:, :, 0]
             for index, moved in zip(list(active), results[:, :, 1].min(axis=0), strict=True):
                 first[index] = first[index] if moved else k
@@ -217,12 +229,12 @@ def tune(
     "cv1se". ``ridge`` is tuned when it is None.
     """
     search = _Search(loss, folds, runner, auc)
-    ridge = search.ridge() if ridge is None else ridge
-    common = search.at_common(ridge)
-    lams = _lams(loss, candidates, ridge) if isinstance(lam, str) else np.array([lam])
-    errors = search.errors(candidates, lams, ridge)
+    first, common = search.ridge() if ridge is None else (ridge, search.at_common(ridge))
+    lams, most = _lams(loss, candidates, first) if isinstance(lam, str) else (np.array([lam]), np.array([np.inf]))
+    ridges = np.minimum(first, most) if ridge is None else np.full(len(lams), ridge)
+    errors = search.errors(candidates, lams, ridges)
     reached = np.isfinite(errors[0]).any(axis=0)
-    lams, errors = lams[reached], errors[:, :, reached]
+    lams, ridges, errors = lams[reached], ridges[reached], errors[:, :, reached]
     mean, error = fold_curve(errors, search.weights)
 
     best_of_each = errors[:, np.arange(len(candidates)), np.nanargmin(mean, axis=1)]
@@ -235,4 +247,4 @@ def tune(
     steps = np.array([choose(m[np.isfinite(m)], e, lam == "cv1se") for m, e in zip(mean, error, strict=True)])
     gain, gain_error = map(float, fold_curve((common - best) / total, search.weights))
     aucs = tuple(search.auc(at, lams[step]) for at, step in enumerate(steps) if auc)
-    return Tuning(lams, mean, error, candidate, steps, ridge, gain, gain_error, len(search.folds), aucs)
+    return Tuning(lams, mean, error, candidate, steps, ridges, gain, gain_error, len(search.folds), aucs)
