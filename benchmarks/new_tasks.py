@@ -41,7 +41,7 @@ def main():
     kouno, school = load("kouno"), load("school")
     schools = np.array_split(np.random.default_rng(0).permutation(school["school"].unique()), 5)
     studies = {
-        "Kouno, 96 h new": (kouno, "EGR2", "time", [[96]], 100),
+        "Kouno, 96 h new": (kouno, "EGR2", "time", [[96]], 400),
         "Kouno, each time point new in turn": (kouno, "EGR2", "time", kouno["time"].unique()[:, None], 20),
         "School, each school new once": (school, "score", "school", schools, 4),
     }

@@ -27,7 +27,7 @@ def coefficient_blocks(fit: SparseFit, penalised: str | None) -> list[Block]:
     columns = {penalised or "Estimate": "estimate", **({"Refit": "refit"} if penalised else {})}
     columns |= {"Std. err.": "std_error", "Lower": "lower", "Upper": "upper", "Task SD": "task_sd"}
     rows = [
-        [clip(term), *map(number, values), "?" * doubt]
+        [clip(term) + " ?" * doubt, *map(number, values)]
         for term, values, doubt in zip(top["term"], top[list(columns.values())].to_numpy(), top["unclear"], strict=True)
     ]
     whose = "are the least-squares refit's; they " if penalised else ""
@@ -36,7 +36,7 @@ def coefficient_blocks(fit: SparseFit, penalised: str | None) -> list[Block]:
         "are no p-values. Task SD is how much the slope varies by task."
     )
     if top["unclear"].any():
-        caption += " ? marks a term with no clear common effect."
+        caption += " ? marks a term with no clear common effect, once the search among predictors is allowed for."
     top = top.iloc[: charts.MOST_ROWS]
     middle, low, high = (
         top[["refit", "lower", "upper"]].to_numpy().T * fit._spread.sd[fit._common[0][order[: len(top)]]]
@@ -47,7 +47,7 @@ def coefficient_blocks(fit: SparseFit, penalised: str | None) -> list[Block]:
         "The least-squares effect of one standard deviation of each predictor, with 95% limits."
         + " Hollow orange points have no clear common effect." * bool(top["unclear"].any())
     )
-    return [Table(["", *columns, ""], rows, caption, len(order)), Chart("coef", legend, draw, charts.height(len(top)))]
+    return [Table(["", *columns], rows, caption, len(order)), Chart("coef", legend, draw, charts.height(len(top)))]
 
 
 def gamma_fact(fit: SparseFit) -> tuple[str, str]:
@@ -65,7 +65,7 @@ def rival_blocks(fit: SparseFit) -> list[Block]:
     if found is None or not len(found.rivals):
         return []
     rows = [
-        [clip(names[rival]), number(total, 2), clip(names[partner]), f"{correlation:.2f}"]
+        [clip(names[rival]), number(total), clip(names[partner]), f"{correlation:.2f}"]
         for rival, total, partner, correlation in zip(
             found.rivals, found.sums, found.partners, found.correlations, strict=True
         )

@@ -83,7 +83,7 @@ def relation_blocks(findings: Findings, schema: Schema) -> list[Block]:
     if T == 1:
         return []
     common, groups = findings.settings.lam_common is not None, found.groups()
-    first = found.pairs()[0]
+    first, task = found.pairs()[0], clip(schema.roles.task, 20)
     links = int(found.links.sum()) // 2
     facts = [
         ("Links", f"{links:,} of {count(T * (T - 1) // 2, 'pair')}" + f"; {len(first):,} beyond chance" * bool(links))
@@ -94,9 +94,11 @@ def relation_blocks(findings: Findings, schema: Schema) -> list[Block]:
     if common:
         facts.append(("Common part", f"{share(found.common_share)} of what the slopes explain"))
         if len(still := np.flatnonzero(np.diag(found.omega) == 0)):
-            facts.append(("At the common model", "every task" if len(still) == T else _names(schema, still, 8)))
+            facts.append(
+                ("At the common model", "every task" if len(still) == T else f"{task} {_names(schema, still, 8)}")
+            )
         if len(moved := np.flatnonzero(found.sizes)) > 0 and not shares_one_model(findings):
-            facts.append(("Farthest from it", _names(schema, moved[np.argsort(-found.sizes[moved])][:3])))
+            facts.append(("Farthest from it", f"{task} {_names(schema, moved[np.argsort(-found.sizes[moved])][:3])}"))
     blocks: list[Block] = [Facts(facts)]
     if len(first):
         blocks.append(_pair_table(found, schema, common))
@@ -214,7 +216,7 @@ def _draw_graph(found: Relations, order: Ints, names: list[str], axes: Any) -> N
     for t, text in zip(named, texts, strict=True):
         right = points[t, 0] > -1e-9
         axes.text(
-            *1.06 * points[t], text, fontsize=size, rotation=np.degrees(angles[t]) + 180 * (not right),
+            *1.06 * points[t], text, fontsize=size, rotation=(np.degrees(angles[t]) + 180 * (not right)) * (T > 20),
             rotation_mode="anchor", ha="left" if right else "right", va="center",
         )  # fmt: skip
     reach = 1.1 + max(map(len, texts)) * size * 0.005

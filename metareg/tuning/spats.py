@@ -175,7 +175,8 @@ class _Search:
                 errors.append(self.at_common(ridge))
 
         self.outer.map(visit, grid.tolist(), "Tuning the common part")
-        return float(grid[self.first_near_best(np.column_stack(errors))]), min(errors, key=self.weights.dot)
+        table = np.column_stack(errors)
+        return float(grid[self.first_near_best(table)]), table[:, np.argmin(self.weights @ table)]
 
     def first_near_best(self, errors: Floats) -> int:
         """The first column within one standard error of the best; the error is that of their difference."""

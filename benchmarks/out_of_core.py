@@ -1,0 +1,73 @@
+"""fit_meta on Parquet files four times the memory of a two-worker cluster, once with a worker killed on the way.
+
+    OPENBLAS_NUM_THREADS=1 python benchmarks/out_of_core.py
+
+It writes 4 GB to a temporary folder, and needs about 16 GB for the fit in memory that it compares with.
+"""
+
+import os
+import signal
+import tempfile
+import threading
+import time
+from pathlib import Path
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+from distributed import Client
+from timing import ar1_data
+
+import metareg as mr
+
+WORKER_BYTES = 500_000_000
+FILES, ROWS, P, TASKS = 260, 40_000, 48, 2_000
+
+
+def write(folder):
+    """Every task spans many files, and one level of the factor is in the last file alone."""
+    for at in range(FILES):
+        X, _, _ = ar1_data(ROWS, P, seed=at)
+        random = np.random.default_rng([1, at])
+        tasks = (at * 37 + random.integers(200, size=ROWS)) % TASKS
+        slopes = 1 + 0.2 * np.random.default_rng(2).normal(size=(TASKS, 10))
+        batch = random.integers(2 + (at == FILES - 1), size=ROWS)
+        y = (X[:, :40:4] * slopes[tasks]).sum(axis=1) + tasks % 7 + batch + 0.5 * random.normal(size=ROWS)
+        part = (
+            pd.DataFrame(X).add_prefix("x").assign(y=y, task=tasks, batch=pd.Categorical(np.array(list("abc"))[batch]))
+        )
+        part.to_parquet(folder / f"{at:04}.parquet", compression=None, use_dictionary=["batch"])
+
+
+def on_cluster(folder, kill_after=None):
+    options = {"n_workers": 2, "threads_per_worker": 1, "memory_limit": WORKER_BYTES, "dashboard_address": None}
+    with Client(host="127.0.0.1", **options) as client:
+        before = set(client.run(os.getpid).values())
+        if kill_after is not None:
+            threading.Timer(kill_after, os.kill, [min(before), signal.SIGKILL]).start()
+        start = time.perf_counter()
+        fit = mr.fit_meta("y ~ .", dd.read_parquet(folder), "task")
+        return fit, time.perf_counter() - start, len(before - set(client.run(os.getpid).values()))
+
+
+def main():
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        write(folder)
+        runs = {"undisturbed": on_cluster(folder)}
+        runs["a worker killed half way"] = on_cluster(folder, runs["undisturbed"][1] / 2)
+        data = pd.read_parquet(folder)
+    size = data.memory_usage().sum()
+    print(
+        f"{len(data):,} rows, {size / 1e9:.2f} GB: {size / (2 * WORKER_BYTES):.1f} times both workers' limits together"
+    )
+    near = mr.fit_meta("y ~ .", data, "task")
+    for label, (far, seconds, lost) in runs.items():
+        members = ("coef", "task_coef", "intercepts", "gamma", "linf_radius")
+        worst = max(np.max(np.abs(np.asarray(getattr(far, m)) - np.asarray(getattr(near, m)))) for m in members)
+        same = far.support == near.support
+        print(f"{label}: {seconds:.0f} s, {lost} workers lost, same support {same}, largest difference {worst:.1e}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,62 @@
+"""SPATS on the paper's five real data sets, beside separate and pooled ridge.
+
+Each split trains on 20% of every task, tunes inside that part, and tests on the rest.
+
+    python benchmarks/spats_real.py [--splits 10] [NAME ...]
+"""
+
+import argparse
+import time
+
+import numpy as np
+from sklearn.linear_model import RidgeCV
+from spats_data import REAL
+
+PUBLISHED = {"school": 0.911, "parkinson": 0.989, "sentiment": 0.858, "landmine": 0.742, "mhc": 0.730}
+TARGETS = {"school": "at most 0.78", "sentiment": "at least 0.90", "landmine": "at least 0.745"}
+
+
+def ridges(train, test):
+    """Scores of a ridge a task and of one ridge for all, each tuned by leaving out one row at a time."""
+    if train.matrix is None:
+        X, new = (part.frame.drop(columns=["task", "y"]).to_numpy(float) for part in (train, test))
+        scale = np.where(X.std(axis=0) > 0, X.std(axis=0), 1)
+        X, new = X / scale, new / scale
+    else:
+        X, new = train.matrix, test.matrix
+    y, alphas = train.frame.y.to_numpy(float), np.logspace(-3, 5, 17)
+    separate = np.empty(len(test.frame))
+    for task in train.frame.task.unique():
+        own, asked = ((part.frame.task == task).to_numpy() for part in (train, test))
+        separate[asked] = RidgeCV(alphas).fit(X[own], y[own]).predict(new[asked])
+    return test.score(separate), test.score(RidgeCV(alphas).fit(X, y).predict(new))
+
+
+def run(name, splits):
+    study, rows = REAL[name](), []
+    variants = {"SPATS": {"standardize": study.matrix is None}}
+    if name == "school":  # unpenalised intercepts are costly with 5 to 50 rows a school
+        variants['intercept="common"'] = {"intercept": "common"}
+    for seed in range(splits):
+        train, test = study.split(seed)
+        row = dict(zip(("separate ridge", "pooled ridge"), ridges(train, test), strict=True))
+        for label, options in variants.items():
+            start = time.process_time()
+            fit = train.fit(**options)
+            row.setdefault("seconds a fit", time.process_time() - start)
+            row[label] = test.test(fit)
+        rows.append(row)
+    measure = "AUC" if study.binary else "NMSE"
+    print(f"{name}: {measure} over {splits} splits; published {PUBLISHED[name]}; target {TARGETS.get(name, 'none')}")
+    for label in rows[0]:
+        values = [row[label] for row in rows]
+        print(f"  {label:20} {np.mean(values):.4f} (sd {np.std(values):.4f})", flush=True)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", default=list(REAL))
+    parser.add_argument("--splits", type=int, default=10)
+    arguments = parser.parse_args()
+    for name in arguments.names:
+        run(name, arguments.splits)
