@@ -201,9 +201,7 @@ def test_bad_values_show_in_the_sums(bad):
     assert np.isfinite(RowLoss(X, y).xty).tolist() == [True, True, False, True]
 
 
-@pytest.mark.parametrize(
-    ("n", "p", "least"), [(50, 100_000, 1e-2), (50, 100_000, 1e-100), (50_000, 20, 1e-2)]
-)
+@pytest.mark.parametrize(("n", "p", "least"), [(50, 100_000, 1e-2), (50, 100_000, 1e-100), (50_000, 20, 1e-2)])
 def test_needs_less_memory_than_the_data(n, p, least):
     X, y = draw(n, p)
     lams = grid(X, y, least, length=10)

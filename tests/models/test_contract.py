@@ -1,0 +1,166 @@
+"""What every model promises."""
+
+import multiprocessing
+import pickle
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from pandas.testing import assert_frame_equal, assert_series_equal
+
+import metareg as mr
+
+MODELS = {
+    "meta": mr.fit_meta,
+    "meta-cv": partial(mr.fit_meta, lam="cv"),
+    **{penalty: partial(mr.fit_group, penalty=penalty) for penalty in ("l12", "l1inf", "dirty", "shared")},
+    "spats": mr.fit_spats,
+}
+
+
+def study(seed=0):
+    data = mr.simulate(tasks=7, rows_per_task=16, p=6, k=2, noise=0.5, intercept_sd=2, seed=seed).data
+    data = data.sample(frac=1, random_state=0)
+    return data[data.task < 7], data[data.task == 7]
+
+
+@pytest.fixture(params=MODELS, scope="module")
+def model(request):
+    return MODELS[request.param]
+
+
+@pytest.fixture(scope="module")
+def fit(model):
+    return model("y ~ .", study()[0], "task")
+
+
+def test_members_agree_with_each_other(fit):
+    data, names = study()[0], [f"x{j}" for j in range(1, 7)]
+    assert list(fit.coef.index) == list(fit.task_coef.index) == names
+    assert list(fit.task_coef.columns) == list(fit.intercepts.index) == list(fit.task_cov.index) == [1, 2, 3, 4, 5, 6]
+    assert {"x1", "x2"} <= set(fit.support) and not fit.task_coef.drop(fit.support).any(axis=None)
+    by_hand = fit.intercepts[data.task].to_numpy() + (data[names].to_numpy() * fit.task_coef[data.task].T).sum(axis=1)
+    assert_allclose(fit.fitted, by_hand)
+    assert_series_equal(fit.fitted + fit.residuals, data.y, check_names=False)
+    assert np.ptp(fit.predict(data, level="common") - data[names] @ fit.coef) < 1e-10
+    assert fit.converged and fit.gap <= 1e-6 and fit.lam > 0 and fit.objective > 0
+    assert_allclose(fit.task_cov, fit.task_cov.T)
+    assert np.linalg.eigvalsh(fit.task_cov)[0] > -1e-10
+    for name in ("gamma", "linf_bound", "linf_radius"):
+        assert isinstance(getattr(fit, name), float) or name in str(fit)
+
+
+def test_tables(fit):
+    data = study()[0]
+    assert list(fit.tidy()["term"]) == list(fit.confint().index) == fit.support
+    assert_allclose(fit.tidy()["estimate"], fit.coef[fit.support])
+    assert fit.glance()[["n", "n_tasks", "n_selected"]].to_numpy().tolist() == [[96, 6, len(fit.support)]]
+    assert_frame_equal(fit.augment(data), data.assign(fitted=fit.fitted, residual=fit.residuals))
+    assert_frame_equal(fit.augment(), fit.augment(data))
+
+
+def test_summaries(fit):
+    assert str(fit) == repr(fit) == fit.summary()
+    assert max(map(len, str(fit).splitlines())) <= 80 and str(fit).isascii()
+    assert "<table" in fit._repr_html_() and "<table" in fit.summary()._repr_html_()
+    assert fit.plot().axes and fit.plot("residuals").axes
+    with pytest.raises(mr.OptionError, match="'residuals'"):
+        fit.plot("qq")
+
+
+def test_adapt_beats_the_common_model_on_a_shifted_task(fit):
+    new = study()[1].assign(y=lambda rows: rows.y + 3)
+    novel = fit.adapt(new[:5])
+    assert_allclose(novel.predict(new), novel.intercept + new[novel.coef.index] @ novel.coef)
+    assert (novel.predict(new) - new.y)[5:].abs().mean() < (fit.predict(new, level="common") - new.y)[5:].abs().mean()
+    assert set(novel.support) <= set(fit.support) and "task 7" in str(novel) and "<svg" in novel.to_html()
+
+
+def test_a_fit_cannot_be_changed_and_does_not_change_the_data(model):
+    data = study()[0].copy()
+    fit = model("y ~ .", data, "task")
+    assert_frame_equal(data, study()[0])
+    data.iloc[:, 1:] = 0.0
+    for member in (fit.coef, fit.task_coef, fit.intercepts, fit.fitted, fit.task_cov):
+        member.iloc[:] = 0.0
+    fit.support.clear()
+    with pytest.raises(AttributeError):
+        fit.lam = 1
+    assert fit.to_html() == model("y ~ .", study()[0], "task").to_html()
+
+
+def test_update(fit, model):
+    data = study()[0]
+    assert_series_equal(fit.update().coef, fit.coef)
+    assert_series_equal(fit.update(". ~ . - x2", lam=0.2).coef, model("y ~ . - x2", data, "task", lam=0.2).coef)
+    with pytest.raises(mr.OptionError, match="no copy of x2"):
+        fit.update("~ . - x2").update("~ . + x2")
+
+
+@pytest.mark.parametrize("how", ["pickle", "save", "save without data"])
+def test_a_kept_fit_behaves_as_the_original(fit, how, tmp_path):
+    def kept(result):
+        if how == "pickle":
+            return pickle.loads(pickle.dumps(result))
+        result.save(tmp_path / "fit", data=how == "save")
+        return mr.load(tmp_path / "fit")
+
+    (data, new), again = study(), kept(fit)
+    assert str(again) == str(fit)
+    assert_series_equal(again.predict(data), fit.predict(data))
+    assert_frame_equal(again.task_cov, fit.task_cov)
+    assert_frame_equal(again.glance(), fit.glance())
+    assert_series_equal(kept(again.adapt(new[:5])).predict(new), fit.adapt(new[:5]).predict(new))
+    if how == "save without data":
+        assert again.to_html().count("<svg") == fit.to_html().count("<svg") - 1
+        with pytest.raises(mr.OptionError, match="data=False"):
+            again.fitted  # noqa: B018
+    else:
+        assert again.to_html() == fit.to_html()
+        assert_series_equal(again.update().coef, fit.coef)
+
+
+def test_threads_give_identical_results(fit, model):
+    assert_frame_equal(model("y ~ .", study()[0], "task", n_jobs=2).task_coef, fit.task_coef, check_exact=True)
+    with ThreadPoolExecutor(2) as pool:
+        assert set(pool.map(lambda _: model("y ~ .", study()[0], "task").to_html(), range(2))) == {fit.to_html()}
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
+def test_a_forked_child_can_fit(fit, model):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+        assert_series_equal(pool.submit(model, "y ~ .", study()[0], "task", n_jobs=2).result(120).coef, fit.coef)
+
+
+def test_progress_is_shown_when_asked(model, capsys):
+    model("y ~ .", study()[0], "task", lam="cv")
+    assert "%|" not in capsys.readouterr().err
+    model("y ~ .", study()[0], "task", lam="cv", progress=True)
+    assert "%|" in capsys.readouterr().err
+
+
+@settings(max_examples=5, derandomize=True, deadline=None, database=None)
+@given(seed=st.integers(0, 1000))
+def test_order_labels_and_units_change_only_what_they_should(model, seed):
+    random = np.random.default_rng(seed)
+    data, new = (part.assign(fold=np.arange(len(part)) % 3) for part in study(seed))
+    units = pd.Series(10 ** random.uniform(-6, 6, 7) * random.choice([-1, 1], 7), data.columns[1:8])
+    labels = dict(enumerate(random.permutation(list("abcdefg")), 1))
+
+    def disguised(rows):
+        values = (rows[units.index] + 3) * units
+        rows = pd.concat([values, rows.fold, rows.task.map(labels)], axis=1)
+        return rows.sample(frac=1, random_state=seed).sample(frac=1, axis=1, random_state=seed)
+
+    plain, other = (model("y ~ .", rows, "task", folds="fold", tol=1e-10) for rows in (data, disguised(data)))
+    assert set(plain.support) == set(other.support)
+    assert_allclose((other.coef * units / units.y)[plain.coef.index], plain.coef, atol=1e-4)
+    assert_allclose(other.fitted[data.index] / units.y - 3, plain.fitted, atol=1e-3)
+    adapted = other.adapt(disguised(new[:5])).predict(disguised(new))[new.index]
+    assert_allclose(adapted / units.y - 3, plain.adapt(new[:5]).predict(new), atol=1e-3)

@@ -1,0 +1,76 @@
+"""fit_each against a loop of fit_meta."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import real_data, words
+from numpy.testing import assert_allclose
+
+import metareg as mr
+
+GENES = ["a", "b", "NKX2-1", "d"]
+
+
+@pytest.fixture
+def data():
+    random = np.random.default_rng(0)
+    values = random.normal(size=(90, 4)).cumsum(axis=1)
+    return pd.DataFrame(values, columns=GENES).assign(time=np.arange(90) % 6)
+
+
+def assert_same_as_a_loop(responses, right, data, **options):
+    each = mr.fit_each(responses, f"~ {right}", data, "time", **options)
+    edges, models = each.tidy(), each.glance().set_index("response")
+    assert len(edges) and each.responses == list(each) == responses
+    for name in responses:
+        own = options | {"keep": [term for term in options.get("keep", ()) if term != name]}
+        fit = mr.fit_meta(f"`{name}` ~ {right} - `{name}`", data, "time", **own)
+        found, columns = edges[edges.response == name], ["estimate", "std_error", "lower", "upper"]
+        assert list(found.predictor) == fit.support and list(found.unclear) == list(fit.tidy().unclear)
+        assert_allclose(found[columns], fit.tidy()[columns], rtol=1e-7)
+        assert models.lam[name] == pytest.approx(fit.lam) == each[name].lam
+    return each
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"lam": "cv"}, {"lam": 0.05, "keep": ["b"]}, {"intercept": "common", "standardize": False, "n_jobs": 2}],
+)
+def test_options(data, options):
+    assert_same_as_a_loop(GENES, ".", data, **options)
+
+
+@pytest.mark.parametrize("right", ["b + d", "a + b + b:d", ". - d", ". - 1", "b + I(d^2)"])
+def test_formulas(data, right):
+    assert_same_as_a_loop(GENES, right, data)
+
+
+def test_factors_weights_and_missing_values(data):
+    data = data.assign(g=list("uvwxy") * 18, w=np.arange(90) % 4, d=data.d.mask(data.index < 9))
+    data = data.assign(a=data.a + 3 * (data.g == "v"))
+    assert_same_as_a_loop(GENES, ".", data, weights="w")
+    assert "Fitted on their own, perhaps to other rows: d" in words(assert_same_as_a_loop(GENES, "a + b + g", data))
+
+
+def test_the_report_draws_the_network(data):
+    each = mr.fit_each(GENES, "~ .", data, "time")
+    assert max(map(len, str(each).splitlines())) <= 80
+    assert {text.get_text() for text in each.plot("network").axes[0].texts} >= set(GENES)
+    assert ">NKX2-1</text>" in each.to_html()
+    assert "Nothing was selected" in mr.fit_each(GENES, "~ .", data, "time", lam=1e6).to_html()
+
+
+def test_errors_name_the_response(data):
+    with pytest.raises(mr.DataError, match=r"response 'd'.*constant"):
+        mr.fit_each(GENES, "~ .", data.assign(d=1.0), "time")
+    with pytest.raises(mr.DataError, match="no column 'e'"):
+        mr.fit_each(["e"], "~ .", data, "time")
+    with pytest.raises(mr.FormulaError, match="right-hand side alone"):
+        mr.fit_each(GENES, "a ~ .", data, "time")
+    with pytest.raises(mr.OptionError, match="cannot be a response"):
+        mr.fit_each(data.columns, "~ .", data, "time")
+
+
+def test_kouno():
+    data = real_data("kouno")
+    assert_same_as_a_loop(list(data.columns.drop("time")), ".", data)

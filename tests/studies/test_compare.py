@@ -1,0 +1,74 @@
+import re
+
+import numpy as np
+import pytest
+from helpers import words
+from numpy.testing import assert_allclose
+from pandas.testing import assert_frame_equal
+
+import metareg as mr
+
+
+def study(**setting):
+    return mr.simulate(
+        **{"tasks": 12, "rows_per_task": 12, "p": 8, "k": 3, "noise": 0.5, "intercept_sd": 2} | setting
+    ).data
+
+
+@pytest.mark.parametrize("holdout", ["rows", "tasks"])
+def test_sharing_wins_where_tasks_are_small_and_alike(holdout):
+    result = mr.compare("y ~ .", study(), "task", holdout=holdout)
+    table = result.table
+    assert list(table.index) == ["mean", "separate", "pooled", "meta", "group", "spats"]
+    assert list(table.columns) == ["mse", "difference", "se", "nmse", "support_size", "seconds"]
+    assert result.best == "meta" and table.mse["meta"] < 0.6 * table.mse[["mean", "separate", "pooled"]].min()
+    assert "use meta" in words(result) and max(map(len, str(result).splitlines())) <= 80
+    assert result.to_html().count("<svg") == 2
+
+
+def test_the_means_error_is_that_of_leaving_out_one_row():
+    data = study(rows_per_task=4)
+    left = (data.y - data.groupby("task").y.transform("mean")) * 4 / 3
+    result = mr.compare("y ~ .", data, "task", models=["mean"], splits=4)
+    assert result.table.mse["mean"] == pytest.approx((left**2).mean())
+    assert_allclose(result.by_task["mean"], (left**2).groupby(data.task).mean())
+    assert result.table.nmse["mean"] == pytest.approx(16 / 9)
+
+
+def test_nothing_beats_the_mean_on_noise():
+    result = mr.compare("y ~ .", study(k=0, p=60), "task", models=["mean", "separate", "meta"])
+    assert result.best == "mean" and "within noise" in words(result) and "do little" in words(result)
+
+
+def test_a_task_that_sharing_hurts_is_named():
+    data = study(rows_per_task=40, intercept_sd=0, task_sd=0)
+    data.loc[data.task == 7, "y"] *= -1
+    assert re.search("Sharing hurts tasks? 7", words(mr.compare("y ~ .", data, "task", models=["separate", "pooled"])))
+
+
+def test_own_settings_threads_and_a_two_level_response():
+    data = study(rows_per_task=30, intercept_sd=0).assign(y=lambda rows: rows.y > 0)
+    models = {"mean": {}, "strict": {"model": "meta", "lam": "auto", "keep": "x8"}, "none": {"model": "meta", "lam": 9}}
+    one, two = (
+        mr.compare("y ~ .", data, "task", models=models, n_jobs=n).table.drop(columns="seconds") for n in (1, 2)
+    )
+    assert_frame_equal(one, two)
+    assert one.auc["mean"] == one.auc["none"] == 0.5 < 0.85 < one.auc["strict"] and one.support_size["strict"] == 4
+
+
+def test_a_model_that_cannot_be_fitted_leaves_the_others():
+    result = mr.compare("y ~ .", study(tasks=1001, rows_per_task=3, p=3), "task", models=["meta", "spats"], splits=3)
+    assert np.isnan(result.table.mse["spats"]) and "spats could not be fitted" in words(result)
+
+
+@pytest.mark.parametrize(
+    ("options", "says"),
+    [
+        ({"models": ["lasso"]}, "is no model"),
+        ({"models": {"meta": {"lamda": 1}}}, "Did you mean 'lam'"),
+        ({"holdout": "tasks", "shots": 12}, "fewer shots"),
+    ],
+)
+def test_bad_options(options, says):
+    with pytest.raises(mr.MetaregError, match=says):
+        mr.compare("y ~ .", study(), "task", **options)
