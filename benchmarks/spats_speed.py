@@ -5,21 +5,14 @@ OPENBLAS_NUM_THREADS=1 python benchmarks/spats_speed.py [cvxpy] [school] [sentim
 
 import resource
 import sys
-import time
+from functools import partial
 
 import numpy as np
+import pandas as pd
 from spats_data import paper, school, sentiment
+from timing import best_time
 
 LAM, SPARSITY = 1.0, 0.5
-
-
-def timed(work, runs=1):
-    times = []
-    for _ in range(runs):
-        start = time.process_time()
-        result = work()
-        times.append(time.process_time() - start)
-    return min(times), result
 
 
 def conic(frame, **settings):
@@ -36,33 +29,43 @@ def conic(frame, **settings):
     return cp.Problem(cp.Minimize(loss + LAM / 2 * penalty)).solve(**settings)
 
 
+def loosest(solve, best):
+    """The time at the loosest tolerance whose objective is within 1e-5 of the best."""
+    for tolerance in (1e-3, 1e-4, 1e-5, 1e-6, 1e-7):
+        seconds, value = best_time(partial(solve, tolerance), 7, budget=3)
+        if abs(value / best - 1) <= 1e-5:
+            return seconds
+    return np.nan
+
+
+def on_one_problem(train):
+    fit = partial(train.fit, lam=LAM, sparsity=SPARSITY, common=False, standardize=False)
+    best = fit(tol=1e-10).objective
+    solvers = {
+        "metareg": lambda tol: fit(tol=tol).objective,
+        "Clarabel": lambda tol: conic(train.frame, solver="CLARABEL", tol_gap_rel=tol, tol_gap_abs=tol, tol_feas=tol),
+        "SCS": lambda tol: conic(train.frame, solver="SCS", eps=tol),
+    }
+    return {name: loosest(solve, best) for name, solve in solvers.items()}
+
+
 def against_cvxpy():
-    print("40 tasks, 10 predictors, 50 rows a task. Each time is from the frame to the answer.")
-    for seed in range(3):
-        train = paper(seed, n_tasks=40)[0]
-        options = {"lam": LAM, "sparsity": SPARSITY, "common": False, "standardize": False}
-        best = train.fit(**options, tol=1e-10).objective
-        ours, fit = timed(lambda train=train, options=options: train.fit(**options), 7)
-        line = f"  metareg {ours:.3f} s (objective off by {fit.objective / best - 1:.0e})"
-        seconds, value = timed(lambda train=train: conic(train.frame, solver="CLARABEL"))
-        line += f"; Clarabel {seconds / ours:.0f}x ({value / best - 1:.0e})"
-        for eps in (1e-3, 1e-4, 1e-5, 1e-6):  # the loosest setting that reaches the same objective
-            seconds, value = timed(lambda train=train, eps=eps: conic(train.frame, solver="SCS", eps=eps), 3)
-            if abs(value / best - 1) <= 1e-5:
-                break
-        print(f"{line}; SCS {seconds / ours:.1f}x ({value / best - 1:.0e})", flush=True)
+    print("40 tasks, 10 predictors, 50 rows a task: seconds from the frame to the answer (target 20x)")
+    times = pd.DataFrame(on_one_problem(paper(seed, n_tasks=40)[0]) for seed in range(3)).mean()
+    for name, seconds in times.items():
+        print(f"  {name:9} {seconds:.3f} {seconds / times['metareg']:5.1f}x", flush=True)
 
 
 def on_school():
     study = school()
     study.fit(lam=100, sparsity=0.5)
-    seconds, fit = timed(study.fit)
+    seconds, fit = best_time(study.fit, 2)
     print(f"School, default tuned fit: {seconds:.1f} s; lambda {fit.lam:.3g}, sparsity {fit.sparsity}")
 
 
 def on_sentiment():
     study = sentiment()
-    seconds, fit = timed(lambda: study.fit(standardize=False))
+    seconds, fit = best_time(lambda: study.fit(standardize=False), 1)
     fit.to_html()
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**30 if sys.platform == "darwin" else 2**20)
     print(f"Sentiment, {study.matrix.shape}, default tuned fit: {seconds:.0f} s; the process peaked at {peak:.2f} GiB")

@@ -17,6 +17,8 @@ def run(*command, cwd, **environment):
 
 @pytest.mark.parametrize("route", ["wheel", "git"])
 def test_the_installed_command_writes_the_demo(route, tmp_path):
+    if route == "git" and not shutil.which("git"):
+        pytest.skip("needs git")
     source, site = tmp_path / "source", tmp_path / "site"
     for name in ("metareg", "templates"):
         shutil.copytree(ROOT / name, source / name, ignore=shutil.ignore_patterns("__pycache__"))
@@ -29,18 +31,7 @@ def test_the_installed_command_writes_the_demo(route, tmp_path):
         for arguments in (["init"], ["add", "."], ["-c", "user.name=test", "-c", "user.email=", "commit", "-m", "Add"]):
             run("git", *arguments, cwd=source)
         wanted = f"git+{source.as_uri()}"
-    run(
-        sys.executable,
-        "-m",
-        "pip",
-        "install",
-        "--no-deps",
-        "--no-build-isolation",
-        "--target",
-        site,
-        wanted,
-        cwd=tmp_path,
-    )
+    run(sys.executable, "-m", "pip", "install", "--no-deps", "--no-build-isolation", "-t", site, wanted, cwd=tmp_path)
     modules = [{path.relative_to(top) for path in top.glob("metareg/**/*.py")} for top in (source, site)]
     assert modules[0] <= modules[1]
     found = run(sys.executable, "-c", "import metareg; print(metareg.__file__)", cwd=tmp_path, PYTHONPATH=str(site))

@@ -61,8 +61,13 @@ def read_table(source: Source) -> tuple[pd.DataFrame, pd.Series | None]:
     return _tidy(header, cells, decimal, source)
 
 
+def _spaced(text: str) -> str:
+    """A pasted non-breaking space looks like a space, and must not make a second label."""
+    return text.replace("\xa0", " ").strip()
+
+
 def _name(cell: Any) -> str:
-    return "" if pd.isna(cell) else str(cell).strip()
+    return "" if pd.isna(cell) else _spaced(str(cell))
 
 
 def _header_score(row: Sequence[Any], expected: Collection[str]) -> tuple[int, int]:
@@ -116,7 +121,7 @@ def _read_text(source: Source) -> tuple[list[str], pd.DataFrame, str]:
     at, separator = max(candidates, key=lambda c: _header_score(_split(lines[c[0]], c[1]), source.expected))
     rest = text.split("\n", at)[-1]
     rows = csv.reader(io.StringIO(rest), delimiter=separator, skipinitialspace=True)
-    header = [name.strip() for name in next(rows)]
+    header = [_spaced(name) for name in next(rows)]
     skipped = at + rows.line_num
     sample = [row for row in itertools.islice(rows, 200) if any(map(str.strip, row))]
     if not sample:
@@ -180,7 +185,7 @@ def _replace(frame: pd.DataFrame, columns: dict[int, pd.Series]) -> pd.DataFrame
 
 
 def _strip(cell: Any) -> Any:
-    return cell.strip() or np.nan if isinstance(cell, str) else cell
+    return _spaced(cell) or np.nan if isinstance(cell, str) else cell
 
 
 def _typed(column: pd.Series, name: str, decimal: str, source: Source) -> pd.Series:

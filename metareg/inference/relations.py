@@ -19,6 +19,7 @@ from metareg.solvers.structures import off_diagonal
 
 LEVEL = 0.05
 _DRAWS = 199
+_BATCH = 50_000  # numbers at a time, so that they stay in the cache
 _MOST_COORDINATES = 1000
 
 
@@ -87,30 +88,41 @@ def normalised(gram: Floats) -> Floats:
     return np.clip((gram + gram.T) / 2 / roots / roots[:, None], -1.0, 1.0)
 
 
-def _cosines(estimates: Floats, centre: bool) -> Floats:
+def _lengths(stack: Floats) -> Floats:
+    return np.sqrt(np.einsum("dij,dij->dj", stack, stack))
+
+
+def _cosines(stack: Floats, centre: bool) -> Floats:
+    """The cosines between the columns of each matrix of a stack."""
     if centre:
         # Near the spatial median: about the mean, one wild task would make all the others look alike.
-        middle = estimates.mean(axis=1, keepdims=True)
+        middle = stack.mean(axis=2, keepdims=True)
         for _ in range(3):
-            distances = np.linalg.norm(estimates - middle, axis=0)
-            weights = 1 / np.maximum(distances, np.sort(distances)[len(distances) // 4] or 1.0)
-            middle = estimates @ weights[:, None] / weights.sum()
-        estimates = estimates - middle
-    return off_diagonal(normalised(estimates.T @ estimates))
+            distances = _lengths(stack - middle)
+            quartile = np.sort(distances)[:, [distances.shape[1] // 4]]
+            weights = 1 / np.maximum(distances, np.where(quartile > 0, quartile, 1.0))
+            middle = stack @ (weights / weights.sum(axis=1, keepdims=True))[:, :, None]
+        stack = stack - middle
+    lengths = _lengths(stack)
+    units = stack / np.where(lengths > 0, lengths, np.inf)[:, None]
+    return units.transpose(0, 2, 1) @ units
 
 
 def chance(estimates: Floats, signs: Floats, centre: bool, seed: int) -> Floats:
     """For each pair of columns, how often flips give a cosine as large, in the given direction, to it or to any
     weaker pair. Leaving the stronger pairs out is Westfall and Young's step-down rule."""
     random, pairs = np.random.default_rng(seed), np.triu_indices(len(signs), 1)
-    observed = (signs * _cosines(estimates, centre))[pairs]
+    observed = (signs * _cosines(estimates[None], centre)[0])[pairs]
     order = np.argsort(observed)
     pairs, observed = (pairs[0][order], pairs[1][order]), observed[order]
     reached = np.ones(len(order))
-    for _ in range(_DRAWS):
+    batch, cells = max(1, _BATCH // (estimates.size + signs.size)), np.ravel_multi_index(pairs, signs.shape)
+    for done in range(0, _DRAWS, batch):
         checkpoint()
-        flipped = np.where(random.random(estimates.shape) < 0.5, estimates, -estimates)
-        reached += np.maximum.accumulate(np.abs(_cosines(flipped, centre)[pairs])) >= observed - 1e-9
+        draws = min(batch, _DRAWS - done)
+        flipped = estimates * np.copysign(1.0, 0.5 - random.random((draws, *estimates.shape)))
+        cosines = np.abs(_cosines(flipped, centre).reshape(draws, -1).take(cells, axis=1))
+        reached += np.sum(np.maximum.accumulate(cosines, axis=1) >= observed - 1e-9, axis=0)
     p_values = np.ones_like(signs)
     p_values[pairs] = np.maximum.accumulate(reached[::-1])[::-1] / (1 + _DRAWS)
     return np.minimum(p_values, p_values.T)

@@ -12,7 +12,7 @@ and for the cone also Ω/θ − cθU for each piece's subgradient U, and θM −
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.linalg.lapack import dposv, dsyevd
+from scipy.linalg.lapack import dposv
 
 from metareg._runtime import checkpoint
 from metareg._types import Floats
@@ -60,13 +60,6 @@ class _Step:
     common: Common
     copies: tuple[Floats, ...] = ()  # each piece's Ω, with exact zeros
     slopes: tuple[Floats, ...] = ()  # and its subgradient there
-
-
-def _eigh(matrix: Floats) -> tuple[Floats, Floats]:
-    values, vectors, failed = dsyevd(matrix.T, overwrite_a=1)
-    if failed:
-        raise np.linalg.LinAlgError("the eigendecomposition did not converge")
-    return values, vectors
 
 
 def _divide(Z: Floats, values: Floats, vectors: Floats | None) -> Floats:
@@ -126,11 +119,12 @@ class _ConeSplitting:
         corner = state[size + self.count * T * T :].reshape(self.width, self.width)
         side = Z
         if self.polar:
-            squares, frame = _eigh(Z.T @ self.loss.lower(Z))
+            squares, frame = np.linalg.eigh(Z.T @ self.loss.lower(Z))
             real = squares > 1e-14 * abs(squares[-1])
             roots, frame = np.sqrt(squares[real]), frame[:, real]
             side = (frame * roots) @ frame.T
-        values, vectors = _eigh(_assemble(copies, np.ascontiguousarray(side), corner))
+        # NumPy's eigh lets other threads run, and SciPy's does not.
+        values, vectors = np.linalg.eigh(_assemble(copies, np.ascontiguousarray(side), corner))
         first = np.searchsorted(values, 0.0)
         half = vectors[:, first:] * np.sqrt(values[first:])
         cone = half @ half.T

@@ -45,6 +45,7 @@ TEXTS = {
     "empty rows": csv().replace("\n2", "\n\n,,,\n2") + "\n\n",
     "empty column": csv().replace("\n", ",\n"),
     "stray spaces": csv(sep=";").replace(";", " ; ") + "  \n",
+    "non-breaking spaces": csv().replace("a, b", "a,\xa0b").replace("time", "time\xa0"),
     "R's write.csv": csv(index=True, na_rep="NA", quoting=2),
     "R's write.table": csv(index=True, index_label=False, sep=" ", na_rep="NA", quoting=2),
 }
