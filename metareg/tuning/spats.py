@@ -134,7 +134,7 @@ def _lams(loss: Loss, candidates: Sequence[Structure], ridge: float) -> tuple[Fl
         loss.release()
         top = np.sqrt(max(np.linalg.eigvalsh(pull.T @ loss.lower(pull))[-1], 0.0))
         lams = (top or 1.0) * 0.6 ** np.arange(24)
-        return lams, most * lams / np.sqrt(max(w @ loss.lower(w), 1e-300))
+        return lams, most * lams / np.sqrt(max(float(w @ loss.lower(w)), 1e-300))
     largest = first.values.max() if isinstance(first, Fixed) else 1.0
     lams = 100 * loss.spread * largest * 0.4 ** np.arange(24)
     return lams, most * lams / largest

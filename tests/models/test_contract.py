@@ -3,7 +3,7 @@
 import multiprocessing
 import pickle
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import pandas as pd
@@ -37,6 +37,11 @@ def model(request):
 @pytest.fixture(scope="module")
 def fit(model):
     return model("y ~ .", study()[0], "task")
+
+
+@cache
+def page(fit):
+    return fit.to_html()
 
 
 def test_members_agree_with_each_other(fit):
@@ -81,8 +86,8 @@ def test_adapt_beats_the_common_model_on_a_shifted_task(fit):
     assert set(novel.support) <= set(fit.support) and "task 7" in str(novel) and "<svg" in novel.to_html()
 
 
-def test_a_fit_cannot_be_changed_and_does_not_change_the_data(model):
-    data = study()[0].copy()
+def test_a_fit_cannot_be_changed_and_does_not_change_the_data(fit, model):
+    data, untouched = study()[0].copy(), page(fit)
     fit = model("y ~ .", data, "task")
     assert_frame_equal(data, study()[0])
     data.iloc[:, 1:] = 0.0
@@ -91,7 +96,7 @@ def test_a_fit_cannot_be_changed_and_does_not_change_the_data(model):
     fit.support.clear()
     with pytest.raises(AttributeError):
         fit.lam = 1
-    assert fit.to_html() == model("y ~ .", study()[0], "task").to_html()
+    assert fit.to_html() == untouched
 
 
 def test_update(fit, model):
@@ -117,18 +122,26 @@ def test_a_kept_fit_behaves_as_the_original(fit, how, tmp_path):
     assert_frame_equal(again.glance(), fit.glance())
     assert_series_equal(kept(again.adapt(new[:5])).predict(new), fit.adapt(new[:5]).predict(new))
     if how == "save without data":
-        assert again.to_html().count("<svg") == fit.to_html().count("<svg") - 1
+        assert again.to_html().count("<svg") == page(fit).count("<svg") - 1
         with pytest.raises(mr.OptionError, match="data=False"):
             again.fitted  # noqa: B018
     else:
-        assert again.to_html() == fit.to_html()
+        assert again.to_html() == page(fit)
         assert_series_equal(again.update().coef, fit.coef)
 
 
 def test_threads_give_identical_results(fit, model):
     assert_frame_equal(model("y ~ .", study()[0], "task", n_jobs=2).task_coef, fit.task_coef, check_exact=True)
     with ThreadPoolExecutor(2) as pool:
-        assert set(pool.map(lambda _: model("y ~ .", study()[0], "task").to_html(), range(2))) == {fit.to_html()}
+        assert set(pool.map(lambda _: str(model("y ~ .", study()[0], "task")), range(2))) == {str(fit)}
+
+
+def test_threads_draw_identical_reports():
+    def report(_):
+        return mr.fit_meta("y ~ .", study()[0], "task").to_html()
+
+    with ThreadPoolExecutor(2) as pool:
+        assert set(pool.map(report, range(2))) == {report(None)}
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
