@@ -18,7 +18,7 @@ ROOT = Path(__file__).resolve().parent.parent
 # For each part: what yields its rows, what shows them, and the number of repetitions.
 PARTS = {
     "recovery": (papers_meta.recovery, papers_meta.show_recovery, 100),
-    "group": (papers_meta.group_norms, papers_meta.show_group_norms, 30),
+    "group": (papers_meta.group_norms, papers_meta.show_group_norms, 100),
     "mixed": (papers_meta.mixed_model, papers_meta.show_mixed_model, 30),
     "kouno": (papers_meta.kouno, papers_meta.show_kouno, 100),
     "synthetic": (papers_spats.synthetic, papers_spats.show_synthetic, 10),

@@ -50,7 +50,7 @@ def recovery(draws):
 def _curves(axes, rows, value, title):
     for curve, own in rows.groupby("curve", sort=False):
         axes.plot(own.groupby("C")[value].mean(), marker="o", markersize=2, linewidth=1, label=curve)
-    axes.set(title=title, xscale="log", xlabel="C", ylim=(-0.03, 1.03) if value != "error" else (0, 2.1))
+    axes.set(title=title, xscale="log", xlabel="C", ylim=(-0.03, 1.03) if value != "error" else (0, 1.2))
     axes.set_xticks([1, 2, 4, 8, 16, 32], ["1", "2", "4", "8", "16", "32"])
     axes.minorticks_off()
 
@@ -62,7 +62,7 @@ def show_recovery(rows):
             what = "Exact support" if value == "exact" else "ℓ∞ error"
             _curves(axes, own[own.rule == rule], value, f"{what}, {'paper’s λ' if rule == 'paper' else rule}")
         line[0].set_ylabel(setting, fontweight="bold")
-        line[-1].legend(frameon=False, fontsize=7)
+        line[-1].legend(frameon=False, fontsize=7, loc="center left", bbox_to_anchor=(1, 0.5))
     central = rows[rows.curve.isin(["l = 5", "a = 0.05"]) & rows.C.isin([4, 6, 12, 24])]
     means = central.groupby(["setting", "rule", "C"], sort=False)[["exact", "error"]].mean()
     cells = means.exact.map("{:.2f}".format) + means.error.map(" ({:.2f})".format)
@@ -76,13 +76,14 @@ def group_norms(draws):
         X, y, tasks = study.data.loc[:, "x1":], study.data.y, study.data.task
         T, truth = tasks.nunique(), study.coef.to_numpy() != 0
         lam = 30 * rate / T
-        largest = np.linalg.norm(X.mul(y, axis=0).groupby(tasks).sum(), axis=0).max() / len(y)
+        sums = X.mul(y, axis=0).groupby(tasks).sum().to_numpy() / len(y)
+        ratio, steps = (1 + 1.5 * T) / 2.5, np.geomspace(1, 0.2, 25)
+        sparse = np.abs(sums).max() * steps
         paths = {
             "l12, paper’s λ": mr.group_path(X, y, tasks, [lam], tol=1e-4),
-            "dirty, paper’s λ": mr.group_path(
-                X, y, tasks, [lam * (1 + 1.5 * T) / 2.5], penalty="dirty", lam_sparse=lam, tol=1e-4
-            ),
-            "l12, best λ of 25": mr.group_path(X, y, tasks, largest * np.geomspace(1, 0.2, 25), tol=1e-4),
+            "dirty, paper’s λ": mr.group_path(X, y, tasks, [lam * ratio], penalty="dirty", lam_sparse=lam, tol=1e-4),
+            "l12, best λ": mr.group_path(X, y, tasks, np.linalg.norm(sums, axis=0).max() * steps, tol=1e-4),
+            "dirty, best λ": mr.group_path(X, y, tasks, sparse * ratio, penalty="dirty", lam_sparse=sparse, tol=1e-4),
         }
         for method, path in paths.items():
             union, last = ((used == truth).all(axis=1).any() for used in (path.any(axis=2), path[:, :, -1] != 0))
@@ -90,14 +91,16 @@ def group_norms(draws):
 
 
 def show_group_norms(rows):
-    figure = Figure(figsize=(8, 4.2), layout="constrained")
-    grid = figure.subplots(2, 3)
+    figure = Figure(figsize=(9, 4.2), layout="constrained")
+    grid = figure.subplots(2, 4)
     for column, (method, own) in zip(grid.T, rows.groupby("method", sort=False), strict=True):
-        _curves(column[0], own, "union", f"Exact union: {method}")
-        _curves(column[1], own, "last", f"Last task’s support: {method}")
-    grid[0, 0].legend(frameon=False)
-    table = rows[rows.curve == "l = 10"].pivot_table("union", "method", "C", sort=False)
-    return {"group_norms": figure, "Exact union at l = 10, by C": table.map("{:.2f}".format)}
+        _curves(column[0], own, "union", method)
+        _curves(column[1], own, "last", "")
+    grid[0, 0].set_ylabel("Exact union")
+    grid[1, 0].set_ylabel("Last task’s exact support")
+    grid[0, 1].legend(frameon=False)
+    table = rows[rows.curve == "l = 7"].pivot_table("union", "method", "C", sort=False)
+    return {"group_norms": figure, "Exact union at l = 7, by C": table.map("{:.2f}".format)}
 
 
 def _mixed(data, response, task, support, slopes):

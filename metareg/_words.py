@@ -2,7 +2,7 @@
 
 import difflib
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 
 def count(n: int, noun: str, plural: str | None = None) -> str:
@@ -36,10 +36,10 @@ def number(value: float | None, digits: int = 3) -> str:
     return f"{value:,.{max(0, digits - 1 - math.floor(math.log10(abs(value))))}f}"
 
 
-def suggestion(name: str, known: Sequence[str]) -> str:
-    """A sentence that offers the nearest known name, with a space before it."""
-    folded = {candidate.strip().casefold(): candidate for candidate in known[:50_000]}
-    near = difflib.get_close_matches(name.strip().casefold()[:100], folded, n=1, cutoff=0.5)
+def suggestion(name: str, known: Sequence[str], *, taken: Collection[str] = (), likeness: float = 0.5) -> str:
+    """A sentence that offers the nearest known name that is not ``taken``, with a space before it."""
+    folded = {candidate.strip().casefold(): candidate for candidate in known[:50_000] if candidate not in taken}
+    near = difflib.get_close_matches(name.strip().casefold()[:100], folded, n=1, cutoff=likeness)
     if near:
         return f" Did you mean {clip(folded[near[0]])!r}?"
-    return f" There are {listing(known, 8)}." if known else ""
+    return f" There {'is' if len(known) == 1 else 'are'} {listing(known, 8)}." if known else ""

@@ -55,8 +55,8 @@ def test_fit_predict_and_adapt_equal_pythons(run, tmp_path, flags, model, option
     assert_allclose(pd.read_csv(io.StringIO(run("predict fit data.csv"))).fit, fit.fitted)
     terms = json.loads(run("adapt fit new.csv --save novel --no-data --json"))["terms"]
     assert_allclose([term["estimate"] for term in terms], fit.adapt(data[:5]).tidy().estimate)
-    run("predict novel data.csv --output out.json --json")
-    assert_allclose(pd.read_json("out.json").fit, fit.adapt(data[:5]).predict(data))
+    run("predict novel new.csv --output out.json --json")
+    assert_allclose(pd.read_json("out.json").fit, fit.adapt(data[:5]).predict(data[:5]))
 
 
 def test_intervals_stability_compare_and_plan(run, tmp_path):
@@ -95,3 +95,9 @@ def test_a_failure_is_one_message(run, arguments, says):
 def test_kouno(capsys):
     assert main(["fit", "EGR2 ~ .", str(real_path("kouno")), "--task", "time"]) == 0
     assert "960 rows in 8 tasks" in capsys.readouterr().out
+
+
+def test_advice_is_in_flags_and_outputs_are_what_their_names_say(run):
+    run("fit", "y ~ .", "data.csv --task time --save m")
+    assert "metareg adapt and predict from that, or predict with --level common" in run("predict m new.csv", status=1)
+    assert "writes CSV or JSON, not .xlsx" in run("predict m data.csv --output p.xlsx", status=1)

@@ -185,7 +185,7 @@ def test_known_unknown_and_missing_tasks(fit, d):
     result = fit("y ~ .", d)
     pd.testing.assert_series_equal(result.predict(d), result.fitted)
     assert_allclose(result.predict(d.astype({"time": str})), result.predict(d.astype({"time": float})))
-    with pytest.raises(mr.DataError, match=r'task 9 .*adapt.*level="common"'):
+    with pytest.raises(mr.DataError, match=r'seen 9 .*adapt.*level="common"'):
         result.predict(d.assign(time=9))
     assert_allclose(result.predict(d.drop(columns="time"), level="common"), result.predict(d, level="common"))
     assert result.predict(d.assign(time=np.nan)).isna().all()
@@ -228,7 +228,7 @@ def test_constants_and_extreme_units(fit, d):
 def test_identical_columns(fit, d, column):
     result = fit("y ~ .", d.assign(twin=d[column]))
     assert np.isfinite(result.task_coef).all(axis=None)
-    assert f"cannot be told apart, being identical up to units: {column} = twin" in words(result)
+    assert f"cannot be told apart, being identical up to units and sign: {column} ~ twin" in words(result)
 
 
 def test_a_predictor_that_drifts_with_the_task_is_not_selected(d):
@@ -247,7 +247,7 @@ def test_very_little_data_with_default_tuning(model, d):
     for says, rows in cases.items():
         result = model("y ~ .", rows, "time")
         assert any(phrase in words(result) for phrase in says.split("|"))
-        assert np.isfinite(result.adapt(d[18:20]).predict(d)).all()
+        assert np.isfinite(result.adapt(d[18:20]).predict(d[18:])).all()
         assert "<svg" in result.to_html()
     for says, rows in {"constant": d.assign(y=1), "no rows": d[:0], "has one row": d.assign(time=range(24))}.items():
         with pytest.raises(mr.DataError, match=says):
@@ -292,7 +292,7 @@ def test_nothing_selected(model, d):
     assert (result.gamma, result.linf_radius, result.task_cov) == (None, None, None)
     assert result.tidy().empty and result.confint().empty
     assert_allclose(result.fitted, d.groupby("time").y.transform("mean"))
-    assert result.adapt(d[:3]).predict(d).nunique() == 1
+    assert result.adapt(d[:3]).predict(d[:6]).nunique() == 1
 
 
 def python(code, **environment):
@@ -353,3 +353,16 @@ def test_what_is_not_a_frame(fit, d):
             fit("y ~ .", data)
     with pytest.raises(mr.FormulaError, match="formula comes first"):
         fit(d, "y ~ .")
+
+
+def test_labels_that_differ_only_in_spaces_are_pointed_out(fit, d):
+    with pytest.warns(mr.MetaregWarning, match="time has the labels 'A' and 'A '"):
+        fit("y ~ a", d.assign(time=np.repeat(["A", "A ", "B", "C"], 6)))
+    with pytest.warns(mr.MetaregWarning, match="g has the labels ' u' and 'u'"):
+        fit("y ~ a + g", d.assign(g=["u", " u", "v"] * 8))
+
+
+def test_an_adapted_fit_points_out_rows_of_other_tasks(fit, d):
+    novel = fit("y ~ a", d[d.time < 4]).adapt(d[d.time == 4])
+    with pytest.warns(mr.MetaregWarning, match="for time 4, but some rows have 0, 1 or 2"):
+        assert_allclose(novel.predict(d), novel.predict(d[["a"]]))

@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import sys
 import warnings
 from collections.abc import Sequence
@@ -30,7 +31,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains again on exit
         return 141
     except MetaregError as error:
-        return _fail(str(error))
+        return _fail(_in_flags(str(error)))
     except MemoryError:
         return _fail("Out of memory. Use fewer rows or terms, or give fit_meta a Dask DataFrame in Python.")
     except Exception as error:
@@ -38,6 +39,12 @@ def main(argv: Sequence[str] | None = None) -> int:
             raise
         return _fail(f"{type(error).__name__}: {error}. This is a bug in metareg; METAREG_DEBUG=1 shows where.")
     return 0
+
+
+def _in_flags(message: str) -> str:
+    """Advice written for Python, as it is typed in a shell."""
+    message = message.replace("fit.adapt(rows)", "metareg adapt")
+    return re.sub(r'\b(lam|level|intercept|holdout|method|penalty|type)="(\w+)"', r"--\1 \2", message)
 
 
 def _fail(message: str) -> int:

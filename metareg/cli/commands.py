@@ -19,6 +19,8 @@ from metareg.models.novel import NovelFit
 from metareg.report.page import write_page
 
 _FIT_OPTIONS = ("lam", "intercept", "standardize", "weights", "folds", "keep", "tol", "seed", "n_jobs")
+_OUTPUTS = {"report": "HTML", "save": "metareg's own format", "output": "CSV or JSON"}
+_NOT_WRITTEN = (".xlsx", ".xls", ".ods", ".tsv", ".parquet", ".gz", ".pdf", ".docx", ".png")
 
 
 def run(arguments: Namespace) -> None:
@@ -35,9 +37,11 @@ def _check_outputs(arguments: Namespace) -> None:
     """Before any long work, so that none is lost and no input is overwritten."""
     inputs = ["file", "pilot", *(["model"] if arguments.command != "fit" else [])]
     taken = {path.resolve() for path in _given(arguments, inputs).values()}
-    for name, path in _given(arguments, ("report", "save", "output")).items():
+    for name, path in _given(arguments, _OUTPUTS).items():
         if path.resolve() in taken:
             raise FileError(f"--{name} would overwrite {path}, which this command also uses. Choose another name.")
+        if path.suffix.lower() in _NOT_WRITTEN:
+            raise FileError(f"--{name} writes {_OUTPUTS[name]}, not {path.suffix}. Choose another name.")
         if path.is_dir() or not path.resolve().parent.is_dir():
             raise FileError(
                 f"Cannot write {path}: " + ("it is a folder." if path.is_dir() else "there is no such folder.")

@@ -53,8 +53,8 @@ def check_calls(tree: Node) -> None:
     for node in walk(tree):
         if node.kind == "call" and node.value not in ("", *_HELPERS, *CONTRASTS):
             raise FormulaError(
-                f"{clip(node.value)}() is not a helper that formulas may call.{suggestion(node.value, _HELPERS)} "
-                "Compute anything else as a column of the data."
+                f"{clip(node.value)}() is not a helper that formulas may call."
+                f"{suggestion(node.value, _HELPERS, likeness=0.6)} Compute anything else as a column of the data."
             )
 
 

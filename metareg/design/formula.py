@@ -47,9 +47,9 @@ def parse_formula(text: object, columns: Sequence[str], reserved: Collection[str
     return _Parser(text, columns, reserved).formula()
 
 
-def parse_terms(text: str, columns: Sequence[str], reserved: Collection[str]) -> list[Term]:
-    """The terms of a right-hand side alone."""
-    return list(_Parser(text, columns, reserved).right_side().values())
+def parse_terms(text: str, columns: Sequence[str], dot: Iterable[Term]) -> list[Term]:
+    """The terms of a right-hand side alone, in which the dot stands for the terms ``dot``."""
+    return list(_Parser(text, columns, (), {frozenset(term): term for term in dot}).right_side().values())
 
 
 def names_in(text: str) -> tuple[set[str], set[str]]:
@@ -88,8 +88,9 @@ def _sides(text: str) -> tuple[str, str]:
 
 
 class _Parser(Reader):
-    def __init__(self, text: str, columns: Sequence[str], reserved: Collection[str]) -> None:
+    def __init__(self, text: str, columns: Sequence[str], reserved: Collection[str], dot: Terms | None = None) -> None:
         super().__init__(text)
+        self.dot = dot
         self.columns = columns
         self.known = set(columns)
         self.reserved = set(reserved)
@@ -196,7 +197,7 @@ class _Parser(Reader):
             self.expect(")")
             return terms
         if self.accept("."):
-            return self._spend(_single(name for name in self.columns if name not in self.reserved))
+            return self._spend(self.dot or _single(name for name in self.columns if name not in self.reserved))
         token = self.next
         if token.kind == "number" and token.text in ("0", "1"):
             self.at += 1

@@ -1,5 +1,6 @@
 """From a call's formula, frame and options to a Design."""
 
+import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,8 +14,8 @@ from metareg.design.formula import Formula, factor_columns, parse_formula, parse
 from metareg.design.recipe import Recipe, learn_recipe
 from metareg.design.schema import Census, Design, Roles, Schema, make_design, require_rows, row_weights, usable_rows
 from metareg.design.table import Table, column_names, copy_table, require_columns
-from metareg.design.values import Labels, as_labels, key
-from metareg.errors import DataError, FormulaError, OptionError
+from metareg.design.values import Labels, as_labels, holds_plain_numbers, key
+from metareg.errors import DataError, FormulaError, MetaregWarning, OptionError
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,9 @@ class Request:
         removed = tuple(sorted(self.formula.named.difference(self.plain, self.others)))
         tasks = task_labels.rename(labels.get(self.roles.task, self.roles.task))
         keep = self._kept_columns(recipe, starts)
+        _warn_of_stray_spaces(self.roles.task, () if holds_plain_numbers(tasks.dtype) else tasks)
+        for variable in recipe.variables:
+            _warn_of_stray_spaces(variable.text, variable.levels or ())
         return Schema(
             recipe,
             self.roles,
@@ -70,7 +74,7 @@ class Request:
             found = spans.get(frozenset([entry])) or single.get(entry)
             if found is None:
                 try:
-                    terms = parse_terms(entry, [*self.plain, *self.others], set(self.others).difference(self.plain))
+                    terms = parse_terms(entry, [*self.plain, *self.others], self.formula.terms)
                     found = [at for term in terms for at in spans[frozenset(term)]]
                 except (FormulaError, KeyError):
                     raise OptionError(
@@ -78,6 +82,19 @@ class Request:
                     ) from None
             kept += found
         return np.unique(np.array(kept, dtype=int))
+
+
+def _warn_of_stray_spaces(name: str, labels: Iterable[Any]) -> None:
+    seen: dict[str, str] = {}
+    for label in labels:
+        if isinstance(label, str) and (other := seen.setdefault(" ".join(label.split()), label)) != label:
+            warnings.warn(
+                f"{clip(name)} has the labels {other[:60]!r} and {label[:60]!r}, which differ only in their spaces, "
+                "and are kept apart. If they mean the same, clean the column, for example with .str.strip().",
+                MetaregWarning,
+                stacklevel=6,
+            )
+            return
 
 
 def read_request(

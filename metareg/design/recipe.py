@@ -67,6 +67,14 @@ class Recipe:
         return list(dict.fromkeys(c for v in self.variables for c in columns_in(parse_expression(v.text))))
 
     @property
+    def entangled(self) -> bool:
+        """Whether some predictors cannot move apart: interactions, or several made from one column of numbers."""
+        factors = [self.variables[at].text for product in self.products for at in product.variables]
+        uses = [*self.plain, *(name for text in factors for name in set(columns_in(parse_expression(text))))]
+        crossed = len(factors) > len(self.products)
+        return crossed or len(set(uses)) < len(uses) or any(f"{text}[1]" in self.names for text in factors)
+
+    @property
     def response_sources(self) -> list[str]:
         return columns_in(parse_expression(self.response.text))
 

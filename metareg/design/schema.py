@@ -100,7 +100,7 @@ class Schema:
         unseen = labels.levels[np.unique(labels.codes[(codes < 0) & (labels.codes >= 0)])]
         if len(unseen):
             raise DataError(
-                f"The fit has not seen the task {listing(unseen, 3)} in column {clip(name)!r}. Give a few of "
+                f"The fit has not seen {listing(unseen, 3, 'or')} in the task column {clip(name)!r}. Give a few of "
                 'its rows to fit.adapt(rows) and predict from that, or predict with level="common".'
             )
         return codes

@@ -37,7 +37,7 @@ def require_columns(data: pd.DataFrame, known: Sequence[str], wanted: Collection
     absent = [name for name in wanted if name not in present]
     if not absent:
         return
-    hint = suggestion(absent[0], [name for name in known if name not in wanted])
+    hint = suggestion(absent[0], known, taken=wanted)
     if absent[0] in map(str, data.index.names):
         hint = " It is in the index: use data.reset_index()."
     raise DataError(f"The data have no column {listing(map(repr, absent), last='or')} ({role}).{hint}")

@@ -14,7 +14,7 @@ from typing import Any, TextIO
 import numpy as np
 import pandas as pd
 
-from metareg._words import clip, listing
+from metareg._words import clip, count, listing
 from metareg.errors import FileError, MetaregError, MetaregWarning
 
 _SPREADSHEETS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
@@ -207,13 +207,16 @@ def _typed(column: pd.Series, name: str, decimal: str, source: Source) -> pd.Ser
     if numbers.notna().all():
         if numbers.dtype.kind == "f":
             numbers = spelt.astype(float)  # to_numeric is not exact in the last digit
-        if name not in source.labels or (numbers.nunique() == text.nunique() and not text.str.match("0[0-9]").any()):
+        # Labels stay text where numbers would merge them or spell them otherwise.
+        distinct = numbers.nunique() == text.nunique()
+        if name not in source.labels or (distinct and not text.str.match("0[0-9]|[0-9]{16}").any()):
             return numbers.reindex(column.index)
     if source.missing is not None or numbers.notna().mean() > 0.5:
         return present
     if (blanked := int((column == "NA").sum())) > 0:
         warnings.warn(
-            f'NA in column {clip(name)!r} was read as missing ({blanked:,} rows). If it is a category, give --na "".',
+            f"NA in column {clip(name)!r} was read as missing in {count(blanked, 'row')}. If it is a category, "
+            'give --na "".',
             MetaregWarning,
             stacklevel=1,
         )

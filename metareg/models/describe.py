@@ -22,6 +22,27 @@ def response_name(schema: Schema) -> str:
     return clip(schema.recipe.response_name, 40)
 
 
+def outcome(schema: Schema) -> str:
+    """What rises when a prediction does."""
+    recipe = schema.recipe
+    if recipe.response.levels is None:
+        return response_name(schema)
+    return f"the chance that {response_name(schema)} is {clip(recipe.response.levels[1], 30)}"
+
+
+def selection(schema: Schema, selected: int, kept: int) -> str:
+    """The first sentence of a model that selects, where it has some predictor."""
+    text, y = f"Across {count(len(schema.sizes), 'task')}, ", response_name(schema)
+    if keeps_all(schema):
+        return f"{text}{y} was fitted on {count(len(schema.names), 'predictor')}, with no selection."
+    text += f"{selected:,} of {count(len(schema.names), 'predictor')} {'was' if selected == 1 else 'were'} selected"
+    return f"{text} for {y}" + (f", beside {kept:,} always kept." if kept else ".")
+
+
+def keeps_all(schema: Schema) -> bool:
+    return len(schema.keep) == len(schema.names)
+
+
 def task_names(schema: Schema, at: Ints | slice = slice(None)) -> list[str]:
     return [key(label) for label in schema.task_labels[at]]
 
@@ -59,7 +80,8 @@ def data_section(fit: Fit) -> Section:
     ]
     if recipe.classes is not None and recipe.class_values == (0, 1):
         zero, one = (clip(key(level), 30) for level in recipe.classes)
-        rows.append(("Response", f"two levels, fitted by least squares: {one} is 1 and {zero} is 0"))
+        coding = "" if (zero, one) == ("0", "1") else f": {one} is 1 and {zero} is 0"
+        rows.append(("Response", f"two levels, fitted by least squares{coding}"))
     if len(schema.keep):
         rows.append(("Unpenalised", listing(schema.names[schema.keep])))
     if schema.roles.weights is not None:
@@ -98,9 +120,9 @@ def data_notes(fit: Fit) -> list[str]:
             'absorb such effects; intercept="common" estimates them.'
         )
     if spread.twins:
-        sets = listing([" = ".join(charts.labels(names[members[:3]], 18)) for members in spread.twins], 3)
+        sets = listing([" ~ ".join(charts.labels(names[members[:3]], 18)) for members in spread.twins], 3)
         notes.append(
-            f"Some predictors cannot be told apart, being identical up to units: {sets}. "
+            f"Some predictors cannot be told apart, being identical up to units and sign: {sets}. "
             "Credit to one is credit to the others; keep one of each set."
         )
     return notes

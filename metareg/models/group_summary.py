@@ -76,9 +76,7 @@ def _finding(fit: GroupFit, order: Ints) -> str:
             f"place in any task's model of {y}."
         )
     names = schema.names[model.linear.index[order]]
-    text = f"Across {tasks}, {k:,} of {count(len(schema.names), 'predictor')} "
-    text += f"{'was' if k == 1 else 'were'} selected for {y}"
-    text += f", beside {len(order) - k:,} always kept." if len(order) > k else "."
+    text = describe.selection(schema, k, len(order) - k)
     shared = model.shared[order].any(axis=1)
     own = model.own[order].any(axis=1) & ~np.isin(model.linear.index[order], schema.keep)
     if shared.any():
@@ -172,6 +170,8 @@ def _notes(fit: GroupFit) -> list[str]:
                 f"Far from zero for their spread, which slows the solver: {listing(fit._schema.names[far])}. "
                 'Use center() in the formula, or intercept="task".'
             )
+    if describe.keeps_all(fit._schema):
+        return notes + support_notes(fit)
     if not len(fit._selected):
         advice = {
             "cv": "No predictor lowered the held-out error; fit_meta pools the tasks, and finds weaker effects.",

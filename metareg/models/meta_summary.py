@@ -55,20 +55,21 @@ def _finding(fit: MetaFit) -> str:
     order = by_strength(fit)
     names, clear, rises = schema.names[index[order]], ~fit._unclear[order], coef[order] > 0
     k = len(fit._selected)
-    text = (
-        f"Across {tasks}, {k:,} of {count(len(schema.names), 'predictor')} {'was' if k == 1 else 'were'} selected"
-        f" for {y}"
-    )
-    text += f", beside {len(index) - k:,} always kept." if len(index) > k else "."
+    text, y = describe.selection(schema, k, len(index) - k), describe.outcome(schema)
     moves = [
         f"{verb} with {listing(names[which], 5)}"
         for verb, which in (("rises", clear & rises), ("falls", clear & ~rises))
         if which.any()
     ]
-    if moves:
-        text += f" With the others held fixed, {y} {', and '.join(moves)}." if len(index) > 1 else f" {y} {moves[0]}."
+    if moves and len(index) == 1:
+        text += f" In the common model, {y} {moves[0]}."
+    elif moves and schema.recipe.entangled:
+        text += f" Term by term, {y} {', and '.join(moves)}; terms made from one column must be read together."
+    elif moves:
+        text += f" With the others held fixed, {y} {', and '.join(moves)}."
     if not clear.all():
-        text += f" The tasks do not establish a common effect of {listing(names[~clear], 5, 'or')}."
+        subject = "The tasks do not" if len(schema.sizes) > 1 else "One task cannot"
+        text += f" {subject} establish a common effect of {listing(names[~clear], 5, 'or')}."
     within = " within tasks" if schema.intercept == "task" else ""
     return text + f" The common model explains {share(fit._solution.explained)} of the variation{within}."
 
@@ -87,7 +88,8 @@ def _fit_facts(fit: MetaFit) -> Facts:
     variation, schema = fit._variation, fit._schema
     intercept = f"{number(fit._common_intercept, 5)}"
     if schema.intercept == "task" and len(schema.sizes) > 1:
-        intercept += f" on average; tasks' levels vary with SD {number(np.sqrt(variation.variances[0]))}"
+        variance = variation.variances[0] * (variation.variances[0] > 1e-8 * variation.noise)
+        intercept += f" on average; tasks' levels vary with SD {number(np.sqrt(variance))}"
     return Facts(
         [
             ("Objective", f"RSS / 2n + lambda * sum |w| = {number(fit.objective, 5)}"),
@@ -158,6 +160,8 @@ def _tuning_charts(fit: MetaFit) -> list[Block]:
 
 def _notes(fit: MetaFit) -> list[str]:
     rule, notes = fit._call.options["lam"], describe.data_notes(fit)
+    if describe.keeps_all(fit._schema):
+        return notes + support_notes(fit)
     if not len(fit._selected):
         advice = {
             "auto": 'The default rule is strict, and drops weak effects; to predict, try lam="cv".',

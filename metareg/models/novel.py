@@ -9,9 +9,11 @@ import numpy as np
 import pandas as pd
 
 from metareg._types import Floats, Ints
-from metareg._words import clip, count, number
+from metareg._words import clip, count, listing, number
 from metareg.design.schema import Census, NovelRows
-from metareg.errors import ConvergenceWarning, OptionError
+from metareg.design.table import column_names, copy_table
+from metareg.design.values import as_labels
+from metareg.errors import ConvergenceWarning, MetaregWarning, OptionError
 from metareg.inference.novel import TaskModel
 from metareg.models.describe import dropped, response_name
 from metareg.models.options import fraction
@@ -123,7 +125,23 @@ class NovelFit(Predictor):
         features: Any = None,
     ) -> Any:
         """As a fit's ``predict``, with every row taken to belong to this task."""
-        return self._predict(self._rows(data, features), None, data.index.copy(), interval, confidence, type)
+        X = self._rows(data, features)
+        self._warn_of_other_tasks(data)
+        return self._predict(X, None, data.index.copy(), interval, confidence, type)
+
+    def _warn_of_other_tasks(self, data: pd.DataFrame) -> None:
+        name, own = self._schema.roles.task, self._sample.label
+        if own is None or name not in column_names(data):
+            return
+        if others := [
+            label for label in as_labels(copy_table(data, [], [name]).column(name), name).keys if label != own
+        ]:
+            warnings.warn(
+                f"This fit is for {clip(name)} {clip(own)}, but some rows have {listing(others, 3, 'or')}. They are "
+                "predicted as if they were its own. Leave them out, or drop the task column if you mean that.",
+                MetaregWarning,
+                stacklevel=3,
+            )
 
     def augment(self, data: pd.DataFrame, *, features: Any = None) -> pd.DataFrame:
         return self._augment(data, self.predict(data, features=features))

@@ -107,8 +107,9 @@ def relation_blocks(findings: Findings, schema: Schema) -> list[Block]:
     order, names = _by_cluster(found), task_names(schema)
     subject = "departures from the common model" if common else "coefficients"
     caption = f"Correlations between the tasks' {subject}, in clustered order. White is an exact zero."
+    caption += " The diagonal is grey" + (", or white for a task at the common model." if common else ".")
     if found.links.any() and not found.confirmed.any():
-        caption += " Chance explains all of them."
+        caption += " Chance explains all of them, so they are drawn faint."
     elif groups:
         caption += " A box marks each group."
     blocks.append(Chart("task_cov", caption, partial(_draw_matrix, found, order, names, schema.roles.task), 4.1))
@@ -164,7 +165,8 @@ def _draw_matrix(found: Relations, order: Ints, names: list[str], label: str, ax
     reach = float(np.abs(values[~diagonal]).max()) or 1.0
     colours = colormaps["RdBu_r"].with_extremes(bad="white", over=charts.GREY)
     shown = np.ma.masked_array(np.where(diagonal, 2.0, values), values == 0)
-    image = axes.imshow(shown, cmap=colours, vmin=-reach, vmax=reach, interpolation="none")
+    alpha = 1.0 if found.confirmed.any() else 0.35
+    image = axes.imshow(shown, cmap=colours, vmin=-reach, vmax=reach, alpha=alpha, interpolation="none")
     start = -0.5
     for group in found.groups():
         axes.add_patch(Rectangle((start, start), len(group), len(group), fill=False, color=charts.INK, linewidth=0.8))

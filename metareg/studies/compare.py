@@ -24,6 +24,7 @@ from metareg.tuning.folds import NEVER_HELD_OUT, row_folds, task_folds
 
 # Fewer tasks than this cannot serve as the units of a standard error.
 _LEAST_UNITS = 3
+_NEAR = 0.05
 
 
 @dataclass(frozen=True)
@@ -75,8 +76,13 @@ class Comparison(Result):
 
     @property
     def best(self) -> str:
-        """The model to use: the simplest whose error is within noise of the lowest."""
-        return self._tied[0]
+        """The model to use: the simplest whose error is near the lowest, and within noise of it.
+
+        An erratic model is within noise of anything, so it must also beat every model that is clearly worse.
+        """
+        mse, tied = self._table["mse"].dropna(), self._tied
+        most = min([(1 + _NEAR) * mse.min(), *mse.drop(tied)])
+        return next(name for name in tied if mse[name] <= most)
 
     def _describe(self, report: bool) -> Summary:
         from metareg.studies.compare_summary import describe_comparison

@@ -129,8 +129,12 @@ def _task_blocks(result: Comparison) -> list[Block]:
 
 def _notes(result: Comparison) -> list[str]:
     notes = [f"{clip(label)} could not be fitted: {reason}" for label, reason in result._failures.items()]
-    if result._contenders[result.best].kind == "mean" and len(result._table) > 1:
-        notes.append("No model clearly beats the tasks' own means, so these predictors do little for prediction.")
+    if result._contenders[result._tied[0]].kind == "mean" and len(result._table) > 1:
+        notes.append("No model clearly beats the tasks' own means, so these predictors may do little for prediction.")
+    if result._splits.holdout == "tasks" and len(result._by_task) < 10:
+        notes.append(
+            f"With only {len(result._by_task)} tasks to score on, even a large difference can be within noise."
+        )
     if unscored := len(result._schema.sizes) - len(result._by_task):
         notes.append(
             f"{count(unscored, 'task has', 'tasks have')} too few rows to be scored, and served only for training."

@@ -182,7 +182,7 @@ class Plan(Result):
     def _power_blocks(self) -> list[Block]:
         curve = self._curve
         rows = [
-            [f"{row.tasks:,}", *(f"{v:.0%}" for v in (row.power, row.lower, row.upper)), str(row.draws)]
+            [f"{row.tasks:,}", *(f"{v:.1%}" for v in (row.power, row.lower, row.upper)), str(row.draws)]
             for row in curve.itertuples()
         ]
         caption = "The chance of the exact support, with 95% limits. The dashed lines mark the plan."

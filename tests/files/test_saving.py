@@ -31,7 +31,8 @@ def test_a_released_file_opens_whole(path):
     answers = json.loads(path.with_name("answers.json").read_text())[path.stem]
     old, new = data[data.task != "t6"], data[data.task == "t6"]
     assert fit.support == answers["support"]
-    assert_allclose(fit.predict(old[::6]), answers["predict"], rtol=1e-9)
+    rows = old[::6] if "adapt" in answers else old[::6].drop(columns="task")
+    assert_allclose(fit.predict(rows), answers["predict"], rtol=1e-9)
     assert "<h2>Methods" in fit.to_html() and "Call:" in str(fit) and len(fit.glance()) == 1
     if "adapt" in answers:
         assert_allclose(fit.adapt(new[:5]).predict(new), answers["adapt"], rtol=1e-6)

@@ -104,3 +104,8 @@ def test_labels_keep_their_spelling(tmp_path):
     with pytest.warns(mr.MetaregWarning, match='--na ""'):
         assert list(read(tmp_path / "t.csv").time) == ["1.1", "1.10", "007"]
     assert list(read(tmp_path / "t.csv", missing=[""]).region) == ["NA", "EU", "EU"]
+
+
+def test_long_identifiers_stay_apart_beside_a_blank(tmp_path):
+    (tmp_path / "t.csv").write_text("time,y\n10000000000000001,1\n,2\n10000000000000000,3\n")
+    assert read(tmp_path / "t.csv").time.dropna().tolist() == ["10000000000000001", "10000000000000000"]

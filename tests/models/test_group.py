@@ -104,7 +104,7 @@ def test_kept_terms_are_each_tasks_least_squares(penalty):
         rows = data[data.task == "t2"]
         slopes = np.linalg.lstsq(rows[["c", "d"]].assign(one=1), rows.y, rcond=None)[0]
         np.testing.assert_allclose([*fit.task_coef.loc[["c", "d"], "t2"], fit.intercepts["t2"]], slopes)
-        assert "always kept" in words(fit)
+        assert ("always kept" if len(fit.coef) > 2 else "no selection") in words(fit)
 
 
 @every_penalty

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
-from helpers import real_data, words
+from helpers import real_data, small, words
 from numpy.testing import assert_allclose
 from scipy import stats
 from sklearn.linear_model import Lasso, lasso_path
@@ -256,3 +256,17 @@ def test_kouno():
     new = data[data.time == 96]
     predicted = fit.update(data=data[data.time < 96], lam="cv").adapt(new[:5]).predict(new[5:])
     assert ((predicted - new.EGR2) ** 2).mean() < ((new.EGR2[:5].mean() - new.EGR2[5:]) ** 2).mean()
+
+
+def test_keeping_the_dot_keeps_every_term():
+    data = small()
+    fit = mr.fit_meta("y ~ a * b + I(c^2)", data, "time", keep=".")
+    assert_allclose(fit.coef, smf.ols("y ~ a * b + I(c**2) + C(time)", data).fit().params[-4:])
+    assert "with no selection" in words(fit) and "read together" in words(fit) and "was selected." not in words(fit)
+    rest = mr.fit_meta("y ~ a * b", data, "time", keep=". - b", lam=99).coef
+    assert rest["a:b"] != 0 and rest["b"] == 0
+
+
+def test_the_finding_names_the_level_that_rises():
+    data = small().assign(y=lambda rows: np.where(rows.y > 0, "case", "control"))
+    assert "the chance that y is control falls with a" in words(mr.fit_meta("y ~ a", data, "time"))

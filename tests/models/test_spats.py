@@ -206,7 +206,7 @@ def test_a_kernel_fits_a_curve_and_is_saved(kernel, tmp_path):
     assert ((result.predict(test) - test.y) ** 2).mean() < 0.3 * test.y.var()
     result.save(tmp_path / "fit")
     mr.load(tmp_path / "fit").adapt(test[:5]).save(tmp_path / "novel")
-    assert_allclose(mr.load(tmp_path / "novel").predict(test), result.adapt(test[:5]).predict(test))
+    assert_allclose(mr.load(tmp_path / "novel").predict(test[:30]), result.adapt(test[:5]).predict(test[:30]))
     with pytest.raises(mr.OptionError, match="data=False"):
         result.save(tmp_path / "fit", data=False)
 

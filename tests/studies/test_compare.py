@@ -2,7 +2,7 @@ import re
 
 import numpy as np
 import pytest
-from helpers import words
+from helpers import small, words
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 
@@ -72,3 +72,8 @@ def test_a_model_that_cannot_be_fitted_leaves_the_others():
 def test_bad_options(options, says):
     with pytest.raises(mr.MetaregError, match=says):
         mr.compare("y ~ .", study(), "task", **options)
+
+
+def test_an_erratic_model_is_not_recommended_for_its_large_standard_error():
+    result = mr.compare("y ~ .", small(), "time", models=["separate", "pooled"], holdout="tasks", shots=3, splits=4)
+    assert result.best == "pooled" and "between separate and pooled are within noise" in words(result)
