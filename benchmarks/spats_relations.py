@@ -17,7 +17,7 @@ def edge_f1(found, omega):
 
 def in_blocks(draws):
     rows = []
-    for seed in range(max(draws // 10, 1)):
+    for seed in range(max(2 * draws // 5, 1)):
         train, test, omega = blocks(seed)
         default = train.fit()
         named = np.zeros_like(omega)
