@@ -24,7 +24,7 @@ def data():
 def assert_same(far, near, rows):
     assert far.support == near.support and far.lam == pytest.approx(near.lam, rel=1e-8)
     for member in ("coef", "task_coef", "intercepts"):
-        assert getattr(far, member).index.equals(getattr(near, member).index)
+        assert list(getattr(far, member).index) == list(getattr(near, member).index)
         assert_allclose(getattr(far, member), getattr(near, member), rtol=1e-8, atol=1e-8)
     assert_allclose(far.confint(), near.confint(), atol=1e-8)
     assert_allclose([far.gamma, far.linf_radius], [near.gamma, near.linf_radius], rtol=1e-8)
