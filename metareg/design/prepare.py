@@ -92,7 +92,7 @@ def _warn_of_stray_spaces(name: str, labels: Iterable[Any]) -> None:
                 f"{clip(name)} has the labels {other[:60]!r} and {label[:60]!r}, which differ only in their spaces, "
                 "and are kept apart. If they mean the same, clean the column, for example with .str.strip().",
                 MetaregWarning,
-                stacklevel=6,
+                stacklevel=5,
             )
             return
 
