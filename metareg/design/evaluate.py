@@ -149,7 +149,7 @@ class Evaluator:
         self, x: Node, contrast: Node | None = None, levels: Node | None = None, ref: Node | None = None
     ) -> Labels:
         if x.kind == "column":
-            labels = as_labels(self.table.column(x.value), x.value)
+            labels = self.table.labels(x.value)
         else:
             value = self._value(x)
             labels = value if isinstance(value, Labels) else as_labels(pd.Index(_numeric(value)), spell(x))

@@ -18,7 +18,7 @@ from metareg.design.schema import Census, Schema, require_rows, row_weights, usa
 from metareg.design.syntax import Node, parse_expression, quote, walk
 from metareg.design.table import Table, copy_table
 from metareg.design.transforms import TRANSFORMS
-from metareg.design.values import Labels, as_labels, holds_plain_numbers, key
+from metareg.design.values import Labels, holds_plain_numbers, key
 from metareg.errors import LimitError, OptionError
 
 
@@ -52,7 +52,7 @@ def scan(part: pd.DataFrame, request: Request) -> Scan:
     labels = task_labels(table, request.roles.task)
     used, census = usable_rows(table, request.roles)
     sizes = np.bincount(labels.codes[used], minlength=len(labels.levels))
-    usable = table if len(used) == census.given else table.take(used)
+    usable = table.only(used)
     weight = float(row_weights(usable, request.roles.weights).sum())
     sample = part.iloc[used[_showing_levels(usable, request)] if len(used) else []].copy()
     return Scan(census, weight, pd.Series(labels.levels, name=request.roles.task), sizes, sample)
@@ -63,7 +63,7 @@ def _showing_levels(table: Table, request: Request) -> Ints:
     read = {name for term in request.formula.terms for f in term for name in factor_columns(f)} - set(table.names)
     read.update(factor_columns(request.formula.response))
     varied: dict[str, Any] = {
-        quote(name): as_labels(table.column(name), name)
+        quote(name): table.labels(name)
         for name in table.others
         if name == request.roles.folds or (name in read and not holds_plain_numbers(table.others[name].dtype))
     }

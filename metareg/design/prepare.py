@@ -14,7 +14,7 @@ from metareg.design.formula import Formula, factor_columns, parse_formula, parse
 from metareg.design.recipe import Recipe, learn_recipe
 from metareg.design.schema import Census, Design, Roles, Schema, make_design, require_rows, row_weights, usable_rows
 from metareg.design.table import Table, column_names, copy_table, require_columns
-from metareg.design.values import Labels, as_labels, holds_plain_numbers, key
+from metareg.design.values import Labels, holds_plain_numbers, key
 from metareg.errors import DataError, FormulaError, MetaregWarning, OptionError
 
 
@@ -151,7 +151,7 @@ def _role(header: pd.DataFrame, known: list[str], name: object, role: str) -> st
 
 
 def task_labels(table: Table, name: str) -> Labels:
-    labels = as_labels(table.column(name), name)
+    labels = table.labels(name)
     if labels.levels.dtype == object and len(set(labels.keys)) < len(labels.levels):
         twice = pd.Index(labels.keys).duplicated(keep=False)
         raise DataError(
@@ -167,7 +167,7 @@ def prepare(request: Request, data: pd.DataFrame, features: Any = None) -> tuple
     labels = task_labels(table, request.roles.task)
     used, census = usable_rows(table, request.roles)
     require_rows(census, len(used))
-    usable = table if len(used) == census.given else table.take(used)
+    usable = table.only(used)
     sizes = np.bincount(labels.codes[used], minlength=len(labels.levels))
     census = replace(census, lost_tasks=tuple(key(label) for label in labels.levels[sizes == 0]))
     weight = float(row_weights(usable, request.roles.weights).sum())
@@ -177,5 +177,4 @@ def prepare(request: Request, data: pd.DataFrame, features: Any = None) -> tuple
 
 def redesign(schema: Schema, table: Table) -> Design:
     """The design again, from a fit's copy of its rows."""
-    used, census = usable_rows(table, schema.roles)
-    return make_design(schema, table if len(used) == census.given else table.take(used))
+    return make_design(schema, table.only(usable_rows(table, schema.roles)[0]))

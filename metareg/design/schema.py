@@ -12,8 +12,8 @@ from metareg._words import clip, count, listing
 from metareg.design.evaluate import check_finite
 from metareg.design.recipe import Recipe
 from metareg.design.spread import Spread, check_reach, measure
-from metareg.design.table import Table, column_names, copy_table, require_columns
-from metareg.design.values import Labels, as_labels, as_numbers, key
+from metareg.design.table import Table, column_names, copy_table, labels_in, require_columns
+from metareg.design.values import Labels, as_numbers, key
 from metareg.errors import DataError
 
 
@@ -95,7 +95,7 @@ class Schema:
         """Each new row's task; -1 where it is missing."""
         name = self.roles.task
         require_columns(data, column_names(data), [name], 'the task; level="common" predicts without it')
-        labels = as_labels(copy_table(data, [], [name]).column(name), name)
+        labels = labels_in(data, name)
         codes = self.task_codes(labels)
         unseen = labels.levels[np.unique(labels.codes[(codes < 0) & (labels.codes >= 0)])]
         if len(unseen):
@@ -111,7 +111,7 @@ class Schema:
         require_columns(data, known, self.recipe.response_sources, "adapt needs the response")
         task, weights = (name if name in known else None for name in (self.roles.task, self.roles.weights))
         table = self.read(data, [*self.recipe.response_sources, *filter(None, [task, weights])], features)
-        labels = [] if task is None else as_labels(table.column(task), task).keys
+        labels = [] if task is None else table.labels(task).keys
         if len(labels) > 1:
             raise DataError(
                 f"adapt takes the rows of one task, but column {clip(task)!r} has {len(labels):,}: "
@@ -162,8 +162,8 @@ def make_design(schema: Schema, table: Table, tasks: Ints | None = None) -> Desi
     """The arrays for a table of usable rows."""
     roles = schema.roles
     if tasks is None:
-        tasks = schema.task_codes(as_labels(table.column(roles.task), roles.task))
-    folds = None if roles.folds is None else as_labels(table.column(roles.folds), roles.folds).codes
+        tasks = schema.task_codes(table.labels(roles.task))
+    folds = None if roles.folds is None else table.labels(roles.folds).codes
     y = schema.recipe.y(table)
     check_reach(np.abs(y).max(initial=0, keepdims=True), [schema.recipe.response_name])
     weights = row_weights(table, roles.weights) / schema.mean_weight

@@ -11,7 +11,7 @@ import pandas as pd
 from metareg._lazy import lazy
 from metareg._types import Bools, Ints
 from metareg._words import clip, count, listing, suggestion
-from metareg.design.values import holds_plain_numbers, is_missing
+from metareg.design.values import Labels, as_labels, holds_plain_numbers, is_missing
 from metareg.errors import DataError, LimitError
 
 MAX_CELLS = 1_000_000_000
@@ -76,6 +76,9 @@ class Table:
         values = self.block[:, self._positions[name]]
         return pd.Index(values if isinstance(values, np.ndarray) else values.toarray().ravel())
 
+    def labels(self, name: str) -> Labels:
+        return as_labels(self.column(name), name)
+
     def missing(self) -> tuple[Bools, dict[str, int]]:
         """The rows that lack a value, and how many each column lacks."""
         rows = np.zeros(len(self.index), dtype=bool)
@@ -98,6 +101,10 @@ class Table:
             others={name: values[rows] for name, values in self.others.items()},
             features=None if self.features is None else self.features[rows],
         )
+
+    def only(self, used: Ints) -> "Table":
+        """The rows ``used``, which ascend. Unlike ``take``, it copies nothing when they are all."""
+        return self if len(used) == len(self.index) else self.take(used)
 
     def frame(self) -> pd.DataFrame:
         """The columns as a frame again, named by text."""
@@ -132,6 +139,10 @@ def copy_table(
     rest = [*others, *(name for name in plain if not numeric[dtypes[position[name]]])]
     copies = {name: _copy_column(data.iloc[:, position[name]]) for name in rest}
     return Table(data.index.copy(deep=True), tuple(names), block, copies, _copy_features(features, len(data)))
+
+
+def labels_in(data: pd.DataFrame, name: str) -> Labels:
+    return copy_table(data, [], [name]).labels(name)
 
 
 def _dense_block(data: pd.DataFrame, at: Ints, dtypes: list[Any]) -> Any:

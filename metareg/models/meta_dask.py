@@ -14,7 +14,6 @@ from metareg.design.partitions import join_scans, refuse_learnt_transforms, scan
 from metareg.design.prepare import Request
 from metareg.design.schema import Design, Schema, make_design, usable_rows
 from metareg.design.table import Table
-from metareg.design.values import as_labels
 from metareg.errors import LimitError, OptionError
 from metareg.inference.task_rows import TaskRows, merge_task_rows, task_rows
 from metareg.models.fit import warn_unless_converged
@@ -74,7 +73,7 @@ def _plan(call: Call, schema: Schema, sample: Table) -> tuple[Folds | None, list
     """The folds, and the values of their column if the user gave one."""
     name, names = schema.roles.folds, []
     if name is not None and is_cross_validated(call):
-        names = as_labels(sample.column(name), name).keys
+        names = sample.labels(name).keys
         folds: Folds | None = column_folds(schema, len(names), None)
     else:
         folds = plan_folds(call, schema, None, None)
@@ -102,10 +101,10 @@ def _merge(merge: Callable[[list[Any]], Any], *pieces: Any) -> Any:
 
 def _design(part: pd.DataFrame, request: Request, schema: Schema) -> tuple[Design, Table] | None:
     table = request.copy(part)
-    used, census = usable_rows(table, schema.roles)
+    used, _ = usable_rows(table, schema.roles)
     if not len(used):
         return None
-    usable = table if len(used) == census.given else table.take(used)
+    usable = table.only(used)
     return make_design(schema, usable), usable
 
 
@@ -119,7 +118,7 @@ def _sum_part(
         assigned, count = fold_of_rows(folds, design.tasks), 1 if folds is None else folds.count + 1
     else:
         column = schema.roles.folds
-        assigned, count = recode(as_labels(table.column(column), column), names, column), folds.count
+        assigned, count = recode(table.labels(column), names, column), folds.count
     return sum_cells([design.X, design.y[:, None]], design.tasks, assigned, design.weights, count)
 
 

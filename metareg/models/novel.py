@@ -11,8 +11,7 @@ import pandas as pd
 from metareg._types import Floats, Ints
 from metareg._words import clip, count, listing, number
 from metareg.design.schema import Census, NovelRows
-from metareg.design.table import column_names, copy_table
-from metareg.design.values import as_labels
+from metareg.design.table import column_names, labels_in
 from metareg.errors import ConvergenceWarning, MetaregWarning, OptionError
 from metareg.inference.novel import TaskModel
 from metareg.models.describe import dropped, response_name
@@ -133,9 +132,7 @@ class NovelFit(Predictor):
         name, own = self._schema.roles.task, self._sample.label
         if own is None or name not in column_names(data):
             return
-        if others := [
-            label for label in as_labels(copy_table(data, [], [name]).column(name), name).keys if label != own
-        ]:
+        if others := [label for label in labels_in(data, name).keys if label != own]:
             warnings.warn(
                 f"This fit is for {clip(name)} {clip(own)}, but some rows have {listing(others, 3, 'or')}. They are "
                 "predicted as if they were its own. Leave them out, or drop the task column if you mean that.",

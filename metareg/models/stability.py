@@ -17,6 +17,7 @@ from metareg.errors import DataError, OptionError
 from metareg.models.fit import Fit
 from metareg.report import charts
 from metareg.report.summary import REPORTED_ROWS, Chart, Section, Table, Text
+from metareg.tuning.folds import random_places
 
 
 def stability(fit: Fit, draws: int, fraction: float, seed: int, runner: Runner) -> pd.Series:
@@ -65,11 +66,10 @@ def _support_draw(fit: Fit, fraction: float) -> Callable[[np.random.Generator], 
 def _relations_draw(fit: Fit, fraction: float) -> Callable[[np.random.Generator], list[Any]]:
     frame, features = fit._training_frame(fit._call.formula)
     used, tasks, sizes = usable_rows(fit._own_table(), fit._schema.roles)[0], fit._design.tasks, fit._schema.sizes
-    place = np.arange(len(tasks)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
-    taken = place < np.repeat(np.ceil(fraction * sizes), sizes)
+    quota = np.ceil(fraction * sizes)[tasks]
 
     def draw(random: np.random.Generator) -> list[Any]:
-        rows = np.sort(used[np.lexsort((random.random(len(tasks)), tasks))[taken]])
+        rows = used[random_places(tasks, random) < quota]
         beside = None if features is None else features[rows]
         again: Any = fit.update(data=frame.iloc[rows], features=beside, **_options(fit))
         return list(again.relations()[["task_a", "task_b"]].itertuples(index=False, name=None))

@@ -19,11 +19,13 @@ from metareg.models.options import one_of, runner, spell_option, whole
 from metareg.models.result import Result
 from metareg.report.summary import Summary
 from metareg.studies.contenders import KINDS, Contender, read_models, train
-from metareg.studies.scores import auc, clearly_positive, nmse, paired_error
-from metareg.tuning.folds import NEVER_HELD_OUT, row_folds, task_folds
+from metareg.studies.scores import clearly_positive, nmse, paired_error
+from metareg.tuning.folds import NEVER_HELD_OUT, random_places, row_folds, task_folds
+from metareg.tuning.spats import mean_auc
 
 # Fewer tasks than this cannot serve as the units of a standard error.
 _LEAST_UNITS = 3
+# The share by which a simpler model's error may exceed the lowest, and the model still be recommended.
 _NEAR = 0.05
 
 
@@ -147,10 +149,7 @@ def _split(design: Design, holdout: str, shots: int, count: int, seed: int) -> S
         )
     fold = np.full(len(sizes), NEVER_HELD_OUT)
     fold[enough] = task_folds(len(enough), min(count, len(enough)), seed)
-    place = np.empty(len(tasks), dtype=int)
-    shuffled = np.lexsort((np.random.default_rng(seed).random(len(tasks)), tasks))
-    place[shuffled] = np.arange(len(tasks)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
-    return Splits(holdout, shots, seed, fold[tasks], place >= shots)
+    return Splits(holdout, shots, seed, fold[tasks], random_places(tasks, np.random.default_rng(seed)) >= shots)
 
 
 @dataclass(frozen=True)
@@ -202,7 +201,9 @@ def _tabulate(
         if design.schema.recipe.classes is None:
             return {"nmse": nmse(y, squares[label], tasks, weights)}
         # Scores from different fits are never ranked against each other.
-        return {"auc": auc((y == design.y.max()) * 1.0, predictions[label], tasks * plan.count + plan.fold[rows])}
+        cells = tasks * plan.count + plan.fold[rows]
+        auc = mean_auc(y, predictions[label], np.ones(len(y)), cells, cells)
+        return {"auc": np.nan if auc is None else auc}
 
     table = {
         label: {

@@ -16,15 +16,6 @@ def nmse(y: Floats, squares: Floats, tasks: Ints, weights: Floats) -> float:
     return float(np.mean(np.bincount(tasks, weights * squares)[varies] / variance[varies])) if varies.any() else np.nan
 
 
-def auc(positive: Floats, scores: Floats, groups: Ints) -> float:
-    """The mean over the groups that hold both classes of the chance that a positive row scores higher."""
-    ranks = pd.Series(scores).groupby(groups).rank().to_numpy()
-    ones, zeros = np.bincount(groups, positive), np.bincount(groups, 1 - positive)
-    both = ones * zeros > 0
-    wins = np.bincount(groups, ranks * positive) - ones * (ones + 1) / 2
-    return float(np.mean(wins[both] / (ones * zeros)[both])) if both.any() else np.nan
-
-
 def paired_error(differences: Floats, weights: Floats, units: Ints) -> float:
     """The standard error of the weighted mean of ``differences``, taking ``units`` as independent."""
     pulls = np.bincount(units, weights * (differences - np.average(differences, weights=weights)))

@@ -7,12 +7,24 @@ from metareg._types import Floats, Ints
 NEVER_HELD_OUT = -1
 
 
+def _shuffled(tasks: Ints, random: np.random.Generator) -> Ints:
+    """The rows, task by task, in a random order within each."""
+    return np.lexsort((random.random(len(tasks)), tasks))
+
+
+def random_places(tasks: Ints, random: np.random.Generator) -> Ints:
+    """Each row's place, from 0, in a random order of its task's rows."""
+    sizes, places = np.bincount(tasks), np.empty(len(tasks), dtype=int)
+    places[_shuffled(tasks, random)] = np.arange(len(tasks)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+    return places
+
+
 def row_folds(tasks: Ints, count: int, seed: int) -> Ints:
     """Deal each task's rows evenly over at most ``count`` folds, numbered from 0.
 
     A task's only row gets ``NEVER_HELD_OUT``, so that every training part holds every task.
     """
-    order = np.lexsort((np.random.default_rng(seed).random(len(tasks)), tasks))
+    order = _shuffled(tasks, np.random.default_rng(seed))
     order = order[np.bincount(tasks)[tasks[order]] > 1]
     folds = np.full(len(tasks), NEVER_HELD_OUT)
     folds[order] = np.arange(len(order)) % count
