@@ -12,13 +12,13 @@ from metareg.errors import (
     MetaregWarning,
     OptionError,
 )
-from metareg.models.each import fit_each
-from metareg.models.group import fit_group
-from metareg.models.group_path import group_path
-from metareg.models.meta import fit_meta
-from metareg.models.paths import lasso_path
-from metareg.models.saving import load
-from metareg.models.spats import fit_spats
+from metareg.results.each import fit_each
+from metareg.results.group import fit_group
+from metareg.results.group_path import group_path
+from metareg.results.meta import fit_meta
+from metareg.results.paths import lasso_path
+from metareg.results.spats import fit_spats
+from metareg.storage.records import load
 from metareg.studies.compare import compare
 from metareg.studies.plan import plan
 from metareg.studies.simulate import simulate

@@ -10,13 +10,13 @@ from typing import Any
 import pandas as pd
 
 import metareg
+from metareg._atomic import replacing
 from metareg.cli.arguments import MODEL_OPTIONS
 from metareg.design.formula import names_in
 from metareg.errors import DataError, FileError, OptionError
-from metareg.files.atomic import replacing
-from metareg.files.tables import Source, read_table, to_csv
-from metareg.models.novel import NovelFit
 from metareg.report.page import write_page
+from metareg.results.novel import NovelFit
+from metareg.storage.tables import Source, read_table, to_csv
 
 _FIT_OPTIONS = ("lam", "intercept", "standardize", "weights", "folds", "keep", "tol", "seed", "n_jobs")
 _OUTPUTS = {"report": "HTML", "save": "metareg's own format", "output": "CSV or JSON"}

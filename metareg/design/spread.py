@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from metareg._moments import CHUNK_CELLS, centred, group_moments, totals
 from metareg._types import Bools, Floats, Ints
 from metareg._words import clip
 from metareg.errors import DataError
-from metareg.solvers.moments import CHUNK_CELLS, centred, group_moments, totals
 
 # Variation below this share of a column's size is rounding.
 _ROUNDING = 1e-15

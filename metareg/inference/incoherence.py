@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from metareg._types import Bools, Floats, Ints
-from metareg.solvers.lasso import solve_lasso
-from metareg.solvers.quadratic import GramLoss, Loss
+from metareg.solvers.lasso.path import solve_lasso
+from metareg.solvers.lasso.quadratic import GramLoss, Quadratic
 
 _RIVALS = 12
 _STEP = 64
@@ -25,7 +25,7 @@ class Incoherence:
     correlations: Floats
 
 
-def incoherence(loss: Loss, support: Ints, candidates: Bools, size: Floats) -> Incoherence:
+def incoherence(loss: Quadratic, support: Ints, candidates: Bools, size: Floats) -> Incoherence:
     """``candidates`` marks the predictors that can be selected; ``size`` is the root of Σ's diagonal."""
     block = loss.block(support)
     outside = candidates.copy()
@@ -49,7 +49,7 @@ def incoherence(loss: Loss, support: Ints, candidates: Bools, size: Floats) -> I
     )  # fmt: skip
 
 
-def witness(loss: Loss, support: Ints, candidates: Bools, lam: float, tol: float) -> float:
+def witness(loss: Quadratic, support: Ints, candidates: Bools, lam: float, tol: float) -> float:
     """The largest |gradient| / λ off the support, at the Lasso restricted to the support."""
     restricted = GramLoss(loss.block(support), loss.xty[support], loss.yty)
     coef = solve_lasso(restricted, np.array([lam]), tol).dense(len(support))

@@ -4,13 +4,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from metareg._moments import centred, group_moments, triangle
 from metareg._types import Bools, Floats
 from metareg.inference.incoherence import incoherence, linf_bound
-from metareg.inference.variation import Variation, own_noise, posterior
-from metareg.solvers.lasso import solve_lasso
-from metareg.solvers.moments import centred, group_moments, triangle
-from metareg.solvers.pooled import Kept, inverse_root
-from metareg.solvers.quadratic import RowLoss
+from metareg.inference.variation import Variation, departures, own_noise
+from metareg.solvers.lasso.path import solve_lasso
+from metareg.solvers.lasso.pooled import Kept, inverse_root
+from metareg.solvers.lasso.quadratic import RowLoss
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ def shrink_task(
         rows = triangle(rows)
     prior = variation.new_task
     variation = replace(variation, noise=own_noise(rows[:, :-1], rows[:, -1], len(y), prior, variation))
-    (shift,), (B,) = posterior(rows[None, :, :-1], rows[None, :, -1], prior, variation.noise)
+    (shift,), (B,) = departures(rows[None, :, :-1], rows[None, :, -1], prior, variation.noise)
     own = intercept + shift[0] - variation.centre @ shift[1:]
     return TaskModel(float(own), coef + shift[1:], variation.centre, prior - B.T @ B, variation)
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from metareg._moments import triangle
 from metareg._runtime import checkpoint
 from metareg._types import Bools, Floats
 from metareg.inference.task_rows import TaskRows
-from metareg.solvers.moments import triangle
 
 # Directions in which unit-length columns are shorter than this count as exactly collinear.
 _RANK = 1e-6

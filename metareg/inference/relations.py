@@ -13,9 +13,9 @@ import numpy as np
 
 from metareg._runtime import checkpoint
 from metareg._types import Bools, Floats, Ints
-from metareg.solvers.spats import Solution
-from metareg.solvers.spats_loss import KernelLoss, Loss
-from metareg.solvers.structures import off_diagonal
+from metareg.solvers.spats.loss import KernelLoss, TaskLoss
+from metareg.solvers.spats.splitting import SpatsSolution
+from metareg.solvers.spats.structures import off_diagonal
 
 LEVEL = 0.05
 _DRAWS = 199
@@ -128,7 +128,7 @@ def chance(estimates: Floats, signs: Floats, centre: bool, seed: int) -> Floats:
     return np.minimum(p_values, p_values.T)
 
 
-def _views(loss: Loss, estimates: Floats) -> list[Floats]:
+def _views(loss: TaskLoss, estimates: Floats) -> list[Floats]:
     views = [loss.principal(estimates)]
     if not loss.rows.is_kernel:
         views.append(loss.rows.X.T @ estimates[: loss.n] if isinstance(loss, KernelLoss) else estimates)
@@ -136,14 +136,14 @@ def _views(loss: Loss, estimates: Floats) -> list[Floats]:
     return [view[np.argsort(-np.sum(view**2, axis=1))[:_MOST_COORDINATES]] for view in views]
 
 
-def _effect_squares(loss: Loss, W: Floats) -> Floats:
+def _effect_squares(loss: TaskLoss, W: Floats) -> Floats:
     effect = loss.free.remove(loss.scores(W))
     if loss.has_intercept:
         effect -= loss.ones * (loss.ones @ effect) / (loss.ones @ loss.ones)
     return loss.rows.by_task(effect**2)
 
 
-def find_relations(loss: Loss, solution: Solution, lam: float, ridge: float, seed: int) -> Relations:
+def find_relations(loss: TaskLoss, solution: SpatsSolution, lam: float, ridge: float, seed: int) -> Relations:
     V, omega, common = solution.V, solution.omega, bool(np.isfinite(ridge))
     shared = solution.common.coef if common else V.mean(axis=1)
     own = _effect_squares(loss, V if common else V - shared[:, None])

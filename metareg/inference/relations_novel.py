@@ -39,7 +39,7 @@ def task_prior(noise: float, levels: Floats | None, sizes: Floats, departure: fl
     return TaskPrior(noise, level, max(departure / 2, 0.01 * noise) / kernel if kernel > 0 else 0.0)
 
 
-def posterior(
+def new_task_weights(
     values: Floats, vectors: Floats, residuals: Floats, root: Floats, prior: TaskPrior
 ) -> tuple[float, Floats]:
     """The shift in level, and weights a such that the rest of the posterior mean is Σ a_i cov(x, x_i).

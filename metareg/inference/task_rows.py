@@ -10,9 +10,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from metareg._moments import CHUNK_CELLS, centred, group_moments, totals, triangle
 from metareg._runtime import checkpoint
 from metareg._types import Floats, Ints
-from metareg.solvers.moments import CHUNK_CELLS, centred, group_moments, totals, triangle
 
 Batch = tuple[Ints, Floats]
 

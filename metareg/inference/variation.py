@@ -145,7 +145,7 @@ def _fixed_point(
     return noise, variances, float(spent)
 
 
-def posterior(Z: Floats, residual: Floats, prior: Floats, noise: float) -> tuple[Floats, Floats]:
+def departures(Z: Floats, residual: Floats, prior: Floats, noise: float) -> tuple[Floats, Floats]:
     """For stacks of tasks (m, r, q): the mean departures (m, q), and B (m, r, q) with covariance prior - B'B."""
     spread = Z @ prior
     marginal = spread @ Z.transpose(0, 2, 1)
@@ -168,7 +168,7 @@ def task_deviations(rows: TaskRows, refit: Refit, variation: Variation, intercep
     """Each training task's posterior mean δ, shape (k, T)."""
     deviations = np.zeros((len(refit.estimate), len(rows.sizes)))
     for tasks, Z, e in _known_tasks(rows, refit, intercept):
-        deviations[:, tasks] = posterior(Z, e, np.diag(variation.variances[1:]), variation.noise)[0].T
+        deviations[:, tasks] = departures(Z, e, np.diag(variation.variances[1:]), variation.noise)[0].T
     return deviations
 
 
@@ -187,7 +187,7 @@ def known_task_variance(
     order = np.argsort(tasks, kind="stable")
     starts = np.searchsorted(tasks[order], np.arange(len(rows.sizes) + 1))
     for ids, Z, e in _known_tasks(rows.of(np.unique(tasks)), refit, intercept):
-        for at, (t, B) in enumerate(zip(ids, posterior(Z, e, prior, variation.noise)[1], strict=True)):
+        for at, (t, B) in enumerate(zip(ids, departures(Z, e, prior, variation.noise)[1], strict=True)):
             own = order[starts[t] : starts[t + 1]]
             variance[own] -= ((X[own] @ B.T) ** 2).sum(axis=1)
             noise[own] = own_noise(Z[at], e[at], rows.sizes[t] - (intercept == "task"), prior, variation)

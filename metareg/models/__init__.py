@@ -1,1 +1,1 @@
-"""The fit functions and their results."""
+"""For each model a Spec, and ``solve(design, spec)``. No words and no files."""

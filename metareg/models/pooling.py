@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from metareg._moments import group_moments, totals
 from metareg._types import Floats, Ints
 from metareg.design.schema import Design, Schema
 from metareg.design.spread import Spread, check_reach, find_twins, probes, summarise
-from metareg.models.fit import check_response, require_variation
-from metareg.solvers.moments import group_moments, totals
-from metareg.solvers.pooled import Pool, RowsPool, Sums, SumsPool, recentre, sum_cells
+from metareg.results.fit import check_response, require_variation
+from metareg.solvers.lasso.pooled import Pool, RowsPool, Sums, SumsPool, recentre, sum_cells
 
 # Past this many predictors, the few Gram columns that a path needs cost less than the whole matrix.
 _MOST_FOR_SUMS = 200

@@ -14,9 +14,9 @@ from metareg.design.flat import flatten
 from metareg.design.schema import usable_rows
 from metareg.design.values import key
 from metareg.errors import DataError, OptionError
-from metareg.models.fit import Fit
 from metareg.report import charts
-from metareg.report.summary import REPORTED_ROWS, Chart, Section, Table, Text
+from metareg.report.summary import REPORTED_ROWS, Chart, Grid, Section, Text
+from metareg.results.fit import Fit
 from metareg.tuning.folds import random_places
 
 
@@ -93,5 +93,5 @@ def stability_section(frequency: pd.Series) -> Section:
     rows = [[name, f"{value:.0%}"] for name, value in zip(names, top, strict=True)]
     shown = names[: charts.MOST_ROWS]
     draw = partial(charts.bars, shown, top.to_numpy()[: len(shown)], 0.5, "Frequency", high_is_bad=False)
-    table = Table(["", "Frequency"], rows[:15], total=len(ranked), source="stability()")
+    table = Grid(["", "Frequency"], rows[:15], total=len(ranked), source="stability()")
     return Section("Stability", [table, Chart("stability", caption, draw, charts.height(len(shown)))])

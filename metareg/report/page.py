@@ -3,7 +3,7 @@
 from functools import cache
 from typing import Any
 
-from metareg.files.atomic import PathLike, replacing
+from metareg._atomic import PathLike, replacing
 from metareg.report.figures import to_svg
 from metareg.report.summary import PRINTED_ROWS, REPORTED_ROWS, Summary
 

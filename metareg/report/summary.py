@@ -21,7 +21,7 @@ class Facts:
 
 
 @dataclass(frozen=True)
-class Table:
+class Grid:
     """The most important rows first. ``rows`` need hold only the first ``REPORTED_ROWS`` of ``total``."""
 
     header: Sequence[str]
@@ -51,7 +51,7 @@ class Chart:
     """In inches, at a width of 4.6."""
 
 
-Block = Text | Facts | Table | Chart
+Block = Text | Facts | Grid | Chart
 
 
 @dataclass(frozen=True)

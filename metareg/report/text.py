@@ -3,7 +3,7 @@
 import textwrap
 
 from metareg._words import clip
-from metareg.report.summary import PRINTED_ROWS, Facts, Summary, Table, Text
+from metareg.report.summary import PRINTED_ROWS, Facts, Grid, Summary, Text
 
 WIDTH = 80
 
@@ -19,7 +19,7 @@ def _facts(facts: Facts) -> list[str]:
     return [line for label, value in facts.rows for line in _wrap(value, f"  {label:<{width}}  ")]
 
 
-def _table(table: Table) -> list[str]:
+def _table(table: Grid) -> list[str]:
     rows, rest = table.shown(PRINTED_ROWS)
     cells = [table.header, *rows]
     widths = [max(len(row[j]) for row in cells) for j in range(len(table.header))]
@@ -44,7 +44,7 @@ def to_text(summary: Summary) -> str:
                 lines += _wrap(block.text, "  ")
             elif isinstance(block, Facts):
                 lines += _facts(block)
-            elif isinstance(block, Table):
+            elif isinstance(block, Grid):
                 lines += _table(block)
         if lines:
             parts.append([*_wrap(section.title + ":"), *lines])

@@ -14,10 +14,10 @@ from metareg.design.prepare import prepare, read_request
 from metareg.design.schema import Design, Schema
 from metareg.errors import DataError, LimitError
 from metareg.inference.refit import t_quantile
-from metareg.models.fit import check_response
 from metareg.models.options import one_of, runner, spell_option, whole
-from metareg.models.result import Result
 from metareg.report.summary import Summary
+from metareg.results.fit import check_response
+from metareg.results.result import Result
 from metareg.studies.contenders import KINDS, Contender, read_models, train
 from metareg.studies.scores import clearly_positive, nmse, paired_error
 from metareg.tuning.folds import NEVER_HELD_OUT, random_places, row_folds, task_folds

@@ -5,11 +5,11 @@ from functools import partial
 import numpy as np
 
 from metareg._words import clip, count, listing, number
+from metareg.describe.common import dropped, response_name
 from metareg.design.values import key
-from metareg.models.describe import dropped, response_name
 from metareg.models.options import software, spell_option
 from metareg.report import charts
-from metareg.report.summary import Block, Chart, Facts, Section, Summary, Table
+from metareg.report.summary import Block, Chart, Facts, Grid, Section, Summary
 from metareg.studies.compare import Comparison
 
 _MEANING = {
@@ -106,7 +106,7 @@ def _score_blocks(result: Comparison) -> list[Block]:
     draw = partial(charts.intervals, list(table.index), gap, gap - half, gap + half, worse, "MSE above the lowest")
     legend = "Each model's held-out error above the lowest, with 95% limits. Hollow orange models are clearly worse."
     header = ["", "MSE", "Above best", "Std. err.", relative.upper(), "Support", "Seconds"]
-    return [Table(header, rows, caption, source="table"), Chart("scores", legend, draw, charts.height(len(rows)))]
+    return [Grid(header, rows, caption, source="table"), Chart("scores", legend, draw, charts.height(len(rows)))]
 
 
 def _task_blocks(result: Comparison) -> list[Block]:

@@ -7,19 +7,19 @@ from typing import Any, Protocol
 import numpy as np
 import pandas as pd
 
+from metareg._moments import group_moments
 from metareg._runtime import checkpoint
 from metareg._types import Floats, Ints
 from metareg._words import listing, suggestion
 from metareg.design.flat import Flat
 from metareg.design.spread import measure
 from metareg.errors import OptionError
-from metareg.models.group import fit_group
-from metareg.models.meta import fit_meta
 from metareg.models.pooling import inverse_scale
-from metareg.models.spats import fit_spats
-from metareg.solvers.lasso import solve_lasso
-from metareg.solvers.moments import group_moments
-from metareg.solvers.quadratic import RowLoss
+from metareg.results.group import fit_group
+from metareg.results.meta import fit_meta
+from metareg.results.spats import fit_spats
+from metareg.solvers.lasso.path import solve_lasso
+from metareg.solvers.lasso.quadratic import RowLoss
 from metareg.tuning.folds import row_folds
 
 # From the simplest to the most elaborate.

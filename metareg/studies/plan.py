@@ -14,10 +14,10 @@ from metareg._runtime import Runner
 from metareg._words import count, listing, number
 from metareg.errors import LimitError, OptionError
 from metareg.models.options import between, fraction, positive, runner, software, whole
-from metareg.models.result import Result
-from metareg.models.sparse import SparseFit
 from metareg.report import charts
-from metareg.report.summary import Block, Chart, Facts, Section, Summary, Table, Text
+from metareg.report.summary import Block, Chart, Facts, Grid, Section, Summary, Text
+from metareg.results.result import Result
+from metareg.results.sparse import SparseFit
 from metareg.studies.power import NEW_ROWS, Search, Setting, new_task_errors
 
 _DRAWS = 400
@@ -187,7 +187,7 @@ class Plan(Result):
         ]
         caption = "The chance of the exact support, with 95% limits. The dashed lines mark the plan."
         header = ["Tasks", "Power", "Lower", "Upper", "Studies"]
-        return [Table(header, rows, source="curve", left=()), Chart("power", caption, self._draw_power)]
+        return [Grid(header, rows, source="curve", left=()), Chart("power", caption, self._draw_power)]
 
     def _draw_power(self, axes: Any) -> None:
         curve = self._curve
@@ -201,7 +201,7 @@ class Plan(Result):
         draw = partial(charts.points, trade["rows_per_task"], trade["tasks"], "Rows a task", "Tasks needed", None)
         caption = "Other sizes of task are simulated more roughly, to about 10%."
         legend = "Larger tasks lose less to their intercepts; more tasks average out the differences between them."
-        return [Table(["Rows a task", "Tasks", "Rows in all"], rows, caption, left=()), Chart("trade", legend, draw)]
+        return [Grid(["Rows a task", "Tasks", "Rows in all"], rows, caption, left=()), Chart("trade", legend, draw)]
 
     def _novel_blocks(self) -> list[Block]:
         rows, errors = (

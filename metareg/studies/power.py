@@ -9,7 +9,7 @@ import pandas as pd
 from metareg._runtime import Runner
 from metareg._words import count
 from metareg.errors import LimitError
-from metareg.models.meta import fit_meta
+from metareg.results.meta import fit_meta
 from metareg.studies.simulate import Simulation, simulate
 
 MAX_CELLS = 10_000_000

@@ -8,8 +8,8 @@ import numpy as np
 
 from metareg._runtime import Runner
 from metareg._types import Bools, Floats, Ints
-from metareg.solvers.group import TWO_PARTS, GroupSolution, largest_lam, solve_path
-from metareg.solvers.group_problem import GroupProblem, group_problem
+from metareg.solvers.group.descent import TWO_PARTS, GroupSolution, largest_lam, solve_path
+from metareg.solvers.group.problem import GroupProblem, group_problem
 from metareg.tuning.folds import NEVER_HELD_OUT, choose, fold_curve
 
 _PER_DECADE = 12

@@ -7,9 +7,9 @@ import numpy as np
 
 from metareg._runtime import Runner
 from metareg._types import Bools, Floats, Ints
-from metareg.solvers.lasso import LassoPath, solve_lasso
-from metareg.solvers.pooled import Kept, Pool, inverse_root, squared_errors
-from metareg.solvers.stepwise import eliminate
+from metareg.solvers.lasso.path import LassoPath, solve_lasso
+from metareg.solvers.lasso.pooled import Kept, Pool, inverse_root, squared_errors
+from metareg.solvers.lasso.stepwise import eliminate
 from metareg.tuning.folds import choose, fold_curve
 
 EBIC_GAMMA = 1.5

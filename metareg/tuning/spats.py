@@ -15,11 +15,11 @@ import numpy as np
 from metareg._runtime import Runner
 from metareg._types import Floats, Ints
 from metareg.errors import DataError
-from metareg.solvers.spats import Iterate, Solution, common_only
-from metareg.solvers.spats_loss import Loss, make_loss
-from metareg.solvers.spats_precision import solve_any
-from metareg.solvers.spats_rows import Rows
-from metareg.solvers.structures import Fixed, Structure, is_norm
+from metareg.solvers.spats.loss import TaskLoss, make_loss
+from metareg.solvers.spats.precision import solve_any
+from metareg.solvers.spats.rows import Rows
+from metareg.solvers.spats.splitting import Iterate, SpatsSolution, common_only
+from metareg.solvers.spats.structures import Fixed, Structure, is_norm
 from metareg.tuning.folds import NEVER_HELD_OUT, choose, fold_curve
 
 _ROUGH = 0.01
@@ -28,7 +28,7 @@ _NEGLIGIBLE = 5e-4  # a relative change in held-out error
 
 
 @dataclass(frozen=True)
-class Tuning:
+class SpatsTuning:
     """``mean`` and ``error`` are candidates by ``lams``, and NaN where the search did not go.
 
     ``steps`` gives each candidate's chosen λ, and ``aucs`` its held-out AUC there, for a two-level response.
@@ -74,7 +74,7 @@ def usable_folds(folds: Ints, tasks: Ints) -> list[int]:
     return np.unique(folds[split[tasks] & (folds != NEVER_HELD_OUT)]).tolist()
 
 
-def default_ridge(loss: Loss, structure: Structure, lam: float) -> float:
+def default_ridge(loss: TaskLoss, structure: Structure, lam: float) -> float:
     """The common part's ridge when nothing is tuned: that of one more task, whose coefficients explain all of y.
 
     It counts no rows, so repeating them changes nothing.
@@ -94,7 +94,7 @@ class _Fold:
         self.held = np.flatnonzero(self.weights)
         self.predictions: dict[tuple[int, float], Floats] = {}
 
-    def predict(self, solution: Solution) -> Floats:
+    def predict(self, solution: SpatsSolution) -> Floats:
         return self.loss.predict(solution.V, solution.common)[2][self.held]
 
     def error(self, predictions: Floats) -> float:
@@ -121,7 +121,7 @@ class _Fold:
         return results
 
 
-def _lams(loss: Loss, candidates: Sequence[Structure], ridge: float) -> tuple[Floats, Floats]:
+def _lams(loss: TaskLoss, candidates: Sequence[Structure], ridge: float) -> tuple[Floats, Floats]:
     """From a λ at which every task is at the common model, or very near it; and the most ridge for each.
 
     Under a norm, moving w into all T departures costs at least λ √T ‖w‖, and at the margin the ridge costs
@@ -150,7 +150,7 @@ def _past_best(curve: Floats, patience: int) -> bool:
 
 
 class _Search:
-    def __init__(self, loss: Loss, folds: Ints, runner: Runner, auc: bool) -> None:
+    def __init__(self, loss: TaskLoss, folds: Ints, runner: Runner, auc: bool) -> None:
         self.loss, self.outer, self.inner = loss, replace(runner, n_jobs=1), replace(runner, progress=False)
         labels = usable_folds(folds, loss.rows.tasks)
         if len(labels) < 2:
@@ -215,7 +215,7 @@ class _Search:
 
 
 def tune(
-    loss: Loss,
+    loss: TaskLoss,
     candidates: Sequence[Structure],
     lam: float | str,
     ridge: float | None,
@@ -223,7 +223,7 @@ def tune(
     runner: Runner,
     *,
     auc: bool = False,
-) -> Tuning:
+) -> SpatsTuning:
     """Choose among ``candidates``, which run from simple to complex: the first within one error of the best.
 
     That error is the standard error of the difference from the best, fold by fold. ``lam`` is a number, "cv" or
@@ -248,4 +248,4 @@ def tune(
     steps = np.array([choose(m[np.isfinite(m)], e, lam == "cv1se") for m, e in zip(mean, error, strict=True)])
     gain, gain_error = map(float, fold_curve((common - best) / total, search.weights))
     aucs = tuple(search.auc(at, lams[step]) for at, step in enumerate(steps) if auc)
-    return Tuning(lams, mean, error, candidate, steps, ridges, gain, gain_error, len(search.folds), aucs)
+    return SpatsTuning(lams, mean, error, candidate, steps, ridges, gain, gain_error, len(search.folds), aucs)

@@ -6,9 +6,9 @@ import pytest
 from helpers import real_data, small, words
 
 import metareg as mr
-from metareg.solvers import group
+from metareg.solvers.group import descent
 
-every_penalty = pytest.mark.parametrize("penalty", group.PENALTIES)
+every_penalty = pytest.mark.parametrize("penalty", descent.PENALTIES)
 
 
 def study(n_tasks=6, rows=40, seed=0, noise=0.3):
@@ -21,7 +21,7 @@ def study(n_tasks=6, rows=40, seed=0, noise=0.3):
 
 
 def fixed(data, penalty, formula="y ~ .", task="task", **options):
-    sparse = {"lam_sparse": 0.06} if penalty in group.TWO_PARTS else {}
+    sparse = {"lam_sparse": 0.06} if penalty in descent.TWO_PARTS else {}
     return mr.fit_group(formula, data, task, penalty=penalty, **{"lam": 0.2, "tol": 1e-12, **sparse, **options})
 
 
@@ -34,7 +34,7 @@ def test_members_add_up_to_the_objective(penalty, intercept):
     sd = np.sqrt(np.diag(np.cov(X.T, aweights=weight, ddof=0)))[:, None]
     by_hand = fit.intercepts[data.task].to_numpy() + (X.to_numpy() * fit.task_coef[data.task].T.to_numpy()).sum(1)
     np.testing.assert_allclose(fit.predict(data), by_hand)
-    if penalty in group.TWO_PARTS:
+    if penalty in descent.TWO_PARTS:
         pd.testing.assert_frame_equal(fit.shared_coef + fit.sparse_coef, fit.task_coef)
         paid = 0.2 * (fit.shared_coef * sd).abs().max(axis=1).sum() + 0.06 * np.abs(fit.sparse_coef * sd).sum().sum()
     else:
@@ -45,7 +45,7 @@ def test_members_add_up_to_the_objective(penalty, intercept):
     np.testing.assert_allclose(fit.coef, common)
 
 
-@pytest.mark.parametrize("penalty", group.TWO_PARTS)
+@pytest.mark.parametrize("penalty", descent.TWO_PARTS)
 def test_the_parts_separate_what_is_shared_from_a_tasks_own(penalty):
     fit = fixed(study(), penalty)
     assert fit.support == ["a", "b", "c"]
@@ -124,7 +124,7 @@ def test_the_smallest_data_give_a_fit_that_names_its_limit(penalty, rows):
     assert ("only one task" if rows == slice(6) else "fit_meta pools the tasks, and is made for") in words(fit)
 
 
-@pytest.mark.parametrize("penalty", group.TWO_PARTS)
+@pytest.mark.parametrize("penalty", descent.TWO_PARTS)
 def test_one_task_at_a_given_lam_is_the_lasso(penalty):
     data = small().iloc[:6]
     fit = mr.fit_group("y ~ .", data, "time", penalty=penalty, lam=0.1, tol=1e-12)

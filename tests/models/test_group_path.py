@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import metareg as mr
-from metareg.solvers import group
+from metareg.solvers.group import descent
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(40, 6))
@@ -11,9 +11,9 @@ TASKS = RANDOM.permutation(np.repeat(["b", "c", "a", "d"], [3, 7, 10, 20]))
 Y = X[:, 0] + 2 * X[:, 1] * (TASKS == "a") + 0.1 * RANDOM.normal(size=40)
 
 
-@pytest.mark.parametrize("penalty", group.PENALTIES)
+@pytest.mark.parametrize("penalty", descent.PENALTIES)
 def test_the_path_is_fit_group_without_intercept_or_scaling(penalty):
-    lams, two_parts = [0.02, 0.3, 0.1, 0.3], penalty in group.TWO_PARTS
+    lams, two_parts = [0.02, 0.3, 0.1, 0.3], penalty in descent.TWO_PARTS
     path = mr.group_path(X, Y, TASKS, lams, penalty=penalty, tol=1e-12)
     assert path.shape == (4, 6, 4)
     data = pd.DataFrame(X).assign(y=Y, task=TASKS)
@@ -64,6 +64,6 @@ def test_bad_input_is_refused(change, message):
 
 
 def test_an_unfinished_path_warns(monkeypatch):
-    monkeypatch.setattr(group, "MAX_ROUNDS", 0)
+    monkeypatch.setattr(descent, "MAX_ROUNDS", 0)
     with pytest.warns(mr.ConvergenceWarning, match="1 of 2 values"):
         mr.group_path(X, Y, TASKS, [10, 0.05], tol=1e-12)

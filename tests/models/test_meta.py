@@ -9,7 +9,7 @@ from sklearn.linear_model import Lasso, lasso_path
 
 import metareg as mr
 from metareg.models import pooling
-from metareg.solvers import lasso
+from metareg.solvers.lasso import path as lasso
 
 INTERCEPTS = ["task", "common", "none"]
 

@@ -12,7 +12,7 @@ from sklearn.metrics import roc_auc_score
 from sklearn.metrics.pairwise import rbf_kernel
 
 import metareg as mr
-from metareg.solvers import spats
+from metareg.solvers.spats import splitting
 
 
 def draw(coef, rows, noise=0.5, seed=0):
@@ -246,7 +246,7 @@ def test_task_cov_of_a_sparse_fit_is_spats_on_its_support():
 
 
 def test_a_fit_that_does_not_converge_warns_and_says_so(monkeypatch):
-    monkeypatch.setattr(spats, "MAX_STEPS", 2)
+    monkeypatch.setattr(splitting, "MAX_STEPS", 2)
     with pytest.warns(mr.ConvergenceWarning):
         result = fit(draw(in_blocks(5, 2, 3), 12), lam=0.5, sparsity=0.4)
     assert not result.converged and "DID NOT CONVERGE" in str(result)

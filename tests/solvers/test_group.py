@@ -3,9 +3,9 @@ import numpy as np
 import pytest
 from sklearn.linear_model import Lasso, MultiTaskLasso
 
-from metareg.solvers import group
-from metareg.solvers.group import PENALTIES, TWO_PARTS, largest_lam, solve_path
-from metareg.solvers.group_problem import group_problem
+from metareg.solvers.group import descent
+from metareg.solvers.group.descent import PENALTIES, TWO_PARTS, largest_lam, solve_path
+from metareg.solvers.group.problem import group_problem
 
 every_penalty = pytest.mark.parametrize("penalty", PENALTIES)
 
@@ -106,7 +106,7 @@ def test_largest_lam_is_where_the_first_predictor_enters(penalty, intercept, rat
 def test_gap_bounds_the_error_of_an_unfinished_fit(penalty, intercept, monkeypatch):
     problem = group_problem(*draw(7, p=40), intercept=intercept)
     best = solve(problem, penalty, 0.02)
-    monkeypatch.setattr(group, "MAX_ROUNDS", 1)
+    monkeypatch.setattr(descent, "MAX_ROUNDS", 1)
     rough = solve(problem, penalty, 0.02)
     assert not rough.converged
     assert 0 < rough.objective - best.objective <= rough.gap * problem.null_objective

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 from sklearn.linear_model import lasso_path
 
-from metareg.solvers import lasso, lasso_kernels
-from metareg.solvers.lasso import solve_lasso
-from metareg.solvers.quadratic import GramLoss, RowLoss
+from metareg.solvers.lasso import kernels as lasso_kernels
+from metareg.solvers.lasso import path as lasso
+from metareg.solvers.lasso.path import solve_lasso
+from metareg.solvers.lasso.quadratic import GramLoss, RowLoss
 
 
 def from_sums(X, y):

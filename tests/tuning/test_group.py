@@ -3,7 +3,7 @@ import pytest
 from sklearn.linear_model import Lasso
 
 from metareg._runtime import Runner
-from metareg.solvers.group import TWO_PARTS, solve_path
+from metareg.solvers.group.descent import TWO_PARTS, solve_path
 from metareg.tuning.folds import NEVER_HELD_OUT, row_folds
 from metareg.tuning.group import GroupData, candidates, cross_validate, sparse_ratios, within_tasks
 

@@ -1,0 +1,1 @@
+"""A fitted model to a Summary: findings, tables and charts."""

@@ -1,0 +1,226 @@
+"""How the tasks relate, in words, tables and charts. The words must stay true when there is a common part."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from metareg._types import Floats, Ints
+from metareg._words import clip, count, listing
+from metareg.describe.common import share, task_names
+from metareg.design.schema import Schema
+from metareg.inference.relations import Relations
+from metareg.models.spats.solve import Findings
+from metareg.report import charts
+from metareg.report.summary import REPORTED_ROWS, Block, Chart, Facts, Grid
+
+_MOST_NAMED = 45
+_MOST_EDGES = 500
+_MOST_GROUPS = 8
+
+
+def shares_one_model(findings: Findings) -> bool:
+    """Whether the tasks' own parts are absent, or so weak that held-out rows do not bear them out."""
+    found, tuning = findings.relations, findings.tuning
+    if findings.settings.lam_common is None:
+        return bool(found.sizes.any() and found.common_share >= 0.99)
+    if found.confirmed.any():
+        return False
+    if tuning is not None and findings.settings.lam_tuned:
+        return not found.sizes.any() or tuning.gain <= 2 * tuning.gain_error
+    return found.common_share >= 0.99
+
+
+def _names(schema: Schema, tasks: Ints, most: int = 5) -> str:
+    return listing([clip(name, 20) for name in task_names(schema, tasks)], most)
+
+
+def verdict(findings: Findings, schema: Schema) -> str:
+    found, settings, T = findings.relations, findings.settings, len(schema.sizes)
+    common, groups = settings.lam_common is not None, found.groups()
+    if T == 1:
+        return "There is one task, so there is no relation to learn."
+    if not common and not found.sizes.any():
+        return "At this lambda every penalised coefficient is 0: nothing was selected, and no task is related."
+    if shares_one_model(findings):
+        if findings.tuning is not None and settings.lam_tuned and common:
+            return (
+                f"The {T:,} tasks share one model, as far as these data show: slopes of their own do not clearly "
+                "predict held-out rows better than the common ones."
+            )
+        return (
+            f"At this lambda the {T:,} tasks share one model: the {'common part' if common else 'mean task'} "
+            f"carries {share(found.common_share)} of what the slopes explain."
+        )
+    text = f"The common part carries {share(found.common_share)} of what the slopes explain. " if common else ""
+    alike = "depart from the common model together" if common else "have similar coefficients"
+    if groups:
+        sets = "; ".join(_names(schema, group) for group in groups[:4]) + ("; ..." if len(groups) > 4 else "")
+        text += f"Tasks {alike} in {count(len(groups), 'group')}: {sets}."
+    elif found.confirmed.any():
+        first, second = found.pairs()
+        pair = _names(schema, np.array([first[0], second[0]]))
+        opposed = "depart from the common model in opposite ways" if common else "have opposed coefficients"
+        text += f"No tasks {alike} beyond chance, but some {opposed}, most of all {pair}."
+    elif found.links.any():
+        text += "No relation between tasks is stronger than chance would give, so none is named."
+    else:
+        text += "No two tasks are linked: each " + (
+            "departs from the common model in its own way." if common else "is fitted by itself."
+        )
+    if "outlier" in settings.structure:
+        outliers = found.outliers(common)
+        text += (
+            f" Outlying tasks: {_names(schema, outliers, 8)}."
+            if len(outliers)
+            else " No task stands out from the rest."
+        )
+    return text
+
+
+def relation_blocks(findings: Findings, schema: Schema) -> list[Block]:
+    found, T = findings.relations, len(schema.sizes)
+    if T == 1:
+        return []
+    common, groups = findings.settings.lam_common is not None, found.groups()
+    first, task = found.pairs()[0], clip(schema.roles.task, 20)
+    links = int(found.links.sum()) // 2
+    facts = [
+        ("Links", f"{links:,} of {count(T * (T - 1) // 2, 'pair')}" + f"; {len(first):,} beyond chance" * bool(links))
+    ]
+    facts += [(f"Group {g + 1}", _names(schema, group, 12)) for g, group in enumerate(groups[:_MOST_GROUPS])]
+    if len(groups) > _MOST_GROUPS:
+        facts.append(("More groups", f"{len(groups) - _MOST_GROUPS:,}: see groups"))
+    if common:
+        facts.append(("Common part", f"{share(found.common_share)} of what the slopes explain"))
+        if len(still := np.flatnonzero(np.diag(found.omega) == 0)):
+            facts.append(
+                ("At the common model", "every task" if len(still) == T else f"{task} {_names(schema, still, 8)}")
+            )
+        if len(moved := np.flatnonzero(found.sizes)) > 0 and not shares_one_model(findings):
+            facts.append(("Farthest from it", f"{task} {_names(schema, moved[np.argsort(-found.sizes[moved])][:3])}"))
+    blocks: list[Block] = [Facts(facts)]
+    if len(first):
+        blocks.append(_pair_table(found, schema, common))
+    if not found.omega.any():
+        return blocks
+    order, names = _by_cluster(found), task_names(schema)
+    subject = "departures from the common model" if common else "coefficients"
+    caption = f"Correlations between the tasks' {subject}, in clustered order. White is an exact zero."
+    caption += " The diagonal is grey" + (", or white for a task at the common model." if common else ".")
+    if found.links.any() and not found.confirmed.any():
+        caption += " Chance explains all of them, so they are drawn faint."
+    elif groups:
+        caption += " A box marks each group."
+    blocks.append(Chart("task_cov", caption, partial(_draw_matrix, found, order, names, schema.roles.task), 4.1))
+    caption = (
+        f"Relations beyond chance: red where two tasks' {subject} agree, dashed blue where they are opposed. "
+        "Each group has a colour, and a larger dot has larger " + ("departures." if common else "coefficients.")
+    )
+    if len(first) > _MOST_EDGES:
+        caption += f" The strongest {_MOST_EDGES} are drawn."
+    if not len(first):
+        caption = f"No relation is beyond chance. A larger dot has larger {subject}" + (
+            ", and grey lines are the strongest links that chance explains." if links else "."
+        )
+    return [*blocks, Chart("graph", caption, partial(_draw_graph, found, order, names), 4.6)]
+
+
+def _pair_table(found: Relations, schema: Schema, common: bool) -> Grid:
+    first, second = found.pairs()
+    names, correlations = task_names(schema), found.correlations
+    rows = [
+        [clip(names[s], 18), clip(names[t], 18), f"{correlations[s, t]:.2f}", f"{found.cosines[s, t]:.2f}",
+         f"{found.p_values[s, t]:.3f}"]
+        for s, t in zip(first[:REPORTED_ROWS], second, strict=False)
+    ]  # fmt: skip
+    caption = (
+        "The penalty shrinks correlations; the cosine between the two tasks' "
+        f"{'departures' if common else 'coefficients'} is nearer their real likeness. p allows for the number of pairs."
+    )
+    if common and (correlations[first, second] < 0).any():
+        caption += " Departures balance about the common model, so unrelated groups can look opposed."
+    return Grid(["Task", "Task", "Correlation", "Cosine", "p"], rows, caption, len(first), "relations()", (0, 1))
+
+
+def _by_cluster(found: Relations) -> Ints:
+    """Each group in turn, then the other tasks, then those with no part of their own; like beside like."""
+    from scipy.cluster.hierarchy import leaves_list, linkage
+
+    T = len(found.omega)
+    distances = 2 - found.cosines - found.correlations
+    order = leaves_list(linkage(np.maximum(distances[np.triu_indices(T, 1)], 0), "average"))
+    rank = np.where(np.diag(found.omega) > 0, T, T + 1)
+    for g, group in enumerate(found.groups()):
+        rank[group] = g
+    return order[np.argsort(rank[order], kind="stable")]
+
+
+def _draw_matrix(found: Relations, order: Ints, names: list[str], label: str, axes: Any) -> None:
+    from matplotlib import colormaps
+    from matplotlib.patches import Rectangle
+
+    T, values = len(order), found.correlations[np.ix_(order, order)]
+    diagonal = np.eye(T, dtype=bool)
+    reach = float(np.abs(values[~diagonal]).max()) or 1.0
+    colours = colormaps["RdBu_r"].with_extremes(bad="white", over=charts.GREY)
+    shown = np.ma.masked_array(np.where(diagonal, 2.0, values), values == 0)
+    alpha = 1.0 if found.confirmed.any() else 0.35
+    image = axes.imshow(shown, cmap=colours, vmin=-reach, vmax=reach, alpha=alpha, interpolation="none")
+    start = -0.5
+    for group in found.groups():
+        axes.add_patch(Rectangle((start, start), len(group), len(group), fill=False, color=charts.INK, linewidth=0.8))
+        start += len(group)
+    at = np.arange(0, T, -(-T // 30))
+    texts, size = charts.labels([names[t] for t in order[at]], 12), 9 if len(at) <= 15 else 6.5
+    axes.set_xticks(at, texts, rotation=90, fontsize=size)
+    axes.set_yticks(at, texts, fontsize=size)
+    axes.tick_params(length=2)
+    axes.spines[:].set_visible(True)
+    axes.set_xlabel(clip(label, 30) + f" (one in {at[1]} is named)" * (len(at) < T))
+    axes.figure.colorbar(image, ax=axes, label="Correlation", fraction=0.045).outline.set_visible(False)
+
+
+def _ring(found: Relations, order: Ints) -> tuple[Floats, list[str]]:
+    """Each task's angle, with a space after each group, and its colour."""
+    T = len(order)
+    member = np.full(T, -1)
+    for g, group in enumerate(found.groups()):
+        member[group] = g
+    places = np.arange(T) + np.cumsum(np.diff(member[order], prepend=member[order[0]]) != 0) * max(1, T / 60)
+    angles = np.empty(T)
+    angles[order] = np.pi / 2 - 2 * np.pi * places / (places[-1] + 1 + (member.max() > 0) * max(1, T / 60))
+    return angles, [charts.GREY if g < 0 else charts.PALETTE[g % len(charts.PALETTE)] for g in member]
+
+
+def _draw_graph(found: Relations, order: Ints, names: list[str], axes: Any) -> None:
+    from matplotlib.patches import PathPatch
+    from matplotlib.path import Path
+
+    T, (angles, colours), real = len(order), _ring(found, order), found.confirmed.any()
+    points = np.column_stack([np.cos(angles), np.sin(angles)])
+    first, second = (tasks[: _MOST_EDGES if real else 60] for tasks in found.pairs(every=not real))
+    strength = found.correlations[first, second]
+    for s, t, value in list(zip(first, second, strength, strict=True))[::-1]:
+        # Neighbours get a shallow arc and distant tasks a deep one, so that a group's lines stay beside it.
+        bend = (points[s] + points[t]) / 2 * max(0.0, 0.85 - 0.6 * np.linalg.norm(points[s] - points[t]))
+        path = Path([points[s], bend, points[t]], [Path.MOVETO, Path.CURVE3, Path.CURVE3])
+        colour = charts.GREY if not real else "#b2182b" if value > 0 else charts.BLUE
+        width = (0.3 + 1.2 * abs(value) / (np.abs(strength).max() or 1.0)) * (1 if len(first) < 100 else 0.5)
+        axes.add_patch(
+            PathPatch(path, fill=False, color=colour, linewidth=width, alpha=0.6, linestyle="-" if value > 0 else "--")
+        )
+    area = min(70, 2500 / T) * (0.2 + 0.8 * found.sizes / (found.sizes.max() or 1.0))
+    axes.scatter(*points.T, s=area, c=colours, linewidths=0, zorder=3)
+    named = order[:: -(-T // 150)]
+    texts = charts.labels([names[t] for t in named], 12)
+    size = 9 if T <= _MOST_NAMED else 5.5
+    for t, text in zip(named, texts, strict=True):
+        right = points[t, 0] > -1e-9
+        axes.text(
+            *1.06 * points[t], text, fontsize=size, rotation=(np.degrees(angles[t]) + 180 * (not right)) * (T > 20),
+            rotation_mode="anchor", ha="left" if right else "right", va="center",
+        )  # fmt: skip
+    reach = 1.1 + max(map(len, texts)) * size * 0.005
+    axes.set(xlim=(-reach, reach), ylim=(-reach, reach), aspect="equal")
+    axes.set_axis_off()

@@ -1,0 +1,1 @@
+"""Multi-task regression with group norms."""

@@ -1,0 +1,1 @@
+"""Meta sparse regression."""

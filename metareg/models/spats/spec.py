@@ -1,0 +1,151 @@
+"""fit_spats's own options, and the structures among which they leave a choice."""
+
+import numbers
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from metareg._types import Floats
+from metareg._words import clip, listing
+from metareg.design.values import key
+from metareg.errors import OptionError
+from metareg.models.options import flag, one_of, positive, whole
+from metareg.solvers.spats.structures import CLUSTER_FLOOR, Bounded, Fixed, Precision, Structure, penalised
+
+RULES = ("cv", "cv1se")
+KERNELS = ("rbf", "poly")
+STRUCTURES = ("sparse", "outlier", "trace", "squared_trace", "cluster", "precision", "independent")
+_ADDABLE = ("sparse", "outlier", "trace")
+_SPARSITIES = (1.0, 0.7, 0.5, 0.3, 0.1)
+_OUTLIER_WEIGHTS = (0.7, 0.5, 0.3, 0.2, 0.1)  # at 1 every task would be an outlier
+_CLUSTERS = (1, 2, 3, 5, 8)
+
+
+@dataclass(frozen=True)
+class Candidate:
+    structure: Structure
+    sparsity: float | tuple[float, ...] | None = None
+    clusters: int | None = None
+
+
+def structure_names(structure: Any) -> tuple[str, ...]:
+    """Of a checked ``structure``."""
+    if isinstance(structure, pd.DataFrame):
+        return ("given",)
+    return (structure,) if isinstance(structure, str) else structure
+
+
+def _structure(value: Any) -> Any:
+    if isinstance(value, pd.DataFrame):
+        return value.copy()
+    if isinstance(value, np.ndarray):
+        raise OptionError("A given covariance must be a DataFrame with the tasks' labels on its rows and columns.")
+    parts = [part.strip() for part in value.split("+")] if isinstance(value, str) else value
+    if not isinstance(parts, list | tuple) or not parts:
+        parts = [value]
+    names = tuple(dict.fromkeys(one_of("structure", part, STRUCTURES) for part in parts))
+    if len(names) == 1:
+        return names[0]
+    if others := [name for name in names if name not in _ADDABLE]:
+        raise OptionError(
+            f'structure="{others[0]}" cannot be added to another, since it sets the covariance\'s scale in its '
+            'own way. "sparse", "outlier" and "trace" can be combined.'
+        )
+    return names
+
+
+def _sparsity(value: Any, names: Sequence[str]) -> Any:
+    if isinstance(value, str) and value == "cv":
+        return value
+    several = isinstance(value, list | tuple) and len(value) == len(names) > 1
+    for each in value if several else [value]:
+        if isinstance(each, bool) or not isinstance(each, numbers.Real) or not 0 <= float(each) <= 1:
+            raise OptionError(
+                'sparsity must be "cv" or a number from 0 to 1 (or one for each combined structure), '
+                f"not {clip(repr(value), 40)}."
+            )
+    return tuple(map(float, value)) if several else float(value)
+
+
+def check_options(
+    lam: Any, sparsity: Any, common: Any, structure: Any, kernel: Any, lam_common: Any, clusters: Any
+) -> dict[str, Any]:
+    structure, common = _structure(structure), flag("common", common)
+    if lam_common is not None and not common:
+        raise OptionError("lam_common penalises the common part, and common=False leaves none. Drop one of them.")
+    if not (kernel is None or callable(kernel)):
+        one_of("kernel, if not None or a function,", kernel, KERNELS)
+    tuned = isinstance(clusters, str) and clusters == "cv"
+    return {
+        "lam": positive("lam", lam, RULES),
+        "sparsity": _sparsity(sparsity, structure_names(structure)),
+        "common": common,
+        "structure": structure,
+        "kernel": kernel,
+        "lam_common": None if lam_common is None else positive("lam_common", lam_common, ("cv",)),
+        "clusters": clusters if tuned else whole('clusters, if not "cv",', clusters, 1),
+    }
+
+
+def given_covariance(frame: pd.DataFrame, labels: pd.Index) -> Floats:
+    """The tasks' rows and columns of a user's Ω. It may hold other tasks too."""
+    wanted, positions = [key(label) for label in labels], []
+    for side, axis in (("row", frame.index), ("column", frame.columns)):
+        found = {key(label): at for at, label in enumerate(axis)}
+        if len(found) < len(axis):
+            raise OptionError(f"The covariance given as structure has two {side}s with one label.")
+        if lacking := [label for label in wanted if label not in found]:
+            raise OptionError(
+                f"The covariance given as structure has no {side} for task {listing(lacking, 3)}. "
+                "Label its rows and columns with the tasks."
+            )
+        positions.append([found[label] for label in wanted])
+    try:
+        omega = frame.iloc[positions[0], positions[1]].to_numpy(dtype=float)
+    except (TypeError, ValueError):
+        omega = np.array([np.nan])
+    if not np.isfinite(omega).all() or not omega.any():
+        raise OptionError("The covariance given as structure must hold finite numbers, not all of them 0.")
+    if np.abs(omega - omega.T).max() > 1e-8 * np.abs(omega).max():
+        raise OptionError("The covariance given as structure is not symmetric.")
+    omega = (omega + omega.T) / 2
+    values = np.linalg.eigvalsh(omega)
+    if values[0] < -1e-8 * abs(values[-1]):
+        raise OptionError(
+            f"The covariance given as structure is not positive semidefinite: it has the eigenvalue {values[0]:.3g}. "
+            f"Adding {-values[0]:.3g} or more to its diagonal would mend that."
+        )
+    return omega
+
+
+def candidates(options: dict[str, Any], labels: pd.Index) -> list[Candidate]:
+    """From the one that relates tasks least."""
+    names, sparsity, T = structure_names(options["structure"]), options["sparsity"], len(labels)
+    if names == ("given",):
+        return [Candidate(Fixed.at(given_covariance(options["structure"], labels)))]
+    if names == ("independent",):
+        return [Candidate(Fixed(np.ones(T)))]
+    if names == ("trace",):
+        return [Candidate(penalised(T))]
+    if names == ("squared_trace",):
+        return [Candidate(Bounded(0.0, 1))]
+    if names == ("cluster",):
+        counts = [k for k in _CLUSTERS if k < max(T, 2)] if options["clusters"] == "cv" else [options["clusters"]]
+        if counts[0] > T:
+            raise OptionError(f"clusters is {counts[0]:,}, but there are only {T:,} tasks.")
+        return [Candidate(Bounded(CLUSTER_FLOOR, k), clusters=k) for k in counts]
+    grid = _OUTLIER_WEIGHTS if "outlier" in names else _SPARSITIES
+    values = [sparsity] if sparsity != "cv" else grid[: 1 if T == 1 else None]
+    if names == ("precision",):
+        return [Candidate(Precision(value), value) for value in values]
+    return [Candidate(penalised(T, **piece_weights(names, value)), value) for value in values]
+
+
+def piece_weights(names: Sequence[str], sparsity: Any) -> dict[str, float]:
+    """One number is shared evenly, so that 1 still gives a diagonal Ω. The trace is always there."""
+    pieces = [name for name in names if name != "trace"]
+    weights = sparsity if isinstance(sparsity, tuple) else [sparsity / len(pieces)] * len(names)
+    return {name: weight for name, weight in zip(names, weights, strict=True) if name in pieces}

@@ -1,0 +1,65 @@
+"""What every result can do: print itself, write a report, draw a figure."""
+
+from dataclasses import dataclass, fields
+from typing import Any
+
+from metareg._atomic import PathLike
+from metareg._words import listing
+from metareg.errors import OptionError
+from metareg.report.figures import to_figure
+from metareg.report.page import to_fragment, write_page
+from metareg.report.summary import Summary
+from metareg.report.text import to_text
+
+
+class SummaryText(str):
+    """The summary as text, which a prompt shows without quotes and a notebook as HTML."""
+
+    _summary: Summary
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return str, (str(self),)
+
+    def _repr_html_(self) -> str:
+        return to_fragment(self._summary)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Result:
+    def _describe(self, report: bool) -> Summary:
+        """The Summary; with ``report``, also the parts that are too costly for printing."""
+        raise NotImplementedError
+
+    def summary(self) -> str:
+        """The printed summary."""
+        summary = self._describe(False)
+        text = SummaryText(to_text(summary))
+        text._summary = summary
+        return text
+
+    def __repr__(self) -> str:
+        return str(self.summary())
+
+    def _repr_html_(self) -> str:
+        return to_fragment(self._describe(False))
+
+    def to_html(self, path: PathLike | None = None) -> str:
+        """The report as one self-contained page, written to ``path`` if one is given."""
+        return write_page(self._describe(True), path)
+
+    def plot(self, kind: str | None = None) -> Any:
+        """One of the report's charts, by default the first, as a matplotlib figure."""
+        for report in (False, True):
+            charts = self._describe(report).charts
+            for name, chart in charts.items():
+                if kind in (None, name):
+                    return to_figure(chart)
+        kinds = listing(map(repr, charts), 20) or "none"
+        raise OptionError(f"This result has no {kind!r} chart. Its kinds are: {kinds}.")
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Lazy members are left to be computed again."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}

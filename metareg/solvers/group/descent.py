@@ -1,0 +1,139 @@
+"""Multi-task least squares under a group penalty.
+
+With W (p, T) holding a column for each task, minimise (1/2n) Σ (y − x·w_task)² plus one of
+
+    "l12"     lam Σ_j ‖W[j]‖₂
+    "l1inf"   lam Σ_j ‖W[j]‖∞
+    "dirty"   lam Σ_j ‖B[j]‖∞ + lam_sparse ‖E‖₁,   W = B + E
+    "shared"  lam ‖w‖₁ + lam_sparse ‖E‖₁,          W = w 1ᵀ + E
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from metareg._runtime import checkpoint
+from metareg._types import Floats, Ints
+from metareg.solvers.group import kernels
+from metareg.solvers.group.problem import GroupProblem
+
+PENALTIES = {"l12": kernels.L12, "l1inf": kernels.L1INF, "dirty": kernels.DIRTY, "shared": kernels.SHARED}
+TWO_PARTS = ("dirty", "shared")
+
+MAX_ROUNDS = 4000  # of a few sweeps each, at one lam
+_WORK_PER_CALL = 2e7  # entries of X in one sweep, times rounds: about 0.2 s
+_LONGEST_STEP = 8.0  # a larger fall in lam is taken in stages, which keeps the working sets small
+
+
+@dataclass(frozen=True)
+class GroupSolution:
+    penalty: str
+    lam: float
+    lam_sparse: float  # infinite where the penalty has no sparse part
+    n_predictors: int
+    active: Ints  # the rows of W that are not zero
+    state: Floats  # (len(active), T + 1): those rows, each followed by its level
+    objective: float
+    gap: float  # relative to the objective at W = 0
+    converged: bool
+
+    @property
+    def coef(self) -> Floats:
+        """W, (p, T)."""
+        return self._spread(self.state[:, :-1])
+
+    @property
+    def shared(self) -> Floats:
+        """(p, T): the part of W that ``lam`` penalises. The rest is the sparse part."""
+        rows, level = self.state[:, :-1], self.state[:, -1:]
+        if self.penalty == "shared":
+            return self._spread(level)
+        return self._spread(np.clip(rows, -level, level) if self.penalty == "dirty" else rows)
+
+    def _spread(self, rows: Floats) -> Floats:
+        full = np.zeros((self.n_predictors, self.state.shape[1] - 1))
+        full[self.active] = rows
+        return full
+
+
+def largest_lam(problem: GroupProblem, penalty: str, ratio: float = np.inf) -> float:
+    """The least lam at which W = 0 is optimal, when lam_sparse is ``ratio`` times lam."""
+    descent = _Descent(problem, penalty, None)
+    descent.survey(1.0, ratio)
+    return float(descent.scores.max(initial=0.0))
+
+
+def solve_path(
+    problem: GroupProblem,
+    penalty: str,
+    points: Iterable[tuple[float, float]],
+    tol: float,
+    start: GroupSolution | None = None,
+) -> Iterator[GroupSolution]:
+    """Solve at each positive (lam, lam_sparse) in turn, each from the solution before it."""
+    descent = _Descent(problem, penalty, start)
+    for lam, lam_sparse in points:
+        yield descent.solve(float(lam), float(lam_sparse), tol)
+
+
+class _Descent:
+    """Coefficients on their way along a path. The kernels' objective is n times the stated one."""
+
+    def __init__(self, problem: GroupProblem, penalty: str, start: GroupSolution | None) -> None:
+        p, n_tasks = problem.curvature.shape
+        self.problem, self.penalty = problem, penalty
+        self.null = problem.null_objective * problem.n_rows
+        self.W, self.active = np.zeros((p, n_tasks + 1)), np.zeros(p, bool)
+        self.r, self.scores = np.empty_like(problem.data[2]), np.zeros(p)
+        if start is not None:
+            self.W[start.active], self.active[start.active] = start.state, True
+
+    def solve(self, lam: float, lam_sparse: float, tol: float) -> GroupSolution:
+        objective, gap = self.survey(lam, lam_sparse)
+        excess = self.scores.max(initial=0.0)
+        if _LONGEST_STEP < excess < np.inf and gap > tol * self.null:
+            for factor in np.geomspace(excess, 1, int(np.log2(excess)) + 1)[1:-1]:
+                point = (factor * lam, factor * lam_sparse)
+                self.improve(*point, *self.survey(*point), tol, MAX_ROUNDS // 20)
+            objective, gap = self.survey(lam, lam_sparse)
+        objective, gap = self.improve(lam, lam_sparse, objective, gap, tol, MAX_ROUNDS)
+        gap = max(gap, 0.0) / self.null if self.null else 0.0
+        active = np.flatnonzero(self.active)
+        objective /= self.problem.n_rows
+        return GroupSolution(
+            self.penalty, lam, lam_sparse, len(self.W), active, self.W[active], objective, gap, gap <= tol
+        )
+
+    def sizes(self, lam: float, lam_sparse: float) -> kernels.Penalty:
+        n = self.problem.n_rows
+        return PENALTIES[self.penalty], float(n * lam), float(n * lam_sparse)
+
+    def survey(self, lam: float, lam_sparse: float) -> tuple[float, float]:
+        """The whole problem's objective and gap. Brings the residual and every row's score up to date."""
+        checkpoint()
+        data, everything = self.problem.data, np.arange(len(self.W))
+        kernels.residual(data, self.W, everything[self.active], self.r)
+        return kernels.survey(data, self.sizes(lam, lam_sparse), self.W, everything, self.r, self.scores)
+
+    def improve(
+        self, lam: float, lam_sparse: float, objective: float, gap: float, tol: float, limit: int
+    ) -> tuple[float, float]:
+        """Descend on working sets: the active rows, and the zero rows that are furthest from optimal."""
+        data, sizes, goal = self.problem.data, self.sizes(lam, lam_sparse), tol * self.null
+        rounds = 0
+        while rounds < limit and np.isfinite(gap):
+            count, wanted = self.active.sum(), (self.scores[~self.active] > 1 + 1e-12).sum()
+            # A row that ought to enter gets its turn even when the gap is already small.
+            if gap <= goal and (rounds or not wanted):
+                break
+            entering = min(wanted, max(count, 10))
+            rows = np.argsort(np.where(self.active, -np.inf, -self.scores), kind="stable")[: count + entering]
+            rows.sort()
+            target = 0.9 * goal if entering == wanted else max(0.9 * goal, 0.1 * gap)
+            work = max(len(rows), 1) * (len(self.r) + 10 * self.W.shape[1])
+            allowed = int(min(max(_WORK_PER_CALL // work, 1), 50))
+            rounds += kernels.descend(data, sizes, self.W, rows, self.r, self.scores, target, allowed)
+            self.active[rows] = self.W[rows].any(axis=1)
+            objective, gap = self.survey(lam, lam_sparse)
+        return objective, gap

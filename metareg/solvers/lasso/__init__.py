@@ -1,0 +1,1 @@
+"""The Lasso, on sums or on rows."""

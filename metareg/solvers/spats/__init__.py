@@ -1,0 +1,1 @@
+"""SPATS: coefficients and a task covariance, learnt together."""

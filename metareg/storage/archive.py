@@ -1,0 +1,91 @@
+"""A saved fit's file: a zip of one JSON document and NumPy arrays."""
+
+import json
+import os
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from metareg._atomic import PathLike, replacing
+from metareg._version import __version__
+from metareg._words import clip
+from metareg.errors import FileError, LimitError, MetaregError
+from metareg.storage.values import Encoder, decode
+
+FORMAT_VERSION = 1
+MAX_UNPACKED = 10 * 2**30
+MAX_DOCUMENT = 256 * 2**20
+_DOCUMENT = "fit.json"
+
+
+def _check_size(total: int, document: int, advice: str) -> None:
+    if total > MAX_UNPACKED or document > MAX_DOCUMENT:
+        raise LimitError(
+            f"The saved fit unpacks to {total / 2**30:.1f} GiB, of which {document / 2**20:,.0f} MiB is text; "
+            f"the limits are {MAX_UNPACKED // 2**30} GiB and {MAX_DOCUMENT // 2**20} MiB. {advice}"
+        )
+
+
+def write_archive(value: Any, path: PathLike, records: Mapping[str, type]) -> None:
+    encoder = Encoder(records)
+    head = {"format": "metareg", "version": FORMAT_VERSION, "written_by": __version__}
+    document = json.dumps({**head, "fit": encoder.encode(value)}, allow_nan=False, separators=(",", ":"))
+    total = len(document) + sum(array.nbytes + 128 for array in encoder.arrays)
+    _check_size(total, len(document), "Save it with data=False.")
+    with replacing(path) as file, zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        with archive.open(_DOCUMENT, "w") as member:
+            member.write(document.encode())
+        for at, array in enumerate(encoder.arrays):
+            with archive.open(f"{at}.npy", "w", force_zip64=array.nbytes > 2**30) as member:
+                np.lib.format.write_array(member, array, allow_pickle=False)
+
+
+def read_archive(path: PathLike, records: Mapping[str, type]) -> Any:
+    if not isinstance(path, str | os.PathLike):
+        raise FileError(f"Give the file's path, not a {type(path).__name__}.")
+    try:
+        file = Path(path).expanduser().open("rb")
+    except OSError as error:
+        raise FileError(f"Cannot read {os.fspath(path)}: {error.strerror}.") from None
+    try:
+        with file, zipfile.ZipFile(file) as archive:
+            return _read(archive, os.fspath(path), records)
+    except MetaregError:
+        raise
+    except Exception as error:  # damage can surface in zipfile, zlib, json, NumPy or pandas, as almost anything
+        raise damaged(path, error) from None
+
+
+def damaged(path: PathLike, error: Exception) -> FileError:
+    return FileError(
+        f"{os.fspath(path)} is damaged, or was not written by fit.save ({clip(error, 80)}). "
+        "Copy it again, or save the fit again."
+    )
+
+
+def _read(archive: zipfile.ZipFile, name: str, records: Mapping[str, type]) -> Any:
+    total = sum(member.file_size for member in archive.infolist())
+    _check_size(total, archive.getinfo(_DOCUMENT).file_size, "It was not written by fit.save; save the fit again.")
+    with archive.open(_DOCUMENT) as member:
+        document = json.loads(member.read(MAX_DOCUMENT + 1))
+    if document["format"] != "metareg" or document["version"] < 1:
+        raise ValueError("unknown format")
+    if document["version"] > FORMAT_VERSION:
+        raise FileError(
+            f"{name} comes from a newer metareg ({clip(document.get('written_by'), 20)}, format version "
+            f"{document['version']}); this one reads up to version {FORMAT_VERSION}. Upgrade metareg."
+        )
+    unread = set(archive.namelist())
+
+    def array(at: int) -> np.ndarray:
+        unread.remove(f"{at}.npy")  # each once, or a small file could ask for any amount of memory
+        with archive.open(f"{at}.npy") as member:
+            values = np.lib.format.read_array(member, allow_pickle=False)
+            if member.read(1):  # the checksum is tested only at the end
+                raise ValueError("an array is longer than it says")
+            return values
+
+    return decode(document["fit"], records, array)

@@ -1,0 +1,121 @@
+"""Saved fits: those of every release, damaged ones, and writes that fail."""
+
+import io
+import json
+import os
+import zipfile
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import ROOT, small
+from numpy.testing import assert_allclose
+
+import metareg as mr
+from metareg.storage import archive
+
+FIXTURES = ROOT / "tests" / "fixtures"
+
+
+def test_every_format_version_has_files():
+    assert {path.parent.name for path in FIXTURES.glob("*/meta.metareg")} == {
+        f"v{version + 1}" for version in range(archive.FORMAT_VERSION)
+    }
+
+
+@pytest.mark.parametrize(
+    "path", sorted(FIXTURES.glob("*/*.metareg")), ids=lambda path: f"{path.parent.name}-{path.stem}"
+)
+def test_a_released_file_opens_whole(path):
+    fit, data = mr.load(path), pd.read_csv(path.with_name("rows.csv"))
+    answers = json.loads(path.with_name("answers.json").read_text())[path.stem]
+    old, new = data[data.task != "t6"], data[data.task == "t6"]
+    assert fit.support == answers["support"]
+    rows = old[::6] if "adapt" in answers else old[::6].drop(columns="task")
+    assert_allclose(fit.predict(rows), answers["predict"], rtol=1e-9)
+    assert "<h2>Methods" in fit.to_html() and "Call:" in str(fit) and len(fit.glance()) == 1
+    if "adapt" in answers:
+        assert_allclose(fit.adapt(new[:5]).predict(new), answers["adapt"], rtol=1e-6)
+        assert_allclose(fit.update(data=old).predict(old[::6]), answers["predict"], atol=1e-2)
+
+
+@pytest.fixture
+def saved(tmp_path):
+    mr.fit_meta("y ~ a + b", small(), "time").save(tmp_path / "fit")
+    return tmp_path / "fit"
+
+
+def members(path):
+    with zipfile.ZipFile(path) as file:
+        return {name: file.read(name) for name in file.namelist()}
+
+
+def rewrite(path, changes):
+    contents = members(path) | changes
+    with zipfile.ZipFile(path, "w") as file:
+        for name, content in contents.items():
+            file.writestr(name, content)
+
+
+@pytest.mark.parametrize("model", [mr.fit_meta, mr.fit_group, mr.fit_spats])
+def test_what_a_file_holds_of_the_data(model, tmp_path):
+    data = small().assign(private="top-secret").set_axis([f"patient{i}" for i in range(24)])
+    fit = model("y ~ a + b", data, "time")
+    for rows in (True, False):
+        fit.save(tmp_path / "fit", data=rows)
+        held = b"".join(members(tmp_path / "fit").values())
+        assert b"private" not in held and b"top-secret" not in held and data.c.to_numpy()[:1].tobytes() not in held
+        for mark in (b"patient3", data.a.to_numpy()[:1].tobytes(), data.y.to_numpy()[:1].tobytes()):
+            assert (mark in held) == rows
+
+
+def test_damage_gives_our_error_or_the_same_fit(saved):
+    whole, summary, random = saved.read_bytes(), str(mr.load(saved)), np.random.default_rng(0)
+    refused = 0
+    for at in random.integers(len(whole), size=150):
+        saved.write_bytes(whole[:at] + (b"" if at % 3 == 0 else bytes([whole[at] ^ 0x55]) + whole[at + 1 :]))
+        try:
+            assert str(mr.load(saved)) == summary
+        except (mr.FileError, mr.LimitError):
+            refused += 1
+    assert refused > 90
+
+
+def test_a_file_from_a_newer_version(saved):
+    document = json.loads(members(saved)["fit.json"]) | {"version": 99, "written_by": "7.0"}
+    rewrite(saved, {"fit.json": json.dumps(document)})
+    with pytest.raises(mr.FileError, match=r"newer metareg \(7.0.*Upgrade"):
+        mr.load(saved)
+
+
+def test_a_pickled_array_is_not_loaded(saved):
+    np.save(buffer := io.BytesIO(), np.array([{}], dtype=object), allow_pickle=True)
+    rewrite(saved, {"0.npy": buffer.getvalue()})
+    with pytest.raises(mr.FileError, match="damaged"):
+        mr.load(saved)
+
+
+def test_the_unpacked_size_is_limited(saved, monkeypatch):
+    fit = mr.load(saved)
+    monkeypatch.setattr(archive, "MAX_UNPACKED", 1000)
+    for use in (mr.load, fit.save):
+        with pytest.raises(mr.LimitError, match="unpacks to"):
+            use(saved)
+
+
+@pytest.mark.parametrize("method", ["save", "to_html"])
+def test_a_failed_write_leaves_the_old_file(saved, monkeypatch, method):
+    def full(descriptor):
+        raise OSError(28, "No space left on device")
+
+    before = saved.read_bytes()
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(mr.FileError, match="No space left"):
+        getattr(mr.fit_meta("y ~ c", small(), "time"), method)(saved)
+    assert saved.read_bytes() == before and os.listdir(saved.parent) == ["fit"]
+
+
+def test_a_function_of_the_callers_is_not_saved(tmp_path):
+    fit = mr.fit_spats("y ~ .", small(), "time", lam=1, sparsity=1, kernel=lambda a, b: a @ b.T)
+    with pytest.raises(mr.FileError, match="holds no code"):
+        fit.save(tmp_path / "fit")
