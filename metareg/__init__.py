@@ -14,11 +14,10 @@ from metareg.errors import (
 )
 from metareg.results.each import fit_each
 from metareg.results.group import fit_group
-from metareg.results.group_path import group_path
+from metareg.results.load import load
 from metareg.results.meta import fit_meta
-from metareg.results.paths import lasso_path
+from metareg.results.paths import group_path, lasso_path
 from metareg.results.spats import fit_spats
-from metareg.storage.records import load
 from metareg.studies.compare import compare
 from metareg.studies.plan import plan
 from metareg.studies.simulate import simulate

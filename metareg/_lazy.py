@@ -14,18 +14,24 @@ class lazy(Generic[Value]):
         self.name = compute.__name__
         self.__doc__ = compute.__doc__
 
-    def __get__(self, instance: Any, owner: type | None = None) -> Value:
-        if instance is None:
-            return self  # type: ignore[return-value]
-        return instance.__dict__.setdefault(self.name, self.compute(instance))
-
-
-class stored(lazy[Value]):
-    """A lazy member that needs the training rows, and so is saved with the fit. Its name is in the format."""
+    def memory(self, instance: Any) -> dict[str, Any]:
+        return instance.__dict__
 
     def __get__(self, instance: Any, owner: type | None = None) -> Value:
         if instance is None:
             return self  # type: ignore[return-value]
-        if self.name not in instance._stored:
-            instance._stored[self.name] = self.compute(instance)
-        return instance._stored[self.name]
+        memory = self.memory(instance)
+        if self.name not in memory:
+            memory[self.name] = self.compute(instance)
+        return memory[self.name]
+
+
+class derived(lazy[Value]):
+    """A lazy member of a fitted model. It lives in ``known``, where whoever has it at hand can put it first."""
+
+    def memory(self, instance: Any) -> dict[str, Any]:
+        return instance.known
+
+
+class stored(derived[Value]):
+    """A derived member that needs the training rows, and so is saved with the model."""

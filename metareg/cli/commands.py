@@ -16,6 +16,8 @@ from metareg.design.formula import names_in
 from metareg.errors import DataError, FileError, OptionError
 from metareg.report.page import write_page
 from metareg.results.novel import NovelFit
+from metareg.results.predictor import model_of
+from metareg.results.result import summary_of
 from metareg.storage.tables import Source, read_table, to_csv
 
 _FIT_OPTIONS = ("lam", "intercept", "standardize", "weights", "folds", "keep", "tol", "seed", "n_jobs")
@@ -68,7 +70,7 @@ def _read_study(arguments: Namespace) -> pd.DataFrame:
 
 
 def _read_for(fit: Any, arguments: Namespace) -> tuple[pd.DataFrame, pd.Series | None]:
-    schema = fit._schema
+    schema = model_of(fit).schema
     labels = [name for name in schema.recipe.sources if not schema.recipe.numeric.get(name)]
     return _read(arguments, map(str, schema.columns), [schema.roles.task, *labels])
 
@@ -87,12 +89,12 @@ def _show(result: Any, arguments: Namespace, preface: str = "", **extra: Any) ->
     if getattr(arguments, "save", None) is not None:
         result.save(arguments.save, data=not arguments.no_data)
     if preface and arguments.report is not None:
-        summary = result._describe(True)
+        summary = summary_of(result, report=True)
         write_page(replace(summary, finding=f"{preface} {summary.finding}"), arguments.report)
     elif arguments.report is not None:
         result.to_html(arguments.report, **({"stability": True} if getattr(arguments, "stability", False) else {}))
     if arguments.json:
-        summary = result._describe(False)
+        summary = summary_of(result)
         head = {"call": summary.call, "finding": summary.finding, "notes": list(summary.notes)}
         print(_json(head | extra))
     else:

@@ -9,9 +9,10 @@ from metareg._types import Floats, Ints
 from metareg._words import clip, count, listing, number
 from metareg.design.schema import Census, Schema
 from metareg.design.values import key
+from metareg.models.fitted import Fitted, PenalisedFitted, Solved
+from metareg.models.spec import Call
 from metareg.report import charts
 from metareg.report.summary import Chart, Facts, Section
-from metareg.results.fit import Fit, not_converged
 
 _INTERCEPTS = {"task": "one intercept a task", "common": "one intercept for all tasks", "none": "no intercept"}
 _QUANTILES = (0.025, 0.25, 0.5, 0.75, 0.975)
@@ -62,11 +63,11 @@ def dropped(census: Census, used: int) -> str:
     return "; ".join(reasons)
 
 
-def data_section(fit: Fit) -> Section:
-    schema, recipe = fit._schema, fit._schema.recipe
+def data_section(fit: PenalisedFitted) -> Section:
+    schema, recipe = fit.schema, fit.schema.recipe
     low, high = schema.sizes.min(), schema.sizes.max()
     each = f"{low:,}" if low == high else f"{low:,} to {high:,}"
-    scaled = "standardised" if fit._call.options["standardize"] else "not standardised"
+    scaled = "standardised" if fit.spec.standardize else "not standardised"
     rows = [
         (
             "Used",
@@ -76,7 +77,7 @@ def data_section(fit: Fit) -> Section:
             ),
         ),
         ("Dropped", dropped(schema.census, schema.n)),
-        ("Predictors", f"{len(schema.names):,}, {scaled}; {_INTERCEPTS[schema.intercept]}"),
+        ("Predictors", f"{len(schema.names):,}, {scaled}; {_INTERCEPTS[schema.intercept.value]}"),
     ]
     if recipe.classes is not None and recipe.class_values == (0, 1):
         zero, one = (clip(key(level), 30) for level in recipe.classes)
@@ -89,15 +90,30 @@ def data_section(fit: Fit) -> Section:
     return Section("Data", [Facts(rows)])
 
 
-def convergence(fit: Fit) -> str:
-    gap = "no duality gap, as the problem is not convex" if fit.gap is None else f"duality gap {fit.gap:.1e}"
-    return f"{'converged' if fit.converged else 'DID NOT CONVERGE'}; {gap}"
+def convergence(fit: Fitted) -> str:
+    gap = (
+        "no duality gap, as the problem is not convex"
+        if fit.solved.gap is None
+        else f"duality gap {fit.solved.gap:.1e}"
+    )
+    return f"{'converged' if fit.solved.converged else 'DID NOT CONVERGE'}; {gap}"
 
 
-def data_notes(fit: Fit) -> list[str]:
+def not_converged(solved: Solved, tol: float) -> str:
+    if solved.gap is None or solved.gap <= tol:
+        detail = "" if solved.gap is None else " at every lambda that it tried"
+    else:
+        detail = f" (duality gap {solved.gap:.1e}, tol {tol:.1e})"
+    return (
+        f"The solver did not converge{detail}, so the coefficients may be off. "
+        "Use a larger lam or tol, or standardize=True."
+    )
+
+
+def data_notes(fit: PenalisedFitted) -> list[str]:
     """Convergence, and whatever in the data limits any model."""
-    schema, spread, names = fit._schema, fit._spread, fit._schema.names
-    notes = [] if fit.converged else [not_converged(fit._solved, fit._call.options["tol"])]
+    schema, spread, names = fit.schema, fit.spread, fit.schema.names
+    notes = [] if fit.solved.converged else [not_converged(fit.solved, fit.spec.tol)]
     if (lost := schema.census.given - schema.n - schema.census.zero_weight) > 0.2 * schema.census.given:
         notes.append(
             f"{lost / schema.census.given:.0%} of the rows were dropped for missing values. If they differ from "
@@ -107,7 +123,7 @@ def data_notes(fit: Fit) -> list[str]:
         notes.append(
             "There is only one task, so nothing is shared, and there are no task-level errors. Check the task column."
         )
-    if schema.intercept == "task" and (single := int((schema.sizes == 1).sum())):
+    if schema.intercept.by_task and (single := int((schema.sizes == 1).sum())):
         notes.append(
             f"{count(single, 'task has', 'tasks have')} one row, which a task's own intercept fits exactly, "
             'leaving no information on the slopes. intercept="common" would use such rows.'
@@ -128,11 +144,11 @@ def data_notes(fit: Fit) -> list[str]:
     return notes
 
 
-def methods_opening(fit: Fit) -> str:
-    schema = fit._schema
+def methods_opening(fit: PenalisedFitted) -> str:
+    schema = fit.schema
     scaled = (
         "Predictors were scaled to unit standard deviation before penalising"
-        if fit._call.options["standardize"]
+        if fit.spec.standardize
         else "Predictors were penalised in their own units"
     )
     lost = schema.census.given - schema.n
@@ -142,24 +158,24 @@ def methods_opening(fit: Fit) -> str:
         f" {clip(schema.roles.task, 30)}"
         + (f" ({lost:,} more were dropped for a missing value or zero weight)" if lost else "")
         + (f", weighted by {clip(schema.roles.weights, 30)}" if schema.roles.weights else "")
-        + f", with {_INTERCEPTS[schema.intercept]}. {scaled}"
+        + f", with {_INTERCEPTS[schema.intercept.value]}. {scaled}"
         + (f"; {listing(schema.names[schema.keep])} went unpenalised." if len(schema.keep) else ".")
     )
 
 
-def methods_closing(fit: Fit) -> str:
-    return f"The analysis used {fit._call.software}, with seed {fit._call.options['seed']}."
+def methods_closing(fit: PenalisedFitted, call: Call) -> str:
+    return f"The analysis used {call.software}, with seed {fit.spec.seed}."
 
 
-def task_coef_chart(fit: Fit, order: Ints) -> Chart:
+def task_coef_chart(fit: Fitted, order: Ints) -> Chart:
     """``order`` gives the support's most important terms first."""
-    schema, order = fit._schema, order[: charts.MOST_ROWS]
-    index = fit._common[0][order]
+    schema, order = fit.schema, order[: charts.MOST_ROWS]
+    index = fit.common[0][order]
     names, label = list(schema.names[index]), "Effect of one SD"
     mapped = len(schema.sizes) <= _MOST_MAPPED
 
     def draw(axes: Any) -> None:
-        effects = fit._linear.by_task[order] * fit._spread.sd[index, None]
+        effects = fit.linear.by_task[order] * fit.spread.sd[index, None]
         if mapped:
             charts.heatmap(effects, names, task_names(schema), schema.roles.task, label, axes)
         else:
@@ -174,20 +190,20 @@ def task_coef_chart(fit: Fit, order: Ints) -> Chart:
     return Chart("task_coef", caption, draw, charts.height(len(names)) + 0.4 * mapped)
 
 
-def residual_charts(fit: Fit) -> list[Chart]:
+def residual_charts(fit: Fitted) -> list[Chart]:
     """None for a fit without its rows."""
-    if fit._table is None:
+    if fit.table is None:
         return []
-    n_tasks = len(fit._schema.sizes)
+    n_tasks = len(fit.schema.sizes)
     caption = "Residuals by task. Bars hold half of the rows and lines 95%."
     if n_tasks > charts.MOST_ROWS:
         caption += f" The {charts.MOST_ROWS - 1} worst-fitted tasks are shown, then all the others together."
     return [Chart("residuals", caption, partial(_draw_residuals, fit), charts.height(min(n_tasks, charts.MOST_ROWS)))]
 
 
-def _draw_residuals(fit: Fit, axes: Any) -> None:
-    schema, tasks = fit._schema, fit._design.tasks
-    residuals: Floats = fit._design.y - fit._fitted
+def _draw_residuals(fit: Fitted, axes: Any) -> None:
+    schema, tasks = fit.schema, fit.design.tasks
+    residuals: Floats = fit.design.y - fit.fitted
     shown = np.arange(len(schema.sizes))
     if len(shown) > charts.MOST_ROWS:
         shown = np.argsort(-np.bincount(tasks, residuals**2) / schema.sizes)[: charts.MOST_ROWS - 1]

@@ -8,16 +8,17 @@ import pandas as pd
 
 from metareg._words import clip, count, listing, number
 from metareg.describe.common import dropped
+from metareg.models.meta.each import Network
+from metareg.models.spec import Call
 from metareg.report import charts
 from metareg.report.summary import REPORTED_ROWS, Block, Chart, Facts, Grid, Section, Summary, Text
-from metareg.results.each import EachFit
 
 _MOST_NODES = 50
 _MOST_LINKS = 120
 
 
-def describe_each(each: EachFit) -> Summary:
-    call, models, edges = each._call, each.glance(), each.tidy()
+def describe_each(each: Network, call: Call) -> Summary:
+    spec, models, edges = each.source.spec, each.glance(), each.tidy(0.95)
     edges = edges.iloc[np.lexsort((-edges["standardized"].abs(), edges["unclear"]))]
     finding = f"Nothing was selected for any of the {count(len(models), 'response')}."
     if len(edges):
@@ -28,9 +29,9 @@ def describe_each(each: EachFit) -> Summary:
             " across tasks. Selected most often:"
             f" {listing([f'{clip(name, 20)} ({n})' for name, n in hubs.iloc[:3].items()])}."
         )
-    facts = [("lambda", f"{call.options['lam']}, for each response")]
-    if each._design is not None:
-        schema = each._design.schema
+    facts = [("lambda", f"{spec.lam}, for each response")]
+    if each.design is not None:
+        schema = each.design.schema
         used = f"{count(schema.n, 'row')} in {count(len(schema.sizes), 'task')} ({clip(call.task, 30)})"
         facts[:0] = [("Used", used), ("Dropped", dropped(schema.census, schema.n))]
     models = models.sort_values("r_squared", ascending=False)
@@ -53,13 +54,13 @@ def describe_each(each: EachFit) -> Summary:
             f"The solver did not converge for {listing(models['response'][~models['converged']])}. Use a larger lam or"
             " tol."
         )
-    if apart := [name for name, part in each._parts.items() if part.columns is None]:
+    if apart := each.apart:
         notes.append(f"Fitted on their own, perhaps to other rows: {listing(apart)}.")
     methods = (
         f"For each of {count(len(models), 'response')} we fitted a meta sparse regression (Wang and Honorio) on"
-        f" {clip(call.formula)}, with tasks defined by {clip(call.task, 30)} and lam = {call.options['lam']}. Limits"
+        f" {clip(call.formula)}, with tasks defined by {clip(call.task, 30)} and lam = {spec.lam}. Limits"
         " are those of the least-squares refit, by a leave-one-task-out jackknife, and are conditional on the selected"
-        f" support. The analysis used {call.software}, with seed {call.options['seed']}."
+        f" support. The analysis used {call.software}, with seed {spec.seed}."
     )
     spelt = str(call).replace("fit_each(", "fit_each(responses, ", 1)
     return Summary(
@@ -76,7 +77,7 @@ def _edge_blocks(edges: pd.DataFrame) -> list[Block]:
             clip(e.predictor),
             *map(number, (e.estimate, e.lower, e.upper)),
             f"{e.standardized:.2f}",
-            "?" * e.unclear,
+            "?" if e.unclear else "",
         ]
         for e in edges.iloc[:40].itertuples()
     ]

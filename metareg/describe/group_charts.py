@@ -8,25 +8,24 @@ import numpy as np
 from metareg._types import Ints
 from metareg._words import number
 from metareg.describe.common import task_names
-from metareg.models.group.solve import GroupTuning
+from metareg.models.group.solve import GroupFitted, GroupTuning
 from metareg.report import charts
 from metareg.report.summary import Chart
-from metareg.results.group import GroupFit
 
 _MOST_ROWS, _MOST_TASKS = 40, 150
 _KINDS = {"Not used": "#f2f4f7", "Shared": "#7aa7d9", "Task's own": charts.ORANGE, "Both": "#4a2a70"}
 
 
-def map_chart(fit: GroupFit, order: Ints) -> Chart:
+def map_chart(fit: GroupFitted, order: Ints) -> Chart:
     """Predictors by tasks, coloured by the part that a coefficient comes from."""
-    model, schema, shown = fit._solution, fit._schema, order[:_MOST_ROWS]
+    model, schema, shown = fit.estimate, fit.schema, order[:_MOST_ROWS]
     shown = shown[np.argsort(~model.shared[shown].any(axis=1), kind="stable")]
     kinds = (model.shared[shown] != 0) + 2 * (model.own[shown] != 0)
     names = list(schema.names[model.linear.index[shown]])
     caption = "Which task uses which predictor, with the shared predictors first. "
-    if fit.lam_sparse is None:
+    if fit.estimate.lam_sparse is None:
         caption += 'This penalty selects a predictor for all tasks at once; penalty="dirty" lets a task have its own.'
-    elif fit.penalty == "dirty":
+    elif fit.spec.penalty == "dirty":
         caption += "A task's own part is what its slope needs beyond the size that the tasks share."
     else:
         caption += "A task's own part is its departure from the common slope."
@@ -65,16 +64,16 @@ def _draw_map(kinds: Ints, names: list[Any], tasks: list[str] | None, label: str
     )
 
 
-def tuning_charts(fit: GroupFit, order: Ints) -> list[Chart]:
+def tuning_charts(fit: GroupFitted, order: Ints) -> list[Chart]:
     """``order`` gives the support's most important terms first."""
-    tuning = fit._solution.tuning
+    tuning = fit.estimate.tuning
     if tuning is None or not tuning.sizes.any():
         return []
-    name = "λ_sparse" if isinstance(fit._call.options["lam"], float) else "λ"
-    strongest = fit._linear.index[order]
+    name = "λ_sparse" if isinstance(fit.spec.lam, float) else "λ"
+    strongest = fit.linear.index[order]
     named = np.searchsorted(tuning.index, strongest[np.isin(strongest, tuning.index)])
-    lams, names = tuning.lams[tuning.path], list(fit._schema.names[tuning.index])
-    label = "Size of the slopes" + ", standardised" * fit._call.options["standardize"]
+    lams, names = tuning.lams[tuning.path], list(fit.schema.names[tuning.index])
+    label = "Size of the slopes" + (", standardised" if fit.spec.standardize else "")
 
     def draw_path(axes: Any) -> None:
         charts.path(lams[: len(tuning.sizes)], tuning.sizes, names, named, lams[tuning.step], label, axes)

@@ -6,29 +6,17 @@ from typing import Any
 import numpy as np
 
 from metareg._types import Floats, Ints
-from metareg._words import clip, count, listing
+from metareg._words import clip, count, listing, number
 from metareg.describe.common import share, task_names
 from metareg.design.schema import Schema
 from metareg.inference.relations import Relations
 from metareg.models.spats.solve import Findings
 from metareg.report import charts
-from metareg.report.summary import REPORTED_ROWS, Block, Chart, Facts, Grid
+from metareg.report.summary import REPORTED_ROWS, Block, Chart, Facts, Grid, Text
 
 _MOST_NAMED = 45
 _MOST_EDGES = 500
 _MOST_GROUPS = 8
-
-
-def shares_one_model(findings: Findings) -> bool:
-    """Whether the tasks' own parts are absent, or so weak that held-out rows do not bear them out."""
-    found, tuning = findings.relations, findings.tuning
-    if findings.settings.lam_common is None:
-        return bool(found.sizes.any() and found.common_share >= 0.99)
-    if found.confirmed.any():
-        return False
-    if tuning is not None and findings.settings.lam_tuned:
-        return not found.sizes.any() or tuning.gain <= 2 * tuning.gain_error
-    return found.common_share >= 0.99
 
 
 def _names(schema: Schema, tasks: Ints, most: int = 5) -> str:
@@ -42,7 +30,7 @@ def verdict(findings: Findings, schema: Schema) -> str:
         return "There is one task, so there is no relation to learn."
     if not common and not found.sizes.any():
         return "At this lambda every penalised coefficient is 0: nothing was selected, and no task is related."
-    if shares_one_model(findings):
+    if findings.share_one_model:
         if findings.tuning is not None and settings.lam_tuned and common:
             return (
                 f"The {T:,} tasks share one model, as far as these data show: slopes of their own do not clearly "
@@ -85,9 +73,8 @@ def relation_blocks(findings: Findings, schema: Schema) -> list[Block]:
     common, groups = findings.settings.lam_common is not None, found.groups()
     first, task = found.pairs()[0], clip(schema.roles.task, 20)
     links = int(found.links.sum()) // 2
-    facts = [
-        ("Links", f"{links:,} of {count(T * (T - 1) // 2, 'pair')}" + f"; {len(first):,} beyond chance" * bool(links))
-    ]
+    beyond = f"; {len(first):,} beyond chance" if links else ""
+    facts = [("Links", f"{links:,} of {count(T * (T - 1) // 2, 'pair')}{beyond}")]
     facts += [(f"Group {g + 1}", _names(schema, group, 12)) for g, group in enumerate(groups[:_MOST_GROUPS])]
     if len(groups) > _MOST_GROUPS:
         facts.append(("More groups", f"{len(groups) - _MOST_GROUPS:,}: see groups"))
@@ -97,7 +84,7 @@ def relation_blocks(findings: Findings, schema: Schema) -> list[Block]:
             facts.append(
                 ("At the common model", "every task" if len(still) == T else f"{task} {_names(schema, still, 8)}")
             )
-        if len(moved := np.flatnonzero(found.sizes)) > 0 and not shares_one_model(findings):
+        if len(moved := np.flatnonzero(found.sizes)) > 0 and not findings.share_one_model:
             facts.append(("Farthest from it", f"{task} {_names(schema, moved[np.argsort(-found.sizes[moved])][:3])}"))
     blocks: list[Block] = [Facts(facts)]
     if len(first):
@@ -124,6 +111,18 @@ def relation_blocks(findings: Findings, schema: Schema) -> list[Block]:
             ", and grey lines are the strongest links that chance explains." if links else "."
         )
     return [*blocks, Chart("graph", caption, partial(_draw_graph, found, order, names), 4.6)]
+
+
+def support_blocks(findings: Findings, schema: Schema) -> list[Block]:
+    """For SPATS on another model's support."""
+    how = "chosen by cross-validation within tasks" if findings.tuning else "as no task has a row to hold out"
+    source = (
+        f"This is SPATS on the selected predictors, with lambda {number(findings.solved.lam)} and sparsity "
+        f"{findings.settings.sparsity:g}, {how}. task_cov holds its covariance, and fit_spats gives the full model."
+    )
+    if not findings.solved.converged:
+        source += " The solver did not converge, so the covariance may be off."
+    return [Text(verdict(findings, schema)), *relation_blocks(findings, schema), Text(source)]
 
 
 def _pair_table(found: Relations, schema: Schema, common: bool) -> Grid:
@@ -177,7 +176,7 @@ def _draw_matrix(found: Relations, order: Ints, names: list[str], label: str, ax
     axes.set_yticks(at, texts, fontsize=size)
     axes.tick_params(length=2)
     axes.spines[:].set_visible(True)
-    axes.set_xlabel(clip(label, 30) + f" (one in {at[1]} is named)" * (len(at) < T))
+    axes.set_xlabel(clip(label, 30) + (f" (one in {at[1]} is named)" if len(at) < T else ""))
     axes.figure.colorbar(image, ax=axes, label="Correlation", fraction=0.045).outline.set_visible(False)
 
 

@@ -7,27 +7,28 @@ import numpy as np
 from metareg._types import Ints
 from metareg._words import clip, count, listing, number
 from metareg.describe.common import response_name
+from metareg.describe.relations import support_blocks
+from metareg.models.sparse import SparseFitted
 from metareg.report import charts
 from metareg.report.summary import REPORTED_ROWS, Block, Chart, Grid, Section, Text
-from metareg.results.sparse import SparseFit
 
 
-def by_strength(fit: SparseFit) -> Ints:
+def by_strength(fit: SparseFitted) -> Ints:
     """Positions in the support, by the size of the effect of one standard deviation."""
-    index, coef = fit._common
-    return np.argsort(-np.abs(coef * fit._spread.sd[index]), kind="stable")
+    index, coef = fit.common
+    return np.argsort(-np.abs(coef * fit.spread.sd[index]), kind="stable")
 
 
-def coefficient_blocks(fit: SparseFit, penalised: str | None) -> list[Block]:
+def coefficient_blocks(fit: SparseFitted, penalised: str | None) -> list[Block]:
     """``penalised`` heads a column for ``coef``, where that is not the refit."""
-    if not fit.support:
+    if not len(fit.common[0]):
         return [Text("Nothing was selected.")]
     order = by_strength(fit)
-    top = fit.tidy().iloc[order[:REPORTED_ROWS]]
+    top = fit.tidy(0.95).iloc[order[:REPORTED_ROWS]]
     columns = {penalised or "Estimate": "estimate", **({"Refit": "refit"} if penalised else {})}
     columns |= {"Std. err.": "std_error", "Lower": "lower", "Upper": "upper", "Task SD": "task_sd"}
     rows = [
-        [clip(term) + " ?" * doubt, *map(number, values)]
+        [f"{clip(term)} ?" if doubt else clip(term), *map(number, values)]
         for term, values, doubt in zip(top["term"], top[list(columns.values())].to_numpy(), top["unclear"], strict=True)
     ]
     whose = "are the least-squares refit's; they " if penalised else ""
@@ -38,20 +39,17 @@ def coefficient_blocks(fit: SparseFit, penalised: str | None) -> list[Block]:
     if top["unclear"].any():
         caption += " ? marks a term with no clear common effect, once the search among predictors is allowed for."
     top = top.iloc[: charts.MOST_ROWS]
-    middle, low, high = (
-        top[["refit", "lower", "upper"]].to_numpy().T * fit._spread.sd[fit._common[0][order[: len(top)]]]
-    )
-    label = f"Change in {clip(response_name(fit._schema), 20)} for one SD"
+    middle, low, high = top[["refit", "lower", "upper"]].to_numpy().T * fit.spread.sd[fit.common[0][order[: len(top)]]]
+    label = f"Change in {clip(response_name(fit.schema), 20)} for one SD"
     draw = partial(charts.intervals, list(top["term"]), middle, low, high, top["unclear"].to_numpy(), label)
-    legend = (
-        "The least-squares effect of one standard deviation of each predictor, with 95% limits."
-        + " Hollow orange points have no clear common effect." * bool(top["unclear"].any())
-    )
+    legend = "The least-squares effect of one standard deviation of each predictor, with 95% limits."
+    if top["unclear"].any():
+        legend += " Hollow orange points have no clear common effect."
     return [Grid(["", *columns], rows, caption, len(order)), Chart("coef", legend, draw, charts.height(len(top)))]
 
 
-def gamma_fact(fit: SparseFit) -> tuple[str, str]:
-    found, names = fit._incoherence, fit._schema.names
+def gamma_fact(fit: SparseFitted) -> tuple[str, str]:
+    found, names = fit.incoherence, fit.schema.names
     if found is None:
         return "gamma", "none: nothing was selected"
     if found.gamma is None:
@@ -60,8 +58,8 @@ def gamma_fact(fit: SparseFit) -> tuple[str, str]:
     return "gamma", f"{number(found.gamma, 2)} (incoherence; the theory needs more than 0){nearest}"
 
 
-def rival_blocks(fit: SparseFit) -> list[Block]:
-    found, names = fit._incoherence, fit._schema.names
+def rival_blocks(fit: SparseFitted) -> list[Block]:
+    found, names = fit.incoherence, fit.schema.names
     if found is None or not len(found.rivals):
         return []
     rows = [
@@ -83,12 +81,12 @@ def rival_blocks(fit: SparseFit) -> list[Block]:
     ]
 
 
-def support_notes(fit: SparseFit) -> list[str]:
+def support_notes(fit: SparseFitted) -> list[str]:
     """Rivals to the support, and terms that the tasks do not agree on."""
-    names, tasks = fit._schema.names[fit._common[0]], fit._refit.df + 1
+    names, tasks = fit.schema.names[fit.common[0]], fit.refit.df + 1
     notes = _gamma_notes(fit)
-    unknown = np.isnan(fit._refit.error)
-    if (doubtful := fit._unclear & ~unknown).any():
+    unknown = np.isnan(fit.refit.error)
+    if (doubtful := fit.unclear & ~unknown).any():
         order = by_strength(fit)
         notes.append(
             f"No clear common effect for {listing(names[order[doubtful[order]]])}: the slope varies by task, or is "
@@ -99,7 +97,7 @@ def support_notes(fit: SparseFit) -> list[str]:
             f"No errors for {listing(names[unknown])}: collinear with other terms in the model, or informed by "
             "one task alone. Drop or merge such terms."
         )
-    if len(names) and len(fit._schema.sizes) > 1 and tasks < 5:
+    if len(names) and len(fit.schema.sizes) > 1 and tasks < 5:
         notes.append(
             f"Only {count(tasks, 'task informs', 'tasks inform')} the slopes, so task-level errors are rough. "
             "More tasks would help more than more rows."
@@ -107,8 +105,8 @@ def support_notes(fit: SparseFit) -> list[str]:
     return notes
 
 
-def _gamma_notes(fit: SparseFit) -> list[str]:
-    found, names = fit._incoherence, fit._schema.names
+def _gamma_notes(fit: SparseFitted) -> list[str]:
+    found, names = fit.incoherence, fit.schema.names
     if found is None or found.gamma is None:
         return []
     close = np.abs(found.correlations) >= 0.9
@@ -126,24 +124,22 @@ def _gamma_notes(fit: SparseFit) -> list[str]:
         "of several sets that fit; stability() shows which choices hold."
     )
     # The expected largest row sum for independent predictors: k half-normal terms, and the most of p such sums.
-    k, p = len(fit._selected), max(int(fit._candidates.sum()), 2)
-    chance = 1 - (0.8 * k + 0.6 * np.sqrt(2 * k * np.log(p))) / np.sqrt(max(fit._schema.n_free - k, 1))
+    k, p = len(fit.selected), max(int(fit.candidates.sum()), 2)
+    chance = 1 - (0.8 * k + 0.6 * np.sqrt(2 * k * np.log(p))) / np.sqrt(max(fit.schema.n_free - k, 1))
     if chance < 0.5:
         note += f" With this few rows gamma is pessimistic: independent predictors would show about {chance:.1f}."
     return [note]
 
 
-def relations_section(fit: SparseFit) -> list[Section]:
+def relations_section(fit: SparseFitted) -> list[Section]:
     """The report's section on related tasks: SPATS on the support, where that is quick or already done."""
-    from metareg.models.spats.support import is_quick, relations_blocks
-
-    index, schema = fit._common[0], fit._schema
+    index, schema = fit.common[0], fit.schema
     if not len(index) or len(schema.sizes) < 2:
         return []
     blocks: list[Block]
-    if "_relations" in fit._stored or (fit._table is not None and is_quick(schema, len(index))):
-        blocks = relations_blocks(fit._relations, schema)
-    elif fit._table is None:
+    if fit.relations_at_hand:
+        blocks = support_blocks(fit.relations, schema)
+    elif fit.table is None:
         blocks = [Text("Left out, because the fit holds no rows. Run fit_spats on the selected predictors.")]
     else:
         blocks = [

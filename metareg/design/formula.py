@@ -36,15 +36,25 @@ def spell_factor(factor: Factor) -> str:
     return quote(factor) if isinstance(factor, str) else spell(factor)
 
 
+def term_name(term: Term) -> str:
+    return ":".join(factor if isinstance(factor, str) else spell(factor) for factor in term)
+
+
 def factor_columns(factor: Factor) -> list[str]:
     return [factor] if isinstance(factor, str) else columns_in(factor)
 
 
-def parse_formula(text: object, columns: Sequence[str], reserved: Collection[str] = ()) -> Formula:
-    """Expand ``text``. The dot stands for ``columns`` less the response's and the ``reserved`` ones."""
+def parse_formula(
+    text: object, columns: Sequence[str], reserved: Collection[str] = (), response: str | None = None
+) -> Formula:
+    """Expand ``text``. The dot stands for ``columns`` less the response's and the ``reserved`` ones.
+
+    With a ``response``, the text is ~ and a right-hand side for several responses, none of which the dot leaves out.
+    """
     if not isinstance(text, str):
         raise FormulaError(f'The first argument must be a formula such as "y ~ .", not a {type(text).__name__}.')
-    return _Parser(text, columns, reserved).formula()
+    parser = _Parser(text, columns, reserved)
+    return parser.formula() if response is None else parser.explaining(response)
 
 
 def parse_terms(text: str, columns: Sequence[str], dot: Iterable[Term]) -> list[Term]:
@@ -121,15 +131,19 @@ class _Parser(Reader):
         if not _sides(self.text)[0]:
             self.fail("the response must stand before the ~")
         response = self._factor(self.expression())
-        self.expect("~")
         self.reserved.update(factor_columns(response))
-        terms = self.right_side()
-        intercept = terms.pop(_NO_INTERCEPT, None) is None
-        terms.pop(_INTERCEPT, None)
-        if frozenset([response]) in terms:
+        formula = self.explaining(response)
+        if (response,) in formula.terms:
             raise FormulaError(
                 f"The response {clip(spell_factor(response))} is also a predictor. Take it off the right side."
             )
+        return formula
+
+    def explaining(self, response: Factor) -> Formula:
+        self.expect("~")
+        terms = self.right_side()
+        intercept = terms.pop(_NO_INTERCEPT, None) is None
+        terms.pop(_INTERCEPT, None)
         return Formula(self.text, response, tuple(terms.values()), intercept, frozenset(self.named))
 
     def right_side(self) -> Terms:

@@ -1,21 +1,24 @@
 """From a call's formula, frame and options to a Design."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from metareg._checks import column_name
 from metareg._types import Ints
 from metareg._words import clip, listing, suggestion
-from metareg.design.formula import Formula, factor_columns, parse_formula, parse_terms
+from metareg.design.arrays import Design, make_design
+from metareg.design.formula import Formula, factor_columns, parse_formula, parse_terms, term_name
 from metareg.design.recipe import Recipe, learn_recipe
-from metareg.design.schema import Census, Design, Roles, Schema, make_design, require_rows, row_weights, usable_rows
+from metareg.design.schema import Census, Roles, Schema, require_rows, row_weights, usable_rows
 from metareg.design.table import Table, column_names, copy_table, require_columns
 from metareg.design.values import Labels, holds_plain_numbers, key
 from metareg.errors import DataError, FormulaError, MetaregWarning, OptionError
+from metareg.intercepts import Intercept
 
 
 @dataclass(frozen=True)
@@ -24,8 +27,8 @@ class Request:
 
     formula: Formula
     roles: Roles
-    intercept: str
-    keep: tuple[Any, ...]
+    intercept: Intercept
+    keep: tuple[str, ...]
     plain: list[str]
     others: list[str]
     columns: pd.Index
@@ -39,12 +42,12 @@ class Request:
         """Learn the design from ``sample``: usable rows, among them every level of every variable."""
         n = int(sizes.sum())
         labels = {str(label): label for label in self.columns.tolist() if not isinstance(label, str)}
-        recipe, starts = learn_recipe(self.formula, sample, labels, self.intercept != "none", n)
+        recipe = learn_recipe(self.formula, sample, labels, self.intercept.present, n)
         if not len(recipe.names):
             raise FormulaError(f"The formula {clip(self.formula.text)!r} leaves no predictor in these data.")
         removed = tuple(sorted(self.formula.named.difference(self.plain, self.others)))
         tasks = task_labels.rename(labels.get(self.roles.task, self.roles.task))
-        keep = self._kept_columns(recipe, starts)
+        keep = self.columns_of(recipe, self.keep)
         _warn_of_stray_spaces(self.roles.task, () if holds_plain_numbers(tasks.dtype) else tasks)
         for variable in recipe.variables:
             _warn_of_stray_spaces(variable.text, variable.levels or ())
@@ -62,26 +65,29 @@ class Request:
             self.sparse,
         )
 
-    def _kept_columns(self, recipe: Recipe, starts: list[int]) -> Ints:
-        """Each entry of ``keep`` is a column of the data, a term, or a column of the design."""
-        if not self.keep:
+    def columns_of(self, recipe: Recipe, entries: Sequence[str], option: str = "keep") -> Ints:
+        """The design's columns that ``entries`` name: each a column of the data, a term, or a column of the design."""
+        if not entries:
             return np.empty(0, dtype=int)
-        spans = {frozenset(term): range(*starts[at : at + 2]) for at, term in enumerate(self.formula.terms)}
+        spans: dict[str, list[int]] = {}
+        for at, name in enumerate(recipe.terms):
+            spans.setdefault(str(name), []).append(at)
+        by_term = {frozenset(term): spans.get(term_name(term), []) for term in self.formula.terms}
         names = [str(name) for name in recipe.names]
         single = {name: [at] for at, name in enumerate(names)}
-        kept: list[int] = []
-        for entry in map(str, self.keep):
-            found = spans.get(frozenset([entry])) or single.get(entry)
+        columns: list[int] = []
+        for entry in entries:
+            found = by_term.get(frozenset([entry])) or single.get(entry)
             if found is None:
                 try:
                     terms = parse_terms(entry, [*self.plain, *self.others], self.formula.terms)
-                    found = [at for term in terms for at in spans[frozenset(term)]]
+                    found = [at for term in terms for at in by_term[frozenset(term)]]
                 except (FormulaError, KeyError):
                     raise OptionError(
-                        f"keep names {clip(entry)!r}, which is not a term of the formula.{suggestion(entry, names)}"
+                        f"{option} names {clip(entry)!r}, which is not a term of the formula.{suggestion(entry, names)}"
                     ) from None
-            kept += found
-        return np.unique(np.array(kept, dtype=int))
+            columns += found
+        return np.unique(np.array(columns, dtype=int))
 
 
 def _warn_of_stray_spaces(name: str, labels: Iterable[Any]) -> None:
@@ -105,10 +111,14 @@ def read_request(
     intercept: str = "task",
     weights: object = None,
     folds: object = None,
-    keep: object = (),
+    keep: tuple[str, ...] = (),
     sparse: bool = False,
+    response: str | None = None,
 ) -> Request:
-    """``header`` is the frame, or an empty one with its columns. ``folds`` counts only if it is a name."""
+    """``header`` is the frame, or an empty one with its columns. ``folds`` counts only if it is a name.
+
+    ``response`` is for a formula that is a right-hand side alone.
+    """
     if isinstance(formula, pd.DataFrame):
         raise FormulaError('The formula comes first and the data second: fit_meta("y ~ .", data, task="time").')
     known = column_names(header)
@@ -117,11 +127,10 @@ def read_request(
         None if weights is None else _role(header, known, weights, "weights"),
         _role(header, known, folds, "folds") if isinstance(folds, str) else None,
     )
-    parsed = parse_formula(formula, known, roles.columns)
-    response = factor_columns(parsed.response)
+    parsed = parse_formula(formula, known, roles.columns, response)
     if parsed.response == roles.task:
         raise FormulaError(f"{clip(roles.task)!r} cannot be both the response and the task.")
-    plain, others = [], dict.fromkeys([*response, *roles.columns])
+    plain, others = [], dict.fromkeys([*factor_columns(parsed.response), *roles.columns])
     for term in parsed.terms:
         if len(term) == 1 and isinstance(term[0], str):
             plain.append(term[0])
@@ -133,21 +142,14 @@ def read_request(
         for label, name in zip(header.columns.tolist(), known, strict=True)
         if name in used
     ]
-    kept = tuple(keep) if isinstance(keep, Iterable) and not isinstance(keep, str) else (keep,)
-    return Request(
-        parsed, roles, intercept if parsed.intercept else "none", () if keep is None else kept,
-        plain, list(others), pd.Index(columns, dtype=object), sparse,
-    )  # fmt: skip
+    kind = Intercept(intercept) if parsed.intercept else Intercept.NONE
+    return Request(parsed, roles, kind, keep, plain, list(others), pd.Index(columns, dtype=object), sparse)
 
 
-def _role(header: pd.DataFrame, known: list[str], name: object, role: str) -> str:
-    if not isinstance(name, str | int | np.integer) or isinstance(name, bool):
-        raise OptionError(
-            f"{role} must be the name of one column, not a {type(name).__name__}. "
-            f'Put the values in the data, as in data.assign({role}=...), and pass {role}="{role}".'
-        )
-    require_columns(header, known, [str(name)], f"given as {role}")
-    return str(name)
+def _role(header: pd.DataFrame, known: list[str], value: object, role: str) -> str:
+    name = column_name(role, value)
+    require_columns(header, known, [name], f"given as {role}")
+    return name
 
 
 def task_labels(table: Table, name: str) -> Labels:

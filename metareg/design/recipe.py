@@ -14,7 +14,7 @@ from metareg._types import Floats, Ints
 from metareg._words import clip, count, listing
 from metareg.design.contrasts import choose_codings, contrast_matrix
 from metareg.design.evaluate import Evaluator, check_finite, columns_in, recode
-from metareg.design.formula import Factor, Formula, Term, spell_factor
+from metareg.design.formula import Factor, Formula, Term, spell_factor, term_name
 from metareg.design.syntax import parse_expression, quote
 from metareg.design.table import Table, check_size
 from metareg.design.transforms import Memory
@@ -39,6 +39,8 @@ class Variable:
 class Product:
     """Design columns from ``start`` on: the products of ``variables``, with all levels where ``full``."""
 
+    term: str
+    """The formula's term that they belong to."""
     start: int
     variables: tuple[int, ...]
     full: tuple[bool, ...]
@@ -65,6 +67,16 @@ class Recipe:
     def sources(self) -> list[str]:
         """The data's columns that ``variables`` read."""
         return list(dict.fromkeys(c for v in self.variables for c in columns_in(parse_expression(v.text))))
+
+    @lazy
+    def terms(self) -> pd.Index:
+        """For each of the design's columns, the name of its term. A plain column is its own."""
+        terms = self.names.to_numpy(dtype=object, copy=True)
+        starts = [product.start for product in self.products]
+        edges = np.sort(np.concatenate([starts, self.plain_at, [len(terms) - self.n_features]]).astype(int))
+        for product in self.products:
+            terms[product.start : edges[np.searchsorted(edges, product.start, "right")]] = product.term
+        return pd.Index(terms)
 
     @property
     def entangled(self) -> bool:
@@ -160,10 +172,8 @@ def _coded(variable: Variable, value: Any, full: bool) -> Floats:
     return np.where(value[:, None] < 0, np.nan, matrix[value])
 
 
-def learn_recipe(
-    formula: Formula, table: Table, labels: dict[str, Any], intercept: bool, n_rows: int
-) -> tuple[Recipe, list[int]]:
-    """Learn from complete rows, which stand for ``n_rows`` in all. Also gives each term's first column.
+def learn_recipe(formula: Formula, table: Table, labels: dict[str, Any], intercept: bool, n_rows: int) -> Recipe:
+    """Learn from complete rows, which stand for ``n_rows`` in all.
 
     ``labels`` maps a name back to the column label that it was, where that was not text.
     """
@@ -177,22 +187,21 @@ def learn_recipe(
     codings = _codings(formula.terms, {f for f, (v, _) in learned.items() if v.levels}, intercept)
 
     names: list[Any] = []
-    starts, plain_at, products = [], [], []
+    plain_at, products = [], []
     for term, plain in zip(formula.terms, is_plain, strict=True):
-        starts.append(len(names))
         if plain:
             plain_at.append(len(names))
             names.append(term[0])
             continue
         for coding in codings.get(term, [dict.fromkeys(term, False)]):
-            products.append(Product(len(names), tuple(number[f] for f in coding), tuple(coding.values())))
+            members = tuple(number[f] for f in coding)
+            products.append(Product(term_name(term), len(names), members, tuple(coding.values())))
             parts = [_column_names(f, *learned[f], full) for f, full in coding.items()]
             width = len(names) + math.prod(map(len, parts))
             if width > MAX_PREDICTORS:
                 raise LimitError(f"The formula makes over {MAX_PREDICTORS:,} predictors. Cross fewer levels.")
             check_size(n_rows, width - len(plain_at))
             names += [":".join(reversed(words)) for words in itertools.product(*reversed(parts))]
-    starts.append(len(names))
     n_features = 0 if table.features is None else table.features.shape[1]
     names += [f"features[{at}]" for at in range(n_features)]
     index = pd.Index([labels.get(name, name) for name in names] if labels else names)
@@ -200,11 +209,10 @@ def learn_recipe(
         raise FormulaError(f"Two predictors would be named {clip(index[index.duplicated()][0])!r}. Rename one.")
     name = formula.response if isinstance(formula.response, str) else response.text
     variables = tuple(variable for variable, _ in learned.values())
-    recipe = Recipe(
+    return Recipe(
         response, name, classes, index, table.names, np.array(plain_at, dtype=int), variables,
         tuple(products), n_features, evaluator.numeric, evaluator.memories,
     )  # fmt: skip
-    return recipe, starts
 
 
 def _learn_response(factor: Factor, evaluator: Evaluator) -> tuple[Variable, pd.Index | None]:

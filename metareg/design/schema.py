@@ -1,20 +1,19 @@
-"""What a fit knows of its data apart from the rows, and the arrays that it makes of any rows."""
+"""What a fit knows of its data apart from the rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from metareg._lazy import lazy
 from metareg._types import Bools, Floats, Ints
 from metareg._words import clip, count, listing
 from metareg.design.evaluate import check_finite
 from metareg.design.recipe import Recipe
-from metareg.design.spread import Spread, check_reach, measure
 from metareg.design.table import Table, column_names, copy_table, labels_in, require_columns
 from metareg.design.values import Labels, as_numbers, key
 from metareg.errors import DataError
+from metareg.intercepts import Intercept
 
 
 @dataclass(frozen=True)
@@ -45,8 +44,7 @@ class Census:
 class Schema:
     recipe: Recipe
     roles: Roles
-    intercept: str
-    """"task", "common" or "none"."""
+    intercept: Intercept
     keep: Ints
     """The design's unpenalised columns."""
     task_labels: pd.Index
@@ -59,10 +57,22 @@ class Schema:
     removed: tuple[str, ...]
     """Columns that the formula names only to leave them out."""
     sparse: bool
+    subset: Ints | None = None
+    """The recipe's columns that the design holds, if not all."""
 
     @property
     def names(self) -> pd.Index:
-        return self.recipe.names
+        """Of the design's columns."""
+        return self.recipe.names if self.subset is None else self.recipe.names[self.subset]
+
+    @property
+    def terms(self) -> pd.Index:
+        """For each of the design's columns, the name of its term."""
+        return self.recipe.terms if self.subset is None else self.recipe.terms[self.subset]
+
+    def with_columns(self, at: Ints) -> "Schema":
+        keep = np.flatnonzero(np.isin(at, self.keep)) if len(self.keep) else self.keep
+        return replace(self, keep=keep, subset=at if self.subset is None else self.subset[at])
 
     @property
     def n(self) -> int:
@@ -71,7 +81,7 @@ class Schema:
     @property
     def n_free(self) -> int:
         """Rows, less the intercepts and the unpenalised terms."""
-        return self.n - {"task": len(self.sizes), "common": 1, "none": 0}[self.intercept] - len(self.keep)
+        return self.n - self.intercept.count(len(self.sizes)) - len(self.keep)
 
     def read(self, data: Any, also: list[str], features: Any = None) -> Table:
         """New rows' predictors, and the columns ``also``."""
@@ -104,70 +114,6 @@ class Schema:
                 'its rows to fit.adapt(rows) and predict from that, or predict with level="common".'
             )
         return codes
-
-    def novel_rows(self, data: Any, needed: Ints, features: Any = None) -> "NovelRows":
-        """The rows of one new task that have a response and the design's columns ``needed``."""
-        known = column_names(data)
-        require_columns(data, known, self.recipe.response_sources, "adapt needs the response")
-        task, weights = (name if name in known else None for name in (self.roles.task, self.roles.weights))
-        table = self.read(data, [*self.recipe.response_sources, *filter(None, [task, weights])], features)
-        labels = [] if task is None else table.labels(task).keys
-        if len(labels) > 1:
-            raise DataError(
-                f"adapt takes the rows of one task, but column {clip(task)!r} has {len(labels):,}: "
-                f"{listing(labels, 4)}. Adapt to each in turn."
-            )
-        X, y = self.recipe.X(table, allow_missing=True), self.recipe.y(table, allow_missing=True)
-        w = row_weights(table, weights) / (self.mean_weight if weights else 1)
-        complete = ~np.isnan(y + w + X[:, needed] @ np.ones(len(needed)))
-        used = np.flatnonzero(complete & (w > 0))
-        missing = {name: n for name, n in table.missing()[1].items() if name != task and not complete.all()}
-        census = Census(len(y), missing, int(complete.sum()) - len(used), ())
-        require_rows(census, len(used))
-        return NovelRows(X[used], y[used], w[used], table.index[used], labels[0] if labels else None, census)
-
-
-@dataclass(frozen=True)
-class NovelRows:
-    X: Any
-    y: Floats
-    weights: Floats
-    """On the scale on which the training rows' mean is 1."""
-    index: pd.Index
-    label: str | None
-    census: Census
-
-
-@dataclass(frozen=True)
-class Design:
-    """The rows that a model is fitted to, in the caller's order and units. Never write to its arrays."""
-
-    schema: Schema
-    X: Any
-    """(n, p): a Fortran-ordered array, or a CSR matrix if the model allowed sparse columns and got some."""
-    y: Floats
-    tasks: Ints
-    weights: Floats
-    """Positive, with mean 1."""
-    folds: Ints | None
-    """From the user's column, numbered from 0."""
-    index: pd.Index
-
-    @lazy
-    def spread(self) -> Spread:
-        return measure(self.X, self.tasks, self.weights, self.schema.intercept, self.schema.names)
-
-
-def make_design(schema: Schema, table: Table, tasks: Ints | None = None) -> Design:
-    """The arrays for a table of usable rows."""
-    roles = schema.roles
-    if tasks is None:
-        tasks = schema.task_codes(table.labels(roles.task))
-    folds = None if roles.folds is None else table.labels(roles.folds).codes
-    y = schema.recipe.y(table)
-    check_reach(np.abs(y).max(initial=0, keepdims=True), [schema.recipe.response_name])
-    weights = row_weights(table, roles.weights) / schema.mean_weight
-    return Design(schema, schema.recipe.X(table), y, tasks, weights, folds, table.index)
 
 
 def row_weights(table: Table, name: str | None) -> Floats:

@@ -9,7 +9,9 @@ import pandas as pd
 from metareg._moments import CHUNK_CELLS, centred, group_moments, totals
 from metareg._types import Bools, Floats, Ints
 from metareg._words import clip
+from metareg.design.schema import Schema
 from metareg.errors import DataError
+from metareg.intercepts import Intercept
 
 # Variation below this share of a column's size is rounding.
 _ROUNDING = 1e-15
@@ -33,6 +35,12 @@ class Spread:
         """Predictors that the intercepts explain wholly, whose coefficients are therefore 0."""
         return self.free == 0
 
+    def candidates(self, keep: Ints) -> Bools:
+        """The predictors that a penalty chooses among."""
+        candidates = ~self.constant
+        candidates[keep] = False
+        return candidates
+
     def of(self, at: Ints) -> "Spread":
         """Some columns' spread, without twins."""
         return Spread(self.mean[at], self.sd[at], self.free[at], self.flat[at])
@@ -51,19 +59,21 @@ def check_reach(reach: Floats, names: Any) -> None:
         )
 
 
-def summarise(means: Floats, weight: Floats, within: Floats, intercept: str) -> tuple[Floats, Floats, Floats, Bools]:
+def summarise(
+    means: Floats, weight: Floats, within: Floats, intercept: Intercept
+) -> tuple[Floats, Floats, Floats, Bools]:
     """Spread's four arrays, from the tasks' ``means`` and ``weight`` and the sums of squares ``within`` them."""
     (mean,), between, _ = group_moments(means, np.zeros(len(means), dtype=int), weight, 1)
     return _from_variances(mean, (within + between) / weight.sum(), within / weight.sum(), intercept)
 
 
 def _from_variances(
-    mean: Floats, total: Floats, within: Floats, intercept: str
+    mean: Floats, total: Floats, within: Floats, intercept: Intercept
 ) -> tuple[Floats, Floats, Floats, Bools]:
     size = np.sqrt(total + mean**2)
     sd = np.sqrt(total)
     flat = sd <= _ROUNDING * size
-    free = {"task": np.sqrt(within), "common": sd, "none": size}[intercept]
+    free = np.sqrt(intercept.leaves(within, total, mean))
     sd = np.where(flat, np.where(size > 0, size, 1.0), sd)
     return mean, sd, np.where(free <= _ROUNDING * size, 0.0, free), flat
 
@@ -84,7 +94,7 @@ def find_twins(projections: Floats, usable: Bools) -> tuple[Ints, ...]:
     return tuple(sorted(sets, key=lambda members: members[0]))
 
 
-def measure(X: Any, tasks: Ints, weights: Floats, intercept: str, names: pd.Index) -> Spread:
+def measure(X: Any, tasks: Ints, weights: Floats, intercept: Intercept, names: pd.Index) -> Spread:
     """The spread of a design that is in memory."""
     weight = totals(tasks, weights)
     if not isinstance(X, np.ndarray):
@@ -98,15 +108,17 @@ def measure(X: Any, tasks: Ints, weights: Floats, intercept: str, names: pd.Inde
         means, within, reach = group_moments(part, tasks, weights, len(weight))
         check_reach(reach, names[start : start + step])
         pieces.append(summarise(means, weight, within, intercept))
-        if intercept != "task":
-            means = np.broadcast_to(pieces[-1][0] * (intercept == "common"), means.shape)
+        if not intercept.by_task:
+            means = np.broadcast_to(pieces[-1][0] * intercept.present, means.shape)
         projections.append(centred([part], rows, tasks, weights, [means]).T @ directions)
     mean, sd, free, flat = map(np.concatenate, zip(*pieces, strict=True))
     twins = find_twins(np.concatenate(projections) / np.where(free > 0, free, 1)[:, None], free > 0)
     return Spread(mean, sd, free, flat, twins)
 
 
-def _measure_sparse(X: Any, tasks: Ints, weights: Floats, weight: Floats, intercept: str, names: pd.Index) -> Spread:
+def _measure_sparse(
+    X: Any, tasks: Ints, weights: Floats, weight: Floats, intercept: Intercept, names: pd.Index
+) -> Spread:
     entries, p = X.tocoo(), X.shape[1]
     check_reach(abs(X).max(axis=0).toarray().ravel(), names)
     w = weights[entries.row]
@@ -125,3 +137,20 @@ def _measure_sparse(X: Any, tasks: Ints, weights: Floats, weight: Floats, interc
     total = variance(np.zeros(len(w), dtype=np.int64), np.array([len(tasks)]), weight.sum(keepdims=True))
     within = variance(tasks[entries.row].astype(np.int64), np.bincount(tasks), weight)
     return Spread(*_from_variances(X.T @ weights / weight.sum(), total, within, intercept))
+
+
+def require_variation(schema: Schema, response: Spread, name: str) -> None:
+    """Refuse a response that the intercepts leave nothing of. ``response`` ends with its spread."""
+    name = clip(name)
+    if not schema.intercept.informative(schema.sizes).any():
+        raise DataError(
+            f"Every task in column {clip(schema.roles.task)!r} has one row, which its own intercept fits "
+            'exactly. Check the task column, or use intercept="common".'
+        )
+    if response.flat[-1]:
+        raise DataError(f"The response {name} is constant ({response.mean[-1]:g}), so there is nothing to explain.")
+    if response.constant[-1]:
+        raise DataError(
+            f"The response {name} is constant within each task, so the tasks' intercepts fit it exactly. "
+            'Use intercept="common".'
+        )

@@ -8,8 +8,8 @@ from metareg._moments import centred, group_moments, triangle
 from metareg._types import Bools, Floats
 from metareg.inference.incoherence import incoherence, linf_bound
 from metareg.inference.variation import Variation, departures, own_noise
+from metareg.solvers.free_terms import Kept, inverse_root
 from metareg.solvers.lasso.path import solve_lasso
-from metareg.solvers.lasso.pooled import Kept, inverse_root
 from metareg.solvers.lasso.quadratic import RowLoss
 
 

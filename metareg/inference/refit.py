@@ -9,6 +9,7 @@ from metareg._moments import triangle
 from metareg._runtime import checkpoint
 from metareg._types import Bools, Floats
 from metareg.inference.task_rows import TaskRows
+from metareg.intercepts import Intercept
 
 # Directions in which unit-length columns are shorter than this count as exactly collinear.
 _RANK = 1e-6
@@ -36,14 +37,14 @@ def t_quantile(probability: float, df: Floats | float) -> Floats:
     return stdtrit(np.where(np.greater(df, 0), df, np.nan), probability)
 
 
-def refit(rows: TaskRows, intercept: str) -> Refit:
+def refit(rows: TaskRows, intercept: Intercept) -> Refit:
     from statsmodels.regression.linear_model import OLS
 
     k = rows.means.shape[1] - 1
-    informative = int((rows.sizes > (intercept == "task")).sum())
+    informative = int(intercept.informative(rows.sizes).sum())
     if not k:
         return Refit(np.empty(0), np.empty(0), informative - 1, np.empty((0, 0)), 0)
-    pooled: Floats = np.zeros((k + 2, k + 1 + (intercept == "common")))
+    pooled: Floats = np.zeros((k + 2, k + 1 + intercept.common))
     for _, batch in rows.as_fitted(intercept):
         checkpoint()
         pooled = triangle(np.concatenate([pooled, batch.reshape(-1, batch.shape[2])]))
@@ -60,12 +61,12 @@ def refit(rows: TaskRows, intercept: str) -> Refit:
         estimate = whiten @ OLS(pooled[:, -1], pooled[:, :-1] @ whiten, hasconst=False).fit().params
     error, one_task = _jackknife(rows, intercept, whiten, estimate, length, informative)
     error[one_task | ((axes[~spanned] ** 2).sum(axis=0) > 1e-8) | (informative < 2)] = np.nan
-    rank = int(spanned.sum()) - (intercept == "common")
+    rank = int(spanned.sum()) - intercept.common
     return Refit(estimate[-k:], error[-k:], informative - 1, (whiten @ whiten.T)[-k:, -k:], rank)
 
 
 def _jackknife(
-    rows: TaskRows, intercept: str, whiten: Floats, estimate: Floats, length: Floats, n_tasks: int
+    rows: TaskRows, intercept: Intercept, whiten: Floats, estimate: Floats, length: Floats, n_tasks: int
 ) -> tuple[Floats, Bools]:
     """Leaving out a task with whitened rows A and residuals e moves the estimate by A'(I - AA')⁻¹e."""
     total, squares = np.zeros(len(estimate)), np.zeros(len(estimate))

@@ -17,10 +17,15 @@ from metareg.solvers.spats.loss import KernelLoss, TaskLoss
 from metareg.solvers.spats.splitting import SpatsSolution
 from metareg.solvers.spats.structures import off_diagonal
 
-LEVEL = 0.05
-_DRAWS = 199
+LEVEL = 0.05  # the conventional level, here for the whole family of pairs
+_DRAWS = 199  # LEVEL · (draws + 1) is then a whole number, which makes the test exact
 _BATCH = 50_000  # numbers at a time, so that they stay in the cache
-_MOST_COORDINATES = 1000
+_MOST_COORDINATES = 1000  # bounds the cost of a draw; the largest coordinates carry most of each cosine
+_MEDIAN_STEPS = 3  # of Weiszfeld's iteration: the centre need only be robust, not exact
+# Outliers are a description and no test. These are round numbers, not estimates: a link is weak under half the
+# median task's; a linked task is far at three times the median departure, and an unlinked one from half of it;
+# and a departure under a fifth of the largest is too small to name.
+_WEAK, _FAR, _FAR_IF_UNLINKED, _NOTABLE = 0.5, 3.0, 0.5, 0.2
 
 
 @dataclass(frozen=True)
@@ -73,10 +78,11 @@ class Relations:
         """
         strongest, typical = np.abs(off_diagonal(self.correlations)).max(axis=0), np.median(self.sizes)
         related = self.confirmed.any(axis=0)
-        weak = strongest < (0.5 if related.mean() >= 0.5 else 1e-12) * np.median(strongest)
+        weak = strongest < (_WEAK if related.mean() >= 0.5 else 1e-12) * np.median(strongest)
         apart = weak & ~related & (np.diag(self.omega) > 0)
         if common:
-            apart = (self.sizes > np.where(apart, 0.5, 3) * typical) & (self.sizes > 0.2 * self.sizes.max())
+            far = self.sizes > np.where(apart, _FAR_IF_UNLINKED, _FAR) * typical
+            apart = far & (self.sizes > _NOTABLE * self.sizes.max())
         found = np.flatnonzero(apart)
         return found[np.argsort(-self.sizes[found], kind="stable")]
 
@@ -97,7 +103,7 @@ def _cosines(stack: Floats, centre: bool) -> Floats:
     if centre:
         # Near the spatial median: about the mean, one wild task would make all the others look alike.
         middle = stack.mean(axis=2, keepdims=True)
-        for _ in range(3):
+        for _ in range(_MEDIAN_STEPS):
             distances = _lengths(stack - middle)
             quartile = np.sort(distances)[:, [distances.shape[1] // 4]]
             weights = 1 / np.maximum(distances, np.where(quartile > 0, quartile, 1.0))

@@ -13,6 +13,7 @@ import numpy as np
 from metareg._moments import CHUNK_CELLS, centred, group_moments, totals, triangle
 from metareg._runtime import checkpoint
 from metareg._types import Floats, Ints
+from metareg.intercepts import Intercept
 
 Batch = tuple[Ints, Floats]
 
@@ -36,11 +37,11 @@ class TaskRows:
             full[:, -1] = last * np.sqrt(self.weight[tasks])[:, None]
             yield tasks, full if constant else full[:, :, 1:]
 
-    def as_fitted(self, intercept: str) -> Iterator[Batch]:
+    def as_fitted(self, intercept: Intercept) -> Iterator[Batch]:
         """The rows of the pooled regression. With a common intercept, its column comes first."""
-        if intercept == "task":
+        if intercept.by_task:
             return iter(self.batches)
-        return self.with_means(self.centre * (intercept == "common"), intercept == "common")
+        return self.with_means(self.centre * intercept.common, intercept.common)
 
     @property
     def centre(self) -> Floats:

@@ -14,6 +14,7 @@ from metareg._runtime import checkpoint
 from metareg._types import Floats, Ints
 from metareg.inference.refit import Refit, t_quantile
 from metareg.inference.task_rows import Batch, TaskRows
+from metareg.intercepts import Intercept
 
 # This many tasks fix the variances to a few percent, so no more are used for them.
 MOST_TASKS = 5_000
@@ -56,9 +57,9 @@ def _split(batches: Iterable[Batch], coef: Floats) -> Iterator[tuple[Ints, Float
         yield tasks, rows[:, :, :-1], rows[:, :, -1] - rows[:, :, :-1] @ coef
 
 
-def estimate_variation(rows: TaskRows, refit: Refit, intercept: str, sd: Floats) -> Variation:
+def estimate_variation(rows: TaskRows, refit: Refit, intercept: Intercept, sd: Floats) -> Variation:
     """Maximum likelihood around the refit by MacKay's fixed point, with ``sd`` each predictor's scale."""
-    n_tasks, n, constant = len(rows.sizes), int(rows.sizes.sum()), intercept != "none"
+    n_tasks, n, constant = len(rows.sizes), int(rows.sizes.sum()), intercept.present
     centre = rows.centre * constant
     offsets = (rows.means - centre) @ np.append(-refit.estimate, 1)
     coef = np.append(offsets.mean() * constant, refit.estimate)
@@ -156,15 +157,15 @@ def departures(Z: Floats, residual: Floats, prior: Floats, noise: float) -> tupl
     return (B * whitened[:, :, -1:]).sum(axis=1), B
 
 
-def _known_tasks(rows: TaskRows, refit: Refit, intercept: str) -> Iterator[tuple[Ints, Floats, Floats]]:
+def _known_tasks(rows: TaskRows, refit: Refit, intercept: Intercept) -> Iterator[tuple[Ints, Floats, Floats]]:
     """The rows that inform the training tasks' slopes: a task's own intercept takes its mean away."""
-    if intercept == "task":
+    if intercept.by_task:
         return _split(rows.batches, refit.estimate)
-    offset = rows.centre @ np.append(-refit.estimate, 1) * (intercept == "common")
+    offset = rows.centre @ np.append(-refit.estimate, 1) * intercept.common
     return _split(rows.with_means(np.append(np.zeros(len(refit.estimate)), offset), False), refit.estimate)
 
 
-def task_deviations(rows: TaskRows, refit: Refit, variation: Variation, intercept: str) -> Floats:
+def task_deviations(rows: TaskRows, refit: Refit, variation: Variation, intercept: Intercept) -> Floats:
     """Each training task's posterior mean δ, shape (k, T)."""
     deviations = np.zeros((len(refit.estimate), len(rows.sizes)))
     for tasks, Z, e in _known_tasks(rows, refit, intercept):
@@ -173,11 +174,11 @@ def task_deviations(rows: TaskRows, refit: Refit, variation: Variation, intercep
 
 
 def known_task_variance(
-    X: Floats, tasks: Ints, rows: TaskRows, refit: Refit, variation: Variation, intercept: str
+    X: Floats, tasks: Ints, rows: TaskRows, refit: Refit, variation: Variation, intercept: Intercept
 ) -> tuple[Floats, Floats]:
     """The variance of the predicted mean at rows ``X`` of the training ``tasks``, and their tasks' noise."""
     prior = variation.new_task[1:, 1:]
-    if intercept == "task":
+    if intercept.by_task:
         X = X - rows.means[tasks, :-1]
         variance = variation.noise / rows.weight[tasks]
     else:
@@ -190,5 +191,5 @@ def known_task_variance(
         for at, (t, B) in enumerate(zip(ids, departures(Z, e, prior, variation.noise)[1], strict=True)):
             own = order[starts[t] : starts[t + 1]]
             variance[own] -= ((X[own] @ B.T) ** 2).sum(axis=1)
-            noise[own] = own_noise(Z[at], e[at], rows.sizes[t] - (intercept == "task"), prior, variation)
+            noise[own] = own_noise(Z[at], e[at], rows.sizes[t] - intercept.by_task, prior, variation)
     return np.maximum(variance, 0), noise

@@ -6,9 +6,10 @@ import numpy as np
 
 from metareg._moments import group_moments, totals
 from metareg._types import Floats, Ints
-from metareg.design.schema import Design, Schema
-from metareg.design.spread import Spread, check_reach, find_twins, probes, summarise
-from metareg.results.fit import check_response, require_variation
+from metareg.design.arrays import Design
+from metareg.design.schema import Schema
+from metareg.design.spread import Spread, check_reach, find_twins, probes, require_variation, summarise
+from metareg.intercepts import Intercept
 from metareg.solvers.lasso.pooled import Pool, RowsPool, Sums, SumsPool, recentre, sum_cells
 
 # Past this many predictors, the few Gram columns that a path needs cost less than the whole matrix.
@@ -27,7 +28,7 @@ def pool_design(design: Design, standardize: bool, folds: Ints | None = None) ->
     if X.shape[1] <= _MOST_FOR_SUMS:
         sums = sum_cells([X, design.y[:, None]], design.tasks, folds, design.weights, int(folds.max()) + 1)
         return pool_sums(schema, sums, standardize)
-    check_response(design)
+    design.check_response()
     spread = design.spread
     if (~spread.constant & (np.hypot(spread.mean, spread.sd) > _OFFSET * spread.free)).any():
         X = recentre(X, design.tasks, design.weights, schema.intercept)
@@ -43,7 +44,7 @@ def pool_sums(schema: Schema, sums: Sums, standardize: bool) -> tuple[SumsPool, 
     return SumsPool(sums, schema.intercept, inverse_scale(spread, standardize), total), spread
 
 
-def spread_of_sums(sums: Sums, intercept: str) -> tuple[Spread, Floats]:
+def spread_of_sums(sums: Sums, intercept: Intercept) -> tuple[Spread, Floats]:
     """The spread of all the summed columns, and their mean squares and products about the intercepts."""
     within = np.einsum("fjj->j", sums.within)
     means, weight = sums.means, sums.weight

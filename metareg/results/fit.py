@@ -1,176 +1,131 @@
-"""The members that every model's fit has."""
+"""The members that every model's fit has. The work is done by its ``Fitted`` model."""
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 
 from metareg._atomic import PathLike
-from metareg._lazy import lazy, stored
-from metareg._types import Floats, Ints
-from metareg._words import clip, listing
+from metareg._checks import flag, one_of, runner, whole
+from metareg._checks import fraction as proportion
+from metareg._words import listing
+from metareg.describe.common import not_converged
+from metareg.describe.stability import stability_section
+from metareg.design.arrays import new_cases
 from metareg.design.formula import parse_formula, updated
-from metareg.design.prepare import redesign
-from metareg.design.schema import Design, Schema, usable_rows
-from metareg.design.spread import Spread, measure
-from metareg.design.table import Table, column_names
-from metareg.errors import ConvergenceWarning, DataError, OptionError
-from metareg.models.options import Call, flag, one_of, runner, whole
-from metareg.models.options import fraction as proportion
+from metareg.design.prepare import prepare
+from metareg.design.schema import usable_rows
+from metareg.design.table import column_names
+from metareg.errors import ConvergenceWarning, OptionError
+from metareg.models.fitted import Fitted, Solved
+from metareg.models.spec import Call, Spec
+from metareg.models.stability import frequencies
 from metareg.report.page import write_page
-from metareg.results.predictor import Predictor, linear
+from metareg.results.predictor import Predictor, one_row
 
 
-@dataclass(frozen=True)
-class Solved:
-    """What was solved, and how well. ``gap`` is None where the problem is not convex."""
-
-    lam: float
-    objective: float
-    gap: float | None
-    converged: bool
+def fit_with(result: type["Fit"], formula: Any, data: Any, task: Any, spec: Spec, features: Any = None) -> Any:
+    """What a fit function does once it has its Spec: table, Design, Estimate, result."""
+    request = spec.request(formula, data, task)
+    table, design = prepare(request, data, features)
+    return finished(result, formula, result._fitted_type.of(design, spec, table), stacklevel=5)
 
 
-@dataclass(frozen=True)
-class Linear:
-    """A model's coefficients on the design's columns ``index``, in the data's units."""
+def finished(result: type["Fit"], formula: str, model: Fitted, stacklevel: int) -> Any:
+    warn_unless_converged(model.solved, getattr(model.spec, "tol", 0.0), stacklevel)
+    return result(Call.of(result._function, formula, model.schema.roles.task, vars(model.spec)), model)
 
-    index: Ints
-    common: Floats
-    by_task: Floats
-    intercepts: Floats
+
+def warn_unless_converged(solved: Solved, tol: float, stacklevel: int) -> None:
+    if not solved.converged:
+        warnings.warn(not_converged(solved, tol), ConvergenceWarning, stacklevel=stacklevel)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Fit(Predictor):
-    """A fitted model, which is its own summary. A subclass adds its solution as further fields."""
+    """A fitted model, which is its own summary."""
 
-    _table: Table | None
-    _solved: Solved
-    _stored: dict[str, Any] = field(default_factory=dict, kw_only=True)
+    _model: Fitted
 
     _function: ClassVar[Callable[..., Any]]
-
-    @classmethod
-    def _make(cls, call: Call, design: Design, table: Table, solved: Solved, *solution: Any) -> Self:
-        fit = cls(call, design.schema, table, solved, *solution)
-        fit.__dict__["_design"] = design
-        warn_unless_converged(solved, call.options["tol"], stacklevel=4)
-        return fit
-
-    @property
-    def _linear(self) -> Linear:
-        raise NotImplementedError
-
-    @property
-    def _common(self) -> tuple[Ints, Floats]:
-        """The support and its common coefficients."""
-        return self._linear.index, self._linear.common
-
-    def _own_table(self) -> Table:
-        if self._table is None:
-            raise OptionError(
-                "This needs the training rows, and the fit holds none: it was saved with data=False, or "
-                "fitted to a Dask DataFrame. Pass the rows to predict, augment or update(data=...)."
-            )
-        return self._table
-
-    @lazy
-    def _design(self) -> Design:
-        return redesign(self._schema, self._own_table())
-
-    @stored
-    def _spread(self) -> Spread:
-        return self._design.spread
-
-    def _without_rows(self) -> Self:
-        self._describe(True)  # for the members that only the report uses
-        return replace(self, _table=None, _stored=dict(self._stored))
-
-    def _store(self) -> None:
-        """Compute every stored member that predicting, adapting and printing use."""
-        self._linear, self._spread  # noqa: B018
-        self._describe(False)
+    _fitted_type: ClassVar[type[Fitted]]
 
     @property
     def support(self) -> list[Any]:
         """The names of the predictors in the model, in the formula's order."""
-        return self._schema.names[self._common[0]].tolist()
+        return self._model.schema.names[self._model.common[0]].tolist()
 
     @property
     def coef(self) -> pd.Series:
         """The common coefficients of all predictors, in the data's units."""
-        return self._by_predictor(*self._common)
+        return self._by_predictor(*self._model.common)
 
     @property
     def task_coef(self) -> pd.DataFrame:
         """Predictors by tasks."""
-        names, tasks = self._schema.names, self._schema.task_labels
-        full = np.zeros((len(names), len(tasks)))
-        full[self._linear.index] = self._linear.by_task
-        return pd.DataFrame(full, names.copy(), tasks.copy(), copy=False)
+        schema, linear = self._model.schema, self._model.linear
+        full = np.zeros((len(schema.names), len(schema.sizes)))
+        full[linear.index] = linear.by_task
+        return pd.DataFrame(full, schema.names.copy(), schema.task_labels.copy(), copy=False)
 
     @property
     def intercepts(self) -> pd.Series:
-        return pd.Series(self._linear.intercepts, self._schema.task_labels.copy(), name="intercept", copy=True)
+        """Each task's intercept."""
+        model = self._model
+        return pd.Series(model.linear.intercepts, model.schema.task_labels.copy(), name="intercept", copy=True)
+
+    def _tasks_by_tasks(self, values: Any) -> pd.DataFrame:
+        labels = self._model.schema.task_labels
+        return pd.DataFrame(values, labels.copy(), labels.copy(), copy=True)
 
     @property
     def gamma(self) -> float | None:
         """The support's incoherence: above 0, no other predictor can stand in for it."""
-        return None
+        return self._model.gamma
 
     @property
     def linf_bound(self) -> float | None:
         """The theorem's bound on the largest error in ``coef``, on the fitted scale."""
-        return None
+        return self._model.linf_bound
 
     @property
     def linf_radius(self) -> float | None:
         """A 95% limit from the data on the largest error in ``coef``, on the fitted scale, given the support."""
-        return None
+        return self._model.linf_radius
 
     @property
     def lam(self) -> float:
-        return self._solved.lam
+        """The penalty that was used."""
+        return self._model.solved.lam
 
     @property
     def objective(self) -> float:
-        return self._solved.objective
+        """The value that was minimised."""
+        return self._model.solved.objective
 
     @property
     def gap(self) -> float | None:
         """The duality gap, as a share of the objective with all penalised coefficients at zero."""
-        return self._solved.gap
+        return self._model.solved.gap
 
     @property
     def converged(self) -> bool:
-        return self._solved.converged
-
-    @lazy
-    def _fitted(self) -> Floats:
-        return self._scores(self._design.X, self._design.tasks)
+        """Whether the solver reached its tolerance."""
+        return self._model.solved.converged
 
     @property
     def fitted(self) -> pd.Series:
         """For the rows that were used, each from its own task's model."""
-        return pd.Series(self._fitted, self._design.index.copy(), name="fit", copy=True)
+        return pd.Series(self._model.fitted, self._model.design.index.copy(), name="fit", copy=True)
 
     @property
     def residuals(self) -> pd.Series:
-        return pd.Series(self._design.y - self._fitted, self._design.index.copy(), name="residual")
-
-    def _scores(self, X: Any, tasks: Ints | None) -> Floats:
-        model = self._linear
-        if tasks is None:
-            return self._common_intercept + linear(X, model.index, model.common)
-        return model.intercepts[tasks] + linear(X, model.index, model.by_task, tasks)
-
-    @property
-    def _common_intercept(self) -> float:
-        return float(self._linear.intercepts.mean())
+        """The response less ``fitted``."""
+        design = self._model.design
+        return pd.Series(design.y - self._model.fitted, design.index.copy(), name="residual")
 
     def predict(
         self,
@@ -182,53 +137,96 @@ class Fit(Predictor):
         type: str = "score",
         features: Any = None,
     ) -> Any:
-        """A Series on ``data``'s index, from each row's task; ``level="common"`` ignores tasks.
+        """Predict rows.
 
-        ``interval="prediction"`` (for a row) or ``"confidence"`` (for its mean) gives a DataFrame of
-        ``fit``, ``lower`` and ``upper``. ``type="class"`` gives a two-level response's classes.
+        Parameters
+        ----------
+        data : DataFrame, optional
+            By default the training rows.
+        level : {"task", "common"}
+            From each row's own task, or from the common model, which needs no task column.
+        interval : {"prediction", "confidence"}, optional
+            Limits for a new row, or for its mean.
+        confidence : float
+            Of those limits.
+        type : {"score", "class"}
+            The response's scale, or a two-level response's classes.
+        features : sparse matrix, optional
+            For a fit that was given ``features``.
+
+        Returns
+        -------
+        Series or DataFrame
+            On ``data``'s index. With ``interval``, the columns are ``fit``, ``lower`` and ``upper``.
         """
-        by_task = one_of("level", level, ("task", "common")) == "task"
+        model, by_task = self._model, one_of("level", level, ("task", "common")) == "task"
         if data is None:
-            X, index, tasks = self._design.X, self._design.index, self._design.tasks if by_task else None
-        else:
-            X, index = self._rows(data, features), data.index
-            tasks = self._schema.known_tasks(data) if by_task else None
-        return self._predict(X, tasks, index.copy(), interval, confidence, type)
+            return self._predict(model.design, model.design.tasks if by_task else None, interval, confidence, type)
+        cases = new_cases(model.schema, data, features)
+        return self._predict(cases, model.schema.known_tasks(data) if by_task else None, interval, confidence, type)
 
     def augment(self, data: pd.DataFrame | None = None, *, level: str = "task", features: Any = None) -> pd.DataFrame:
-        """``data``, by default the training rows, with ``fitted`` and, given the response, ``residual``."""
+        """Rows with their predictions.
+
+        Parameters
+        ----------
+        data, level, features
+            As for ``predict``.
+
+        Returns
+        -------
+        DataFrame
+            A copy of ``data`` with ``fitted`` and, if it has the response, ``residual``.
+        """
         if data is None:
-            table = self._own_table()
-            rows = table.take(usable_rows(table, self._schema.roles)[0])
-            data, features = self._schema.frame(rows), rows.features
+            table, schema = self._model.own_table(), self._model.schema
+            rows = table.take(usable_rows(table, schema.roles)[0])
+            data, features = schema.frame(rows), rows.features
         return self._augment(data, self.predict(data, level=level, features=features))
 
-    def _limits(self, level: float) -> tuple[Floats, Floats, Floats]:
-        """The support's standard errors, lower limits and upper limits; NaN where the model gives none."""
-        none = np.full(len(self._common[0]), np.nan)
-        return none, none, none
-
     def confint(self, level: float = 0.95) -> pd.DataFrame:
-        """``lower`` and ``upper`` limits for the support's common coefficients, given the support."""
-        _, lower, upper = self._limits(proportion("level", level))
-        return pd.DataFrame({"lower": lower, "upper": upper}, self._schema.names[self._common[0]])
+        """Limits for the support's common coefficients, given the support.
+
+        Parameters
+        ----------
+        level : float
+            The confidence of the limits.
+
+        Returns
+        -------
+        DataFrame
+            ``lower`` and ``upper``, by term.
+        """
+        _, lower, upper = self._model.limits(proportion("level", level))
+        return pd.DataFrame({"lower": lower, "upper": upper}, self._model.schema.names[self._model.common[0]])
 
     def tidy(self, level: float = 0.95) -> pd.DataFrame:
-        """A row for each term of the support, in the data's units."""
-        index, estimate = self._common
-        error, lower, upper = self._limits(proportion("level", level))
-        columns = {"estimate": estimate, "std_error": error, "lower": lower, "upper": upper}
-        return pd.DataFrame({"term": self._schema.names[index], **columns, **self._tidy_extras()})
+        """The support's coefficients, in the data's units.
 
-    def _tidy_extras(self) -> dict[str, Any]:
-        return {}
+        Parameters
+        ----------
+        level : float
+            The confidence of the limits.
+
+        Returns
+        -------
+        DataFrame
+            A row a term: ``term``, ``estimate``, ``std_error``, ``lower``, ``upper``, and the model's own columns.
+        """
+        return self._model.tidy(proportion("level", level))
 
     def glance(self) -> pd.DataFrame:
-        """One row that describes the fit."""
-        schema = self._schema
-        figures = {
-            name: getattr(self, name) for name in ("lam", "objective", "gap", "gamma", "linf_bound", "linf_radius")
-        }
+        """The fit's sizes and figures.
+
+        Returns
+        -------
+        DataFrame
+            One row.
+        """
+        schema, figures = (
+            self._model.schema,
+            ("converged", "lam", "objective", "gap", "gamma", "linf_bound", "linf_radius"),
+        )
         row = {
             "model": self._call.function.removeprefix("fit_"),
             "n": schema.n,
@@ -236,106 +234,93 @@ class Fit(Predictor):
             "n_tasks": len(schema.sizes),
             "n_predictors": len(schema.names),
             "n_selected": len(self.support),
-            "converged": self.converged,
-            **figures,
-            **self._glance_extras(),
         }
-        return pd.DataFrame([{name: np.nan if value is None else value for name, value in row.items()}])
+        return one_row(row | {name: getattr(self, name) for name in figures} | self._glance_extras())
 
     def _glance_extras(self) -> dict[str, Any]:
         return {}
 
     def update(self, formula: str | None = None, data: Any = None, task: Any = None, **options: Any) -> Self:
-        """Fit again with some arguments changed. As in R, ``". ~ . - x"`` edits the formula."""
+        """Fit again with some arguments changed.
+
+        Parameters
+        ----------
+        formula : str, optional
+            As in R, ``". ~ . - x"`` edits the present one.
+        data : DataFrame, optional
+            By default the fit's own copy of its rows.
+        task, **options
+            As for the function that made this fit.
+
+        Returns
+        -------
+        fit
+        """
         call = self._call
         if formula is not None and not isinstance(formula, str):
             raise OptionError("update's first argument is a formula. Pass new rows as update(data=...).")
         formula = call.formula if formula is None else updated(call.formula, formula)
-        options = call.options | options
+        options = vars(self._model.spec) | options
         if data is None:
-            data, features = self._training_frame(formula)
-            if features is not None:
+            data = self._training_frame(formula)
+            if (features := self._model.own_table().features) is not None:
                 options.setdefault("features", features)
         return type(self)._function(formula, data, call.task if task is None else task, **options)
 
-    def _training_frame(self, formula: str) -> tuple[pd.DataFrame, Any]:
+    def _training_frame(self, formula: str) -> pd.DataFrame:
         """The fit's own rows, with an empty stand-in for each column that the formula only removes."""
-        table, schema = self._own_table(), self._schema
-        frame = schema.frame(table)
+        schema = self._model.schema
+        frame = schema.frame(self._model.own_table())
         frame = frame.reindex(columns=[*frame.columns, *schema.removed])
         terms = parse_formula(formula, column_names(frame), schema.roles.columns).terms
         lacking = set(schema.removed).intersection(factor for term in terms for factor in term)
         if lacking:
             raise OptionError(f"The fit kept no copy of {listing(sorted(lacking))}. Pass update(..., data=data).")
-        return frame, table.features
-
-    def _fixed_tuning(self) -> dict[str, Any]:
-        """Options that repeat the chosen tuning, where choosing again on each subsample would be slow."""
-        return {}
+        return frame
 
     def stability(
         self, draws: int = 100, *, fraction: float = 0.7, seed: int = 0, n_jobs: int = 1, progress: bool | None = None
     ) -> pd.Series:
-        """Each predictor's frequency of selection in refits on a ``fraction`` of the tasks.
+        """How often each finding comes back in refits on subsamples.
 
-        For SPATS, each relation's in refits on a ``fraction`` of every task's rows.
+        Parameters
+        ----------
+        draws : int
+            The number of refits.
+        fraction : float
+            The share of the tasks in each; for SPATS, of every task's rows.
+        seed, n_jobs, progress
+            As for ``fit_meta``.
+
+        Returns
+        -------
+        Series
+            Each predictor's frequency of selection; for SPATS, each relation's.
         """
-        from metareg.models.stability import stability
-
         settings = whole("draws", draws, 1), proportion("fraction", fraction), whole("seed", seed, 0)
-        return stability(self, *settings, runner(n_jobs, progress))
+        return self._label_frequencies(frequencies(self._model, *settings, runner(n_jobs, progress)))
+
+    def _label_frequencies(self, found: dict[Any, float]) -> pd.Series:
+        return self._by_predictor(np.array(list(found), dtype=int), np.array(list(found.values())), "frequency")
 
     def to_html(self, path: PathLike | None = None, *, stability: bool | pd.Series = False) -> str:
-        """The report as one self-contained page, written to ``path`` if one is given.
+        """The report, as one self-contained page.
 
-        ``stability`` adds a section from ``stability()``: True to run it, or its result.
+        Parameters
+        ----------
+        path : str or path, optional
+            Where to write it.
+        stability : bool or Series
+            Adds a section from ``stability()``: True to run it, or its result.
+
+        Returns
+        -------
+        str
+            The page.
         """
-        from metareg.models.stability import stability_section
-
         summary = self._describe(True)
         if not isinstance(stability, pd.Series) and flag("stability", stability):
-            stability = self.stability(n_jobs=self._call.options["n_jobs"], progress=self._call.options["progress"])
+            stability = self.stability(**vars(self._model.spec.runner))
         if isinstance(stability, pd.Series):
             summary = replace(summary, sections=[*summary.sections, stability_section(stability)])
         return write_page(summary, path)
-
-
-def warn_unless_converged(solved: Solved, tol: float, stacklevel: int) -> None:
-    if not solved.converged:
-        warnings.warn(not_converged(solved, tol), ConvergenceWarning, stacklevel=stacklevel)
-
-
-def not_converged(solved: Solved, tol: float) -> str:
-    if solved.gap is None or solved.gap <= tol:
-        detail = "" if solved.gap is None else " at every lambda that it tried"
-    else:
-        detail = f" (duality gap {solved.gap:.1e}, tol {tol:.1e})"
-    return (
-        f"The solver did not converge{detail}, so the coefficients may be off. "
-        "Use a larger lam or tol, or standardize=True."
-    )
-
-
-def require_variation(schema: Schema, response: Spread, name: str) -> None:
-    """Refuse a response that the intercepts leave nothing of. ``response`` ends with its spread."""
-    name = clip(name)
-    if schema.intercept == "task" and schema.sizes.max() == 1:
-        raise DataError(
-            f"Every task in column {clip(schema.roles.task)!r} has one row, which its own intercept fits "
-            'exactly. Check the task column, or use intercept="common".'
-        )
-    if response.flat[-1]:
-        raise DataError(f"The response {name} is constant ({response.mean[-1]:g}), so there is nothing to explain.")
-    if response.constant[-1]:
-        raise DataError(
-            f"The response {name} is constant within each task, so the tasks' intercepts fit it exactly. "
-            'Use intercept="common".'
-        )
-
-
-def check_response(design: Design) -> None:
-    schema = design.schema
-    names = pd.Index([schema.recipe.response_name])
-    require_variation(
-        schema, measure(design.y[:, None], design.tasks, design.weights, schema.intercept, names), names[0]
-    )

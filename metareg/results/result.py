@@ -1,6 +1,6 @@
 """What every result can do: print itself, write a report, draw a figure."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
 from metareg._atomic import PathLike
@@ -34,7 +34,13 @@ class Result:
         raise NotImplementedError
 
     def summary(self) -> str:
-        """The printed summary."""
+        """The printed summary.
+
+        Returns
+        -------
+        str
+            At most 80 columns wide. A notebook shows it as HTML.
+        """
         summary = self._describe(False)
         text = SummaryText(to_text(summary))
         text._summary = summary
@@ -47,11 +53,32 @@ class Result:
         return to_fragment(self._describe(False))
 
     def to_html(self, path: PathLike | None = None) -> str:
-        """The report as one self-contained page, written to ``path`` if one is given."""
+        """The report, as one self-contained page.
+
+        Parameters
+        ----------
+        path : str or path, optional
+            Where to write it.
+
+        Returns
+        -------
+        str
+            The page.
+        """
         return write_page(self._describe(True), path)
 
     def plot(self, kind: str | None = None) -> Any:
-        """One of the report's charts, by default the first, as a matplotlib figure."""
+        """One of the report's charts.
+
+        Parameters
+        ----------
+        kind : str, optional
+            Which one; by default the first. The error for an unknown kind lists those that there are.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+        """
         for report in (False, True):
             charts = self._describe(report).charts
             for name, chart in charts.items():
@@ -60,6 +87,7 @@ class Result:
         kinds = listing(map(repr, charts), 20) or "none"
         raise OptionError(f"This result has no {kind!r} chart. Its kinds are: {kinds}.")
 
-    def __getstate__(self) -> dict[str, Any]:
-        """Lazy members are left to be computed again."""
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+def summary_of(result: Result, report: bool = False) -> Summary:
+    """For the parts of the package that show a result in their own way."""
+    return result._describe(report)

@@ -2,22 +2,19 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from metareg._types import Floats, Ints
-from metareg.describe.relations import shares_one_model
-from metareg.design.prepare import prepare
-from metareg.errors import OptionError
+from metareg._checks import flag, one_of
+from metareg.describe.spats import describe_spats
+from metareg.design.arrays import novel_rows
 from metareg.inference.relations import Relations
-from metareg.models.options import flag, one_of, read_call
-from metareg.models.spats.novel import NEEDS_ROWS, SpatsNovelFit, adapt
-from metareg.models.spats.solve import SpatsModel, solve_spats
-from metareg.models.spats.spec import check_options
+from metareg.models.spats.fitted import SpatsFitted
+from metareg.models.spats.spec import SpatsSpec
 from metareg.report.summary import Summary
-from metareg.results.fit import Fit, Linear, check_response
+from metareg.results.fit import Fit, fit_with
+from metareg.results.novel import NovelFit, novel_fit
 
 
 def fit_spats(
@@ -51,140 +48,147 @@ def fit_spats(
 
     Parameters
     ----------
-    formula, data, task : as for ``fit_meta``. pandas' sparse columns stay sparse.
-    lam : ``"cv"`` or ``"cv1se"``, on rows held out within tasks, or a number.
-    sparsity : α, from 0 (the trace norm) to 1 (Zhang and Yang's objective, which relates no tasks).
-        ``"cv"`` takes the largest within one standard error of the best.
-    common : whether there is a common part w. Ω then relates the tasks' departures from it.
-    structure : ``"sparse"``, ``"outlier"``, ``"trace"``, a list of those to be added, ``"squared_trace"``,
-        ``"cluster"``, ``"precision"``, ``"independent"``, or a DataFrame, tasks by tasks, that gives Ω.
-    kernel : ``"rbf"``, ``"poly"``, or a function of two matrices of rows that returns their kernel matrix.
-    lam_common : the common part's ridge: a number or ``"cv"``. By default it is tuned when ``lam`` is, and
-        otherwise follows from ``lam``.
-    clusters : for ``structure="cluster"``, the number of directions in which tasks differ freely, or ``"cv"``.
-    features : a SciPy sparse matrix of further predictors, with a row for each of ``data``'s.
-    intercept, standardize, weights, folds, keep, tol, seed, n_jobs, progress : as for ``fit_meta``. Each task
-        has its own unpenalised coefficients for the terms in ``keep``.
+    formula, data, task
+        As for ``fit_meta``. pandas' sparse columns stay sparse.
+    lam : {"cv", "cv1se"} or float
+        The folds split rows within tasks.
+    sparsity : "cv" or float
+        α, from 0 (the trace norm) to 1 (Zhang and Yang's objective, which relates no tasks). ``"cv"`` takes the
+        largest within one standard error of the best.
+    common : bool
+        Whether there is a common part w. Ω then relates the tasks' departures from it.
+    structure : str, list of str, or DataFrame
+        ``"sparse"``, ``"outlier"``, ``"trace"``, a list of those to be added, ``"squared_trace"``, ``"cluster"``,
+        ``"precision"``, ``"independent"``, or Ω itself, tasks by tasks.
+    kernel : {"rbf", "poly"} or callable, optional
+        A function takes two matrices of rows, and returns their kernel matrix.
+    lam_common : "cv" or float, optional
+        The common part's ridge. By default it is tuned when ``lam`` is, and otherwise follows from ``lam``.
+    clusters : "cv" or int
+        For ``structure="cluster"``, the number of directions in which tasks differ freely.
+    features : sparse matrix, optional
+        Further predictors, with a row for each of ``data``'s.
+    intercept, standardize, weights, folds, keep, tol, seed, n_jobs, progress
+        As for ``fit_meta``. Each task has its own unpenalised coefficients for the terms in ``keep``.
+
+    Returns
+    -------
+    fit
+        It prints as its summary.
+
+    Examples
+    --------
+    >>> import metareg as mr
+    >>> data = mr.simulate(tasks=4, rows_per_task=30, p=3, k=2).data
+    >>> mr.fit_spats("y ~ .", data, task="task", lam=0.1, sparsity=0.5).task_cov.shape
+    (4, 4)
     """
-    call, request = read_call(
-        fit_spats, formula, data, task, sparse=True,
-        **check_options(lam, sparsity, common, structure, kernel, lam_common, clusters),
-        intercept=intercept, standardize=standardize, weights=weights, folds=folds, keep=keep, tol=tol,
-        seed=seed, n_jobs=n_jobs, progress=progress,
+    spec = SpatsSpec(
+        lam=lam, sparsity=sparsity, common=common, structure=structure, kernel=kernel, lam_common=lam_common,
+        clusters=clusters, intercept=intercept, standardize=standardize, weights=weights, folds=folds, keep=keep,
+        tol=tol, seed=seed, n_jobs=n_jobs, progress=progress,
     )  # fmt: skip
-    table, design = prepare(request, data, features)
-    check_response(design)
-    model = solve_spats(design, call.options, call.runner)
-    return SpatsFit._make(call, design, table, model.findings.solved, model)
+    return fit_with(SpatsFit, formula, data, task, spec, features)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class SpatsFit(Fit):
     """The result of ``fit_spats``."""
 
-    _model: SpatsModel
+    _model: SpatsFitted
 
     _function = staticmethod(fit_spats)
-
-    @property
-    def _linear(self) -> Linear:
-        return self._model.linear
+    _fitted_type = SpatsFitted
 
     @property
     def _relations(self) -> Relations:
-        return self._model.findings.relations
-
-    @property
-    def _common(self) -> tuple[Ints, Floats]:
-        coef = np.full(len(self._schema.names), np.nan)
-        coef[self._linear.index] = self._linear.common
-        return np.arange(len(coef)), coef
-
-    @property
-    def _common_intercept(self) -> float:
-        return self._model.common_intercept
+        return self._model.estimate.findings.relations
 
     @property
     def coef(self) -> Any:
         """The common coefficients, or with ``common=False`` the tasks' mean. None for a kernel fit."""
-        return super().coef if self._model.expansion is None else None
+        return super().coef if self._model.estimate.expansion is None else None
 
     @property
     def task_coef(self) -> Any:
         """Predictors by tasks. None for a kernel fit."""
-        return super().task_coef if self._model.expansion is None else None
+        return super().task_coef if self._model.estimate.expansion is None else None
 
     @property
     def sparsity(self) -> float | tuple[float, ...] | None:
         """α as it was used. None for a structure that has none."""
-        return self._model.findings.settings.sparsity
+        return self._model.estimate.findings.settings.sparsity
 
     @property
     def lam_common(self) -> float | None:
-        return self._model.findings.settings.lam_common
+        """The common part's ridge. None without a common part."""
+        return self._model.estimate.findings.settings.lam_common
 
     @property
     def task_cov(self) -> pd.DataFrame:
         """Ω, tasks by tasks, with exact zeros. ``relations()`` says which of its entries chance does not explain."""
-        labels = self._schema.task_labels
-        return pd.DataFrame(self._relations.omega, labels.copy(), labels.copy(), copy=True)
+        return self._tasks_by_tasks(self._relations.omega)
 
     @property
     def groups(self) -> list[list[Any]]:
         """The sets of tasks that positive relations join, the largest first."""
-        return [self._schema.task_labels[group].tolist() for group in self._relations.groups()]
+        return [self._model.schema.task_labels[group].tolist() for group in self._relations.groups()]
 
     @property
     def outliers(self) -> list[Any] | None:
         """The tasks that ``structure="outlier"`` sets apart. None for other structures."""
-        if "outlier" not in self._model.findings.settings.structure:
+        if "outlier" not in self._model.estimate.findings.settings.structure:
             return None
-        if shares_one_model(self._model.findings):
+        if self._model.estimate.findings.share_one_model:
             return []
-        return self._schema.task_labels[self._relations.outliers(self._call.options["common"])].tolist()
+        return self._model.schema.task_labels[self._relations.outliers(self._model.spec.common)].tolist()
 
     def relations(self, *, all: bool = False) -> pd.DataFrame:
         """The related pairs of tasks, the strongest first.
 
-        ``correlation`` is Ω's, which the penalty shrinks; ``cosine`` is between the two tasks' departures from
-        the common part. ``p_value`` allows for the number of pairs. Only pairs at 0.05 or under are listed,
-        unless ``all`` asks for every link that the fit made.
+        Parameters
+        ----------
+        all : bool
+            List every link that the fit made, and not only those with ``p_value`` at 0.05 or under.
+
+        Returns
+        -------
+        DataFrame
+            ``correlation`` is Ω's, which the penalty shrinks; ``cosine`` is between the two tasks' departures from
+            the common part. ``p_value`` allows for the number of pairs.
         """
-        found, labels = self._relations, self._schema.task_labels
+        found, labels = self._relations, self._model.schema.task_labels
         pairs = found.pairs(flag("all", all))
         figures = {"correlation": found.correlations, "cosine": found.cosines, "p_value": found.p_values}
         columns = {name: values[pairs] for name, values in figures.items()}
         return pd.DataFrame({"task_a": labels[pairs[0]], "task_b": labels[pairs[1]], **columns})
 
-    def adapt(self, rows: pd.DataFrame, method: str = "shrink", *, features: Any = None) -> SpatsNovelFit:
-        """A fit for one new task: the mean task, moved towards ``rows`` in the ways that training tasks differ."""
+    def adapt(self, rows: pd.DataFrame, method: str = "shrink", *, features: Any = None) -> NovelFit:
+        """A fit for one new task: the mean task, moved towards its rows in the ways that training tasks differ.
+
+        Parameters
+        ----------
+        rows : DataFrame
+            With the response.
+        method : {"shrink"}
+        features : sparse matrix, optional
+            For a fit that was given ``features``.
+
+        Returns
+        -------
+        adapted fit
+        """
         one_of("For a SPATS fit, which selects no support, method", method, ("shrink",))
-        return adapt(self, self._schema.novel_rows(rows, np.arange(len(self._schema.names)), features))
+        novel = novel_rows(self._model.schema, rows, self._model.common[0], features)
+        return novel_fit(self._call, self._model.adapt(novel))
 
-    def _scores(self, X: Any, tasks: Ints | None) -> Floats:
-        scores, model = super()._scores(X, tasks), self._model
-        if model.expansion is None:
-            return scores
-        values = model.expansion.at(model.features, self._call.options["kernel"], X)
-        return scores + (values[:, -1] if tasks is None else values[np.arange(len(tasks)), tasks])
-
-    def _without_rows(self) -> Self:
-        if self._model.expansion is not None:
-            raise OptionError(NEEDS_ROWS)
-        return super()._without_rows()
-
-    def _fixed_tuning(self) -> dict[str, Any]:
-        settings = self._model.findings.settings
-        chosen = {"sparsity": settings.sparsity, "clusters": settings.clusters, "lam_common": settings.lam_common}
-        return {"lam": self.lam} | {name: value for name, value in chosen.items() if value is not None}
-
-    def _tidy_extras(self) -> dict[str, Any]:
-        spread = np.full(len(self._schema.names), np.nan)
-        spread[self._linear.index] = self._linear.by_task.std(axis=1)
-        return {"task_sd": spread}
+    def _label_frequencies(self, found: dict[Any, float]) -> pd.Series:
+        labels = self._model.schema.task_labels
+        pairs = pd.MultiIndex.from_tuples([(labels[s], labels[t]) for s, t in found], names=["task_a", "task_b"])
+        return pd.Series(list(found.values()), pairs, dtype=float, name="frequency")
 
     def _glance_extras(self) -> dict[str, Any]:
-        model, tuning = self._model, self._model.findings.tuning
+        model, tuning = self._model.estimate, self._model.estimate.findings.tuning
         return {
             "sparsity": self.sparsity,
             "lam_common": self.lam_common,
@@ -196,6 +200,4 @@ class SpatsFit(Fit):
         }
 
     def _describe(self, report: bool) -> Summary:
-        from metareg.describe.spats import describe_spats
-
-        return describe_spats(self, report)
+        return describe_spats(self._model, self._call, report)

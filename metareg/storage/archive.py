@@ -3,7 +3,7 @@
 import json
 import os
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +12,10 @@ import numpy as np
 from metareg._atomic import PathLike, replacing
 from metareg._version import __version__
 from metareg._words import clip
-from metareg.errors import FileError, LimitError, MetaregError
+from metareg.errors import FileError, LimitError
 from metareg.storage.values import Encoder, decode
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_UNPACKED = 10 * 2**30
 MAX_DOCUMENT = 256 * 2**20
 _DOCUMENT = "fit.json"
@@ -29,8 +29,8 @@ def _check_size(total: int, document: int, advice: str) -> None:
         )
 
 
-def write_archive(value: Any, path: PathLike, records: Mapping[str, type]) -> None:
-    encoder = Encoder(records)
+def write_archive(value: Any, path: PathLike) -> None:
+    encoder = Encoder()
     head = {"format": "metareg", "version": FORMAT_VERSION, "written_by": __version__}
     document = json.dumps({**head, "fit": encoder.encode(value)}, allow_nan=False, separators=(",", ":"))
     total = len(document) + sum(array.nbytes + 128 for array in encoder.arrays)
@@ -43,7 +43,8 @@ def write_archive(value: Any, path: PathLike, records: Mapping[str, type]) -> No
                 np.lib.format.write_array(member, array, allow_pickle=False)
 
 
-def read_archive(path: PathLike, records: Mapping[str, type]) -> Any:
+def read_archive(path: PathLike, build: Callable[[Any, int], Any]) -> Any:
+    """``build`` gets the file's values and format version. If it fails, the file counts as damaged."""
     if not isinstance(path, str | os.PathLike):
         raise FileError(f"Give the file's path, not a {type(path).__name__}.")
     try:
@@ -52,8 +53,8 @@ def read_archive(path: PathLike, records: Mapping[str, type]) -> Any:
         raise FileError(f"Cannot read {os.fspath(path)}: {error.strerror}.") from None
     try:
         with file, zipfile.ZipFile(file) as archive:
-            return _read(archive, os.fspath(path), records)
-    except MetaregError:
+            return build(*_read(archive, os.fspath(path)))
+    except (FileError, LimitError):
         raise
     except Exception as error:  # damage can surface in zipfile, zlib, json, NumPy or pandas, as almost anything
         raise damaged(path, error) from None
@@ -66,7 +67,7 @@ def damaged(path: PathLike, error: Exception) -> FileError:
     )
 
 
-def _read(archive: zipfile.ZipFile, name: str, records: Mapping[str, type]) -> Any:
+def _read(archive: zipfile.ZipFile, name: str) -> tuple[Any, int]:
     total = sum(member.file_size for member in archive.infolist())
     _check_size(total, archive.getinfo(_DOCUMENT).file_size, "It was not written by fit.save; save the fit again.")
     with archive.open(_DOCUMENT) as member:
@@ -88,4 +89,4 @@ def _read(archive: zipfile.ZipFile, name: str, records: Mapping[str, type]) -> A
                 raise ValueError("an array is longer than it says")
             return values
 
-    return decode(document["fit"], records, array)
+    return decode(document["fit"], array), document["version"]

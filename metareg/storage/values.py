@@ -1,10 +1,10 @@
 """Arrays and pandas objects as JSON, with the arrays set aside. docs/saving.md describes the format."""
 
-import dataclasses
 import datetime
 import decimal
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -23,9 +23,16 @@ _LABELS: dict[str, tuple[type, Callable[[Any], Any], Callable[[Any], Any]]] = {
 }
 
 
+@dataclass
+class Record:
+    """A part of a saved fit as the file has it, bound to no class."""
+
+    kind: str
+    fields: dict[str, Any]
+
+
 class Encoder:
-    def __init__(self, records: Mapping[str, type]) -> None:
-        self.names = {record: name for name, record in records.items()}
+    def __init__(self) -> None:
         self.arrays: list[np.ndarray] = []
 
     def encode(self, value: Any) -> Any:
@@ -42,9 +49,8 @@ class Encoder:
             return {"is": "array", "value": len(self.arrays) - 1}
         if isinstance(value, dict):
             return {"is": "dict", "value": {name: self.encode(item) for name, item in value.items()}}
-        if type(value) in self.names:
-            fields = {f.name.lstrip("_"): self.encode(getattr(value, f.name)) for f in dataclasses.fields(value)}
-            return {"is": self.names[type(value)], "value": fields}
+        if isinstance(value, Record):
+            return {"is": value.kind, "value": {name: self.encode(item) for name, item in value.fields.items()}}
         kind, parts = _parts(value)
         return {"is": kind, "value": self.encode(parts)}
 
@@ -132,20 +138,17 @@ _INDEXES: dict[str, Callable[..., pd.Index]] = {
 }
 
 
-def decode(tree: Any, records: Mapping[str, type], array: Callable[[int], np.ndarray]) -> Any:
-    """Builds only the types named here and in ``records``."""
+def decode(tree: Any, array: Callable[[int], np.ndarray]) -> Any:
+    """Builds only the types named here. Any other kind is a Record."""
     if isinstance(tree, list):
-        return [decode(item, records, array) for item in tree]
+        return [decode(item, array) for item in tree]
     if not isinstance(tree, dict):
         return tree
     kind, value = tree["is"], tree["value"]
-    if kind == "dict" or kind in records:
-        items = {name: decode(item, records, array) for name, item in value.items()}
-        if kind == "dict":
-            return items
-        spelt = {field.name.lstrip("_"): field.name for field in dataclasses.fields(records[kind])}
-        return records[kind](**{spelt[name]: item for name, item in items.items()})
-    value = decode(value, records, array)
+    if isinstance(value, dict):
+        items = {name: decode(item, array) for name, item in value.items()}
+        return items if kind == "dict" else Record(kind, items)
+    value = decode(value, array)
     if kind in _INDEXES:
         return _INDEXES[kind](*value[1:]).set_names(value[0])
     if kind == "frame":

@@ -7,10 +7,10 @@ import numpy as np
 from metareg._words import clip, count, listing, number
 from metareg.describe.common import dropped, response_name
 from metareg.design.values import key
-from metareg.models.options import software, spell_option
+from metareg.models.spec import Call, spell_option
 from metareg.report import charts
 from metareg.report.summary import Block, Chart, Facts, Grid, Section, Summary
-from metareg.studies.compare import Comparison
+from metareg.studies.standings import Standings
 
 _MEANING = {
     "mean": "each task's own mean",
@@ -22,8 +22,8 @@ _MEANING = {
 }
 
 
-def describe_comparison(result: Comparison) -> Summary:
-    schema, plan = result._schema, result._splits
+def describe_comparison(result: Standings, call: Call) -> Summary:
+    schema, plan = result.schema, result.splits
     question = "new rows of known tasks"
     if plan.holdout == "tasks":
         question = f"new tasks seen through {count(plan.shots, 'row')}"
@@ -35,12 +35,12 @@ def describe_comparison(result: Comparison) -> Summary:
         ("Dropped", dropped(schema.census, schema.n)),
         ("Scored on", f"{question}, in {plan.count} folds, with all tuning inside each training part"),
     ]
-    models = [(clip(label, 20), _meaning(result, label)) for label in result._contenders]
+    models = [(clip(label, 20), _meaning(result, label)) for label in result.contenders]
     methods = (
         f"We compared models of {response_name(schema)} by {plan.count}-fold cross-validation on {question}, using "
         f"{count(schema.n, 'observation')} in {count(len(schema.sizes), 'task')}. Every model saw the same folds, and "
         "was tuned within each training part. Differences in mean squared error have paired standard errors over "
-        f"held-out {plan.holdout}. The analysis used {software()}, with seed {plan.seed}."
+        f"held-out {plan.holdout}. The analysis used {call.software}, with seed {plan.seed}."
     )
     sections = [
         Section("Held-out error", _score_blocks(result)),
@@ -49,19 +49,19 @@ def describe_comparison(result: Comparison) -> Summary:
         Section("Data", [Facts(facts)]),
     ]
     title = f"Comparison of models for {response_name(schema)}"
-    return Summary(title, result._call, _finding(result, question), sections, _notes(result), methods)
+    return Summary(title, str(call), _finding(result, question), sections, _notes(result), methods)
 
 
-def _meaning(result: Comparison, label: str) -> str:
-    contender = result._contenders[label]
+def _meaning(result: Standings, label: str) -> str:
+    contender = result.contenders[label]
     if contender.kind in ("mean", "separate"):
         return _MEANING[contender.kind]
     options = ", ".join(f"{name}={spell_option(value)}" for name, value in ({"lam": "cv"} | contender.options).items())
     return f"{_MEANING[contender.kind]}, with {options}"
 
 
-def _finding(result: Comparison, question: str) -> str:
-    table, best, tied = result._table.dropna(subset="mse"), result.best, result._tied
+def _finding(result: Standings, question: str) -> str:
+    table, best, tied = result.table.dropna(subset="mse"), result.best, result.tied
     lowest = table["mse"].idxmin()
     text = f"For {question}, use {clip(best)}"
     if best == lowest:
@@ -75,10 +75,10 @@ def _finding(result: Comparison, question: str) -> str:
         text += f" The differences between {listing(tied)} are within noise."
     if worse := [label for label in table.sort_values("mse").index if label not in tied]:
         text += f" Clearly worse than {clip(lowest)}: {listing(worse)}."
-    if result._hurt is not None:
-        sharing, own, hurt = result._hurt
+    if result.hurt is not None:
+        sharing, own, hurt = result.hurt
         if len(hurt):
-            names = listing([key(label) for label in result._by_task.index[hurt]])
+            names = listing([key(label) for label in result.by_task.index[hurt]])
             text += (
                 f" Sharing hurts {'task' if len(hurt) == 1 else 'tasks'} {names}, where {clip(own)} clearly beats"
                 f" {clip(sharing)}."
@@ -88,8 +88,8 @@ def _finding(result: Comparison, question: str) -> str:
     return text
 
 
-def _score_blocks(result: Comparison) -> list[Block]:
-    table = result._table.dropna(subset="mse").sort_values("mse")
+def _score_blocks(result: Standings) -> list[Block]:
+    table = result.table.dropna(subset="mse").sort_values("mse")
     relative = "auc" if "auc" in table else "nmse"
     rows = [
         [clip(label), number(row["mse"], 4), *(number(row[name]) for name in ("difference", "se", relative)),
@@ -101,19 +101,19 @@ def _score_blocks(result: Comparison) -> list[Block]:
         + ("AUC is within tasks. " if relative == "auc" else "NMSE is a task's MSE over its variance, averaged. ")
         + "Support and seconds are for one fit."
     )
-    gap, half = table["difference"].to_numpy(), result._margin * table["se"].to_numpy()
-    worse = ~table.index.isin(result._tied)
+    gap, half = table["difference"].to_numpy(), result.margin * table["se"].to_numpy()
+    worse = ~table.index.isin(result.tied)
     draw = partial(charts.intervals, list(table.index), gap, gap - half, gap + half, worse, "MSE above the lowest")
     legend = "Each model's held-out error above the lowest, with 95% limits. Hollow orange models are clearly worse."
     header = ["", "MSE", "Above best", "Std. err.", relative.upper(), "Support", "Seconds"]
     return [Grid(header, rows, caption, source="table"), Chart("scores", legend, draw, charts.height(len(rows)))]
 
 
-def _task_blocks(result: Comparison) -> list[Block]:
-    if result._hurt is None:
+def _task_blocks(result: Standings) -> list[Block]:
+    if result.hurt is None:
         return []
-    sharing, own, _ = result._hurt
-    errors = result._by_task[result._by_task[own] > 0]
+    sharing, own, _ = result.hurt
+    errors = result.by_task[result.by_task[own] > 0]
     ratio = (errors[sharing] / errors[own]).sort_values(ascending=False).iloc[: charts.MOST_ROWS]
     if not len(ratio):
         return []
@@ -127,18 +127,16 @@ def _task_blocks(result: Comparison) -> list[Block]:
     return [Chart("tasks", caption, draw, charts.height(len(ratio)))]
 
 
-def _notes(result: Comparison) -> list[str]:
-    notes = [f"{clip(label)} could not be fitted: {reason}" for label, reason in result._failures.items()]
-    if result._contenders[result._tied[0]].kind == "mean" and len(result._table) > 1:
+def _notes(result: Standings) -> list[str]:
+    notes = [f"{clip(label)} could not be fitted: {reason}" for label, reason in result.failures.items()]
+    if result.contenders[result.tied[0]].kind == "mean" and len(result.table) > 1:
         notes.append("No model clearly beats the tasks' own means, so these predictors may do little for prediction.")
-    if result._splits.holdout == "tasks" and len(result._by_task) < 10:
-        notes.append(
-            f"With only {len(result._by_task)} tasks to score on, even a large difference can be within noise."
-        )
-    if unscored := len(result._schema.sizes) - len(result._by_task):
+    if result.splits.holdout == "tasks" and len(result.by_task) < 10:
+        notes.append(f"With only {len(result.by_task)} tasks to score on, even a large difference can be within noise.")
+    if unscored := len(result.schema.sizes) - len(result.by_task):
         notes.append(
             f"{count(unscored, 'task has', 'tasks have')} too few rows to be scored, and served only for training."
         )
-    if result._splits.holdout == "rows":
+    if result.splits.holdout == "rows":
         notes.append('These scores are for tasks that the model has seen. For new ones, use holdout="tasks".')
     return notes

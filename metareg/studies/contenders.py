@@ -1,36 +1,40 @@
 """The models that ``compare`` scores, behind one small interface."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields, replace
 from typing import Any, Protocol
 
 import numpy as np
-import pandas as pd
 
 from metareg._moments import group_moments
 from metareg._runtime import checkpoint
 from metareg._types import Floats, Ints
 from metareg._words import listing, suggestion
-from metareg.design.flat import Flat
-from metareg.design.spread import measure
+from metareg.design.arrays import Cases, Design, NovelRows
+from metareg.design.prepare import Request
 from metareg.errors import OptionError
+from metareg.intercepts import Intercept
+from metareg.models.fitted import Fitted
+from metareg.models.group.solve import GroupFitted, GroupSpec
+from metareg.models.meta.fitted import MetaFitted
+from metareg.models.meta.solve import MetaSpec
 from metareg.models.pooling import inverse_scale
-from metareg.results.group import fit_group
-from metareg.results.meta import fit_meta
-from metareg.results.spats import fit_spats
+from metareg.models.spats.fitted import SpatsFitted
+from metareg.models.spats.spec import SpatsSpec
+from metareg.models.spec import PenalisedSpec
 from metareg.solvers.lasso.path import solve_lasso
 from metareg.solvers.lasso.quadratic import RowLoss
 from metareg.tuning.folds import row_folds
 
 # From the simplest to the most elaborate.
 KINDS = ("mean", "separate", "pooled", "meta", "group", "spats")
-_FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "pooled": fit_meta,
-    "meta": fit_meta,
-    "group": fit_group,
-    "spats": fit_spats,
+_MODELS: dict[str, tuple[type[PenalisedSpec], type[Fitted]]] = {
+    "pooled": (MetaSpec, MetaFitted),
+    "meta": (MetaSpec, MetaFitted),
+    "group": (GroupSpec, GroupFitted),
+    "spats": (SpatsSpec, SpatsFitted),
 }
-_SET_BY_COMPARE = ("weights", "features", "n_jobs", "progress")
+_SET_BY_COMPARE = ("weights", "n_jobs", "progress")
 
 
 @dataclass(frozen=True)
@@ -40,13 +44,11 @@ class Contender:
 
 
 class Trained(Protocol):
-    """Rows are those of a ``Flat`` frame."""
-
     size: float
 
-    def predict(self, rows: pd.DataFrame) -> Floats: ...
+    def predict(self, cases: Cases, tasks: Ints) -> Floats: ...
 
-    def predict_new(self, seen: pd.DataFrame, rows: pd.DataFrame) -> Floats: ...
+    def predict_new(self, seen: NovelRows, cases: Cases) -> Floats: ...
 
 
 def read_models(models: Any) -> dict[str, Contender]:
@@ -67,11 +69,8 @@ def _contender(label: str, settings: Any) -> Contender:
     kind = options.pop("model", label)
     if kind not in KINDS:
         raise OptionError(f'{kind!r} is no model; "model" must be {listing(KINDS, last="or")}.')
-    known = (
-        [name for name in _FUNCTIONS[kind].__kwdefaults__ or () if name not in _SET_BY_COMPARE]
-        if kind in _FUNCTIONS
-        else []
-    )
+    offered = fields(_MODELS[kind][0]) if kind in _MODELS else ()
+    known = [each.name for each in offered if each.name not in _SET_BY_COMPARE]
     for name in options:
         if name not in known:
             raise OptionError(f"In compare, {kind!r} takes no option {name!r}.{suggestion(str(name), known)}")
@@ -80,48 +79,48 @@ def _contender(label: str, settings: Any) -> Contender:
     return Contender(kind, options)
 
 
-def train(contender: Contender, flat: Flat, rows: pd.DataFrame, seed: int) -> Trained:
-    if contender.kind in ("mean", "separate"):
-        return _Separate(rows, seed, slopes=contender.kind == "separate")
-    options = {"lam": "cv", "seed": seed, **flat.roles, **contender.options, "progress": False}
-    if contender.kind == "pooled":
-        return _Pooled(_FUNCTIONS["pooled"](flat.formula, rows.assign(task=0), "task", **options))
-    return _Sharing(_FUNCTIONS[contender.kind](flat.formula, rows, "task", **options))
+def train(contender: Contender, request: Request, design: Design, seed: int) -> Trained:
+    if contender.kind not in _MODELS:
+        return _Separate(design, seed, slopes=contender.kind == "separate")
+    make_spec, model = _MODELS[contender.kind]
+    spec = make_spec(**{"lam": "cv", "seed": seed, **contender.options}).serial
+    intercept = Intercept(spec.intercept) if request.formula.intercept else Intercept.NONE
+    schema = replace(design.schema, intercept=intercept, keep=request.columns_of(design.schema.recipe, spec.keep))
+    if contender.kind != "pooled":
+        return _Sharing(model.of(replace(design, schema=schema), spec))
+    schema = replace(schema, task_labels=schema.task_labels[:1], sizes=np.array([schema.n]))
+    return _Pooled(model.of(replace(design, schema=schema, tasks=np.zeros_like(design.tasks)), spec))
 
 
 class _Sharing:
-    def __init__(self, fit: Any) -> None:
-        self.fit, self.size = fit, float(len(fit.support))
+    def __init__(self, fit: Fitted) -> None:
+        self.fit, self.size = fit, float(len(fit.common[0]))
 
-    def predict(self, rows: pd.DataFrame) -> Floats:
-        return self.fit.predict(rows).to_numpy()
+    def predict(self, cases: Cases, tasks: Ints) -> Floats:
+        return self.fit.scores(cases, tasks)
 
-    def predict_new(self, seen: pd.DataFrame, rows: pd.DataFrame) -> Floats:
-        return self.fit.adapt(seen).predict(rows).to_numpy()
+    def predict_new(self, seen: NovelRows, cases: Cases) -> Floats:
+        return self.fit.adapt(seen).scores(cases, None)
 
 
 class _Pooled(_Sharing):
     """One Lasso that knows nothing of tasks."""
 
-    def predict(self, rows: pd.DataFrame) -> Floats:
-        return self.fit.predict(rows, level="common").to_numpy()
+    def predict(self, cases: Cases, tasks: Ints) -> Floats:
+        return self.fit.scores(cases, None)
 
-    def predict_new(self, seen: pd.DataFrame, rows: pd.DataFrame) -> Floats:
-        return self.predict(rows)
-
-
-def _arrays(rows: pd.DataFrame) -> tuple[Floats, Floats, Floats, Ints]:
-    return rows.loc[:, "x0":].to_numpy(), rows["y"].to_numpy(), rows["weight"].to_numpy(), rows["task"].to_numpy()
+    def predict_new(self, seen: NovelRows, cases: Cases) -> Floats:
+        return self.fit.scores(cases, None)
 
 
 class _Separate:
     """A Lasso for each task alone, at λ = c / √rows with one c cross-validated; or just each task's mean."""
 
-    def __init__(self, rows: pd.DataFrame, seed: int, slopes: bool) -> None:
-        X, y, weights, labels = _arrays(rows)
-        own, tasks = np.unique(labels, return_inverse=True)
+    def __init__(self, design: Design, seed: int, slopes: bool) -> None:
+        design = replace(design, schema=replace(design.schema, intercept=Intercept.TASK))
+        X, y, weights, tasks = design.X, design.y, design.weights, design.tasks
         members = np.split(np.argsort(tasks, kind="stable"), np.cumsum(np.bincount(tasks))[:-1])
-        self.factor = inverse_scale(measure(X, tasks, weights, "task", rows.columns[-X.shape[1] :]), True) * slopes
+        self.factor = inverse_scale(design.spread, True) * slopes
         self.levels = (float(y.std()) or 1.0) * np.sqrt(max(map(len, members))) * np.geomspace(1, 1e-3, 31)
         errors, folds = np.zeros(len(self.levels)), row_folds(tasks, 5, seed)
         for at in members if slopes else ():
@@ -130,8 +129,9 @@ class _Separate:
                 intercept, coef = self._path(X[rest], y[rest], weights[rest])
                 errors += weights[held] @ (y[held, None] - intercept - X[held] @ coef.T) ** 2
         self.levels = self.levels[errors.argmin(), None]
-        self.models = {task: self._path(X[at], y[at], weights[at]) for task, at in zip(own, members, strict=True)}
-        self.size = float(np.mean([np.count_nonzero(coef) for _, coef in self.models.values()]))
+        paths = [self._path(X[at], y[at], weights[at]) for at in members]
+        self.intercepts, self.coef = (np.concatenate(part) for part in zip(*paths, strict=True))
+        self.size = float(np.count_nonzero(self.coef, axis=1).mean())
 
     def _path(self, X: Floats, y: Floats, weights: Floats) -> tuple[Floats, Floats]:
         checkpoint()
@@ -142,10 +142,9 @@ class _Separate:
         coef = solve_lasso(loss, self.levels / np.sqrt(len(y)), 1e-6).dense(X.shape[1]) * self.factor
         return mean[-1] - coef @ mean[:-1], coef
 
-    def predict(self, rows: pd.DataFrame) -> Floats:
-        X, _, _, tasks = _arrays(rows)
-        return np.array([self.models[t][0][0] + x @ self.models[t][1][0] for x, t in zip(X, tasks, strict=True)])
+    def predict(self, cases: Cases, tasks: Ints) -> Floats:
+        return self.intercepts[tasks] + np.einsum("ij,ij->i", cases.X, self.coef[tasks])
 
-    def predict_new(self, seen: pd.DataFrame, rows: pd.DataFrame) -> Floats:
-        intercept, coef = self._path(*_arrays(seen)[:3])
-        return intercept[0] + _arrays(rows)[0] @ coef[0]
+    def predict_new(self, seen: NovelRows, cases: Cases) -> Floats:
+        intercept, coef = self._path(seen.X, seen.y, seen.weights)
+        return intercept[0] + cases.X @ coef[0]

@@ -1,19 +1,25 @@
 """The simulations behind ``plan``: the chance of the exact support, and a new task's error."""
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
 
+from metareg._lazy import lazy
 from metareg._runtime import Runner
+from metareg._types import Floats
 from metareg._words import count
+from metareg.design.arrays import Design, plain_design
 from metareg.errors import LimitError
-from metareg.results.meta import fit_meta
-from metareg.studies.simulate import Simulation, simulate
+from metareg.models.meta.fitted import MetaFitted
+from metareg.models.meta.solve import MetaSpec, solve
+from metareg.studies.simulate import draw_study, name_predictors
 
 MAX_CELLS = 10_000_000
 _BATCH = 20
+_ROUGH_DRAWS = 80
 NEW_ROWS = (1, 2, 3, 5, 7, 10, 15, 20, 30, 50, 100, 200)
 
 
@@ -26,10 +32,12 @@ class Setting:
     noise: float
     task_sd: float
 
-    def draw(self, tasks: int, *seeds: int) -> Simulation:
+    def draw(self, tasks: int, *seeds: int) -> tuple[Design, Floats]:
+        """A study, and its tasks' true slopes (tasks, k)."""
         # Hashed, so that a user's own simulations with small seeds are fresh ones.
         seed = int(np.random.SeedSequence([*seeds, tasks, self.rows_per_task]).generate_state(1)[0])
-        return simulate(tasks=tasks, seed=seed, **vars(self))
+        X, y, task, slopes = draw_study(tasks, seed=seed, **vars(self))
+        return plain_design(X, y, task, name_predictors(self.p)), slopes
 
     @property
     def rate(self) -> float:
@@ -99,8 +107,8 @@ class Search:
             )
 
         def exact(number: int) -> bool:
-            study = setting.draw(tasks, self.seed, number)
-            return fit_meta("y ~ .", study.data, "task", progress=False).support == study.support
+            design, _ = setting.draw(tasks, self.seed, number)
+            return solve(design, MetaSpec()).index.tolist() == list(range(setting.k))
 
         tally = self.tallies.setdefault(tasks, [])
         label = f"{count(tasks, 'task')} of {setting.rows_per_task}"
@@ -126,11 +134,40 @@ def new_task_errors(setting: Setting, tasks: int, seed: int, runner: Runner, stu
     known = replace(setting, p=setting.k)
 
     def errors(number: int) -> list[float]:
-        fit = fit_meta("y ~ .", known.draw(max(tasks, 2), seed, number, 1).data, "task", keep=".", progress=False)
-        new = replace(known, rows_per_task=NEW_ROWS[-1]).draw(1, seed, number, 2)
-        adapted = [fit.adapt(new.data.iloc[:rows]) for rows in NEW_ROWS]
-        models = [(fit._common_intercept, fit.coef), *((one.intercept, one.coef) for one in adapted)]
-        return [setting.noise**2 + b**2 + float(((w - new.task_coef[1]) ** 2).sum()) for b, w in models]
+        design, _ = known.draw(max(tasks, 2), seed, number, 1)
+        design = replace(design, schema=replace(design.schema, keep=np.arange(known.k)))
+        fit = MetaFitted.of(design, MetaSpec())
+        new, (slopes,) = replace(known, rows_per_task=NEW_ROWS[-1]).draw(1, seed, number, 2)
+        adapted = [fit.adapt(new.as_novel(np.arange(rows), design.schema)).own for rows in NEW_ROWS]
+        models = [(fit.common_intercept, fit.common[1]), *((one.intercept, one.coef) for one in adapted)]
+        return [setting.noise**2 + b**2 + float(((w - slopes) ** 2).sum()) for b, w in models]
 
     mse = np.mean(runner.map(errors, range(studies), "New tasks"), axis=0)
     return pd.DataFrame({"rows": [0, *NEW_ROWS], "mse": mse})
+
+
+@dataclass(frozen=True, eq=False)
+class Study:
+    """The planned size, and the further simulations that are run on first use."""
+
+    setting: Setting
+    power: float
+    tasks: int
+    curve: pd.DataFrame
+    seed: int
+    runner: Runner
+
+    @lazy
+    def trade(self) -> pd.DataFrame:
+        own = self.setting.rows_per_task
+        needed = {own: self.tasks}
+        for rows in {max(2, own // 2), 2 * own, 4 * own} - {own}:
+            with suppress(LimitError):
+                other = replace(self.setting, rows_per_task=rows)
+                needed[rows] = Search(other, self.power, _ROUGH_DRAWS, self.seed, self.runner).run()
+        table = pd.DataFrame(sorted(needed.items()), columns=["rows_per_task", "tasks"])
+        return table.assign(rows=table["rows_per_task"] * table["tasks"])
+
+    @lazy
+    def new_task(self) -> pd.DataFrame:
+        return new_task_errors(self.setting, self.tasks, self.seed, self.runner)

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from metareg._types import Floats
+from metareg._checks import between, one_of, whole
+from metareg._types import Floats, Ints
 from metareg._words import count, listing
 from metareg.design.table import check_size
 from metareg.errors import OptionError
-from metareg.models.options import between, one_of, whole
 
 SETTINGS = ("gaussian", "uniform", "mixture", "correlated", "task_correlated", "dependent")
 
@@ -26,6 +26,7 @@ class Simulation:
 
     @property
     def task_coef(self) -> pd.DataFrame:
+        """Predictors by tasks."""
         full = np.zeros((len(self.coef), len(self._slopes)))
         full[: self._slopes.shape[1]] = self._slopes.T
         return pd.DataFrame(full, self.coef.index, pd.RangeIndex(1, len(self._slopes) + 1, name="task"))
@@ -55,14 +56,33 @@ def simulate(
 ) -> Simulation:
     """Draw y = b_t + x·(w + Δ_t) + noise, where the first ``k`` of ``p`` entries of w equal ``effect``.
 
-    ``noise``, ``task_sd`` and ``intercept_sd`` are the standard deviations of the noise, of Δ_t on those k
-    entries, and of b_t. ``correlation`` makes neighbouring predictors AR(1). The ``setting`` is one of:
+    Parameters
+    ----------
+    tasks, rows_per_task, p, k : int
+    effect : float
+    noise, task_sd, intercept_sd : float
+        The standard deviations of the noise, of Δ_t on those k entries, and of b_t.
+    correlation : float
+        Makes neighbouring predictors AR(1).
+    setting : str
+        - ``"gaussian"`` or ``"uniform"``: the distribution of x, Δ and the noise.
+        - ``"mixture"``: each task lacks each effect with probability 1/2, so ``coef`` is half of ``effect``.
+        - ``"correlated"``: x has covariance A'A, with A a random rotation plus entries uniform in ±``perturbation``.
+        - ``"task_correlated"``: the same, with another A for each task.
+        - ``"dependent"``: x has mean Δ_t, and A is a rotation plus ``perturbation`` times Δ_t Δ_t'.
+    perturbation : float
+    seed : int
 
-    - ``"gaussian"`` or ``"uniform"``: the distribution of x, Δ and the noise.
-    - ``"mixture"``: each task lacks each effect with probability 1/2, so ``coef`` is half of ``effect``.
-    - ``"correlated"``: x has covariance A'A, with A a random rotation plus entries uniform in ±``perturbation``.
-    - ``"task_correlated"``: the same, with another A for each task.
-    - ``"dependent"``: x has mean Δ_t, and A is a rotation plus ``perturbation`` times Δ_t Δ_t'.
+    Returns
+    -------
+    simulation
+        Its ``data``, and the truth behind them.
+
+    Examples
+    --------
+    >>> import metareg as mr
+    >>> mr.simulate(tasks=3, rows_per_task=4, p=5, k=2).data.shape
+    (12, 7)
     """
     T, size, p, k = (
         whole("tasks", tasks, 1),
@@ -77,7 +97,24 @@ def simulate(
     spreads = {"noise": noise, "task_sd": task_sd, "intercept_sd": intercept_sd, "perturbation": perturbation}
     noise, task_sd, intercept_sd, perturbation = (between(name, v, 0, np.inf) for name, v in spreads.items())
     check_size(max(T * size, p * (setting in SETTINGS[3:])), p)
-    random = np.random.default_rng(whole("seed", seed, 0))
+    shape = (intercept_sd, correlation, setting, perturbation)
+    X, y, task, slopes = draw_study(T, size, p, k, effect, noise, task_sd, whole("seed", seed, 0), *shape)
+    names = name_predictors(p)
+    data = pd.concat([pd.DataFrame({"task": task + 1, "y": y}), pd.DataFrame(X, columns=names, copy=False)], axis=1)
+    coef = pd.Series(np.where(np.arange(p) < k, effect / (2 if setting == "mixture" else 1), 0.0), names, name="coef")
+    return Simulation(data, coef, names[: k if effect else 0], slopes)
+
+
+def name_predictors(p: int) -> list[str]:
+    return [f"x{j + 1}" for j in range(p)]
+
+
+def draw_study(
+    T: int, rows_per_task: int, p: int, k: int, effect: float, noise: float, task_sd: float, seed: int,
+    intercept_sd: float = 0.0, correlation: float = 0.0, setting: str = "gaussian", perturbation: float = 0.0,
+) -> tuple[Floats, Floats, Ints, Floats]:  # fmt: skip
+    """X, y, each row's task, and the tasks' slopes (T, k), for checked arguments."""
+    random, size = np.random.default_rng(seed), rows_per_task
 
     def draw(*shape: int) -> Floats:
         return random.uniform(-(3**0.5), 3**0.5, shape) if setting == "uniform" else random.normal(size=shape)
@@ -93,11 +130,7 @@ def simulate(
     y = noise * draw(T * size) + intercept_sd * draw(T)[task]
     for j in range(k):
         y += X[:, j] * slopes[task, j]
-
-    names = [f"x{j + 1}" for j in range(p)]
-    data = pd.concat([pd.DataFrame({"task": task + 1, "y": y}), pd.DataFrame(X, columns=names, copy=False)], axis=1)
-    coef = pd.Series(np.where(np.arange(p) < k, effect / (2 if setting == "mixture" else 1), 0.0), names, name="coef")
-    return Simulation(data, coef, names[: k if effect else 0], slopes)
+    return X, y, task, slopes
 
 
 def _mix(X: Floats, deviations: Floats, setting: str, perturbation: float, random: np.random.Generator) -> None:

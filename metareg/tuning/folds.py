@@ -36,6 +36,19 @@ def task_folds(n_tasks: int, count: int, seed: int) -> Ints:
     return np.random.default_rng(seed).permutation(n_tasks) % count
 
 
+def within_tasks(folds: Ints, tasks: Ints) -> Ints:
+    """``folds``, but a task that lies wholly in one fold is never held out: nothing could predict it."""
+    one_fold = np.empty(tasks.max() + 1, folds.dtype)
+    one_fold[tasks] = folds
+    split = np.bincount(tasks, folds != one_fold[tasks]) > 0
+    return np.where(split[tasks], folds, NEVER_HELD_OUT)
+
+
+def usable_folds(folds: Ints, tasks: Ints) -> list[int]:
+    """The folds that hold out a row whose task has other rows to learn from."""
+    return np.setdiff1d(within_tasks(folds, tasks), [NEVER_HELD_OUT]).tolist()
+
+
 def fold_curve(errors: Floats, weights: Floats) -> tuple[Floats, Floats]:
     """The weighted mean over folds (axis 0) of each fold's mean error, and its standard error."""
     mean = np.average(errors, axis=0, weights=weights)

@@ -1,16 +1,16 @@
 """Cross-validation of the group penalties over rows within tasks."""
 
 from dataclasses import dataclass, replace
-from functools import partial
-from itertools import pairwise
 
 import numpy as np
 
 from metareg._runtime import Runner
 from metareg._types import Bools, Floats, Ints
+from metareg.intercepts import Intercept
 from metareg.solvers.group.descent import TWO_PARTS, GroupSolution, largest_lam, solve_path
 from metareg.solvers.group.problem import GroupProblem, group_problem
-from metareg.tuning.folds import NEVER_HELD_OUT, choose, fold_curve
+from metareg.tuning.folds import NEVER_HELD_OUT, choose
+from metareg.tuning.search import cross_validate
 
 _PER_DECADE = 12
 _LATER_STEPS, _STAGE = 36, 6  # a path's last steps are taken a stage at a time, and only while they pay
@@ -26,7 +26,7 @@ class GroupData:
     X: Floats
     y: Floats
     tasks: Ints
-    intercept: str = "task"
+    intercept: Intercept = Intercept.TASK
     weights: Floats | None = None
     kept: Bools | None = None
     scale: Floats | None = None
@@ -100,7 +100,7 @@ def _fair_starts(data: GroupData, penalty: str, ratios: Floats) -> Floats:
     sizes = sd if data.scale is None else sd / data.scale
     varies = (sd > 1e-14 * np.abs(data.X[0])) & (sizes > 0)
     sizes = sizes[varies if data.kept is None else varies & ~data.kept]
-    even = replace(data, intercept="task", scale=np.where(varies, sd, np.inf)).problem()
+    even = replace(data, intercept=Intercept.TASK, scale=np.where(varies, sd, np.inf)).problem()
     return np.array([largest_lam(even, penalty, ratio) for ratio in ratios]) * min(sizes, default=0.0)
 
 
@@ -112,36 +112,26 @@ def _falling(tops: Floats, fair: Floats) -> Floats:
     return np.hstack([np.geomspace(tops, ends, steps, axis=1), np.outer(ends, later)])
 
 
-def within_tasks(folds: Ints, tasks: Ints) -> Ints:
-    """``folds``, but a task that lies wholly in one fold is never held out: nothing could predict it."""
-    one_fold = np.empty(tasks.max() + 1, folds.dtype)
-    one_fold[tasks] = folds
-    split = np.bincount(tasks, folds != one_fold[tasks]) > 0
-    return np.where(split[tasks], folds, NEVER_HELD_OUT)
-
-
 def rough(tol: float) -> float:
     """The tolerance for a search: held-out errors settle long before the gap does."""
     return max(tol, min(100 * tol, 1e-4))
 
 
-def cross_validate(
+def tune(
     data: GroupData, penalty: str, points: Floats, folds: Ints, *, one_se: bool, tol: float, runner: Runner
 ) -> GroupCurve:
     """Choose among ``points``. The one-error rule moves along the path that holds the best point.
 
-    Small penalties cost the most and seldom win, so the paths advance in stages and each ends when its error
-    has stopped falling. ``folds`` must hold out at least two sets of rows, and no task whole.
+    A path ends when its error has stopped falling.
+    ``folds`` must hold out at least two sets of rows, and no task whole.
     """
     tol = rough(tol)
     labels = np.unique(folds[folds != NEVER_HELD_OUT])
     weights = np.ones(len(folds)) if data.weights is None else data.weights
     sizes = np.array([weights[folds == label].sum() for label in labels])
-    mean, error = np.full((2, *points.shape[:2]), np.inf)
-    converged = True
     starts: list[dict[int, GroupSolution]] = [{} for _ in labels]
 
-    def score(paths: list[int], steps: slice, fold: int) -> tuple[Floats, bool]:
+    def score(fold: int, paths: list[int], steps: slice) -> tuple[Floats, bool]:
         held = folds == labels[fold]
         problem = data.problem(np.flatnonzero(~held))
         X, y, tasks, weight = data.X[held], data.y[held], data.tasks[held], weights[held]
@@ -156,21 +146,14 @@ def cross_validate(
             starts[fold][path] = solution
         return np.reshape(errors, (len(paths), -1)), all(solved)
 
-    live = list(range(len(points)))
+    def still_falling(path: int, errors: Floats) -> bool:
+        curve = sizes @ errors
+        return bool(curve[-_PATIENCE:].min() < (1 - _NOISE) * curve[:-_PATIENCE].min(initial=np.inf))
+
     ends = range(max(points.shape[1] - _LATER_STEPS, _PER_DECADE + 1), points.shape[1] + 1, _STAGE)
-    for stage, (first, end) in enumerate(pairwise([0, *ends]), 1):
-        steps = slice(first, end)
-        results = runner.map(partial(score, live, steps), range(len(labels)), f"Cross-validating, stage {stage}")
-        mean[live, steps], error[live, steps] = fold_curve(np.array([e for e, _ in results]), sizes)
-        converged &= all(solved for _, solved in results)
-        live = [path for path in live if _still_falling(mean[path, :end])]
-        if not live:
-            break
+    curves = cross_validate(score, sizes, len(points), ends, runner, still_falling)
+    mean, error = np.nan_to_num([curves.mean, curves.error], nan=np.inf)
     # Paths with an empty sparse part tie, and the solver's noise must not choose among them.
     path = int(np.argmax(mean.min(axis=1) <= (1 + _NOISE) * mean.min()))
     step = choose(mean[path], error[path], one_se)
-    return GroupCurve(points, mean, error, path, step, len(labels), converged)
-
-
-def _still_falling(mean: Floats) -> bool:
-    return bool(mean[-_PATIENCE:].min() < (1 - _NOISE) * mean[:-_PATIENCE].min(initial=np.inf))
+    return GroupCurve(points, mean, error, path, step, len(labels), curves.converged)

@@ -1,16 +1,18 @@
 """The rules that choose the pooled Lasso's λ, and with it the common support."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from metareg._runtime import Runner
 from metareg._types import Bools, Floats, Ints
+from metareg.solvers.free_terms import Kept, inverse_root
 from metareg.solvers.lasso.path import LassoPath, solve_lasso
-from metareg.solvers.lasso.pooled import Kept, Pool, inverse_root, squared_errors
+from metareg.solvers.lasso.pooled import Pool, squared_errors
 from metareg.solvers.lasso.stepwise import eliminate
-from metareg.tuning.folds import choose, fold_curve
+from metareg.tuning.folds import choose
+from metareg.tuning.search import cross_validate
 
 EBIC_GAMMA = 1.5
 _STEPS_A_DECADE = 25
@@ -116,20 +118,20 @@ def _best_subsets(problem: Problem, path: LassoPath, most: int) -> tuple[Floats,
     return best[np.cumsum(fresh) - 1], chosen, members, float(left[first, size])
 
 
-def by_cross_validation(problem: Problem, pool: Pool, folds: list[int], one_se: bool, runner: Runner) -> Selection:
+def by_cross_validation(problem: Problem, pool: Pool, n_folds: int, one_se: bool, runner: Runner) -> Selection:
     """The path is taken further while the least error is at its end."""
     decades, limit = 4 if problem.n_free > problem.candidates.sum() else 2, 200
     while True:
         path = problem.path(problem.grid(decades), limit)
 
-        def errors(fold: int, lams: Floats = path.lams) -> tuple[Floats, float, bool]:
-            training, held, weight = pool.split(fold)
+        def score(fold: int, paths: list[int], steps: slice, lams: Floats = path.lams) -> tuple[Floats, bool]:
+            training, held = pool.split(fold)
             kept = Kept(training, problem.kept.keep)
-            part = Problem(kept, problem.candidates, problem.n_free, problem.tol).path(lams)
-            return (squared_errors(held, *kept.complete(part.index, part.coef)), weight, bool(part.converged.all()))
+            part = replace(problem, kept=kept).path(lams)
+            return squared_errors(held, *kept.complete(part.index, part.coef))[None], bool(part.converged.all())
 
-        by_fold, weights, converged = zip(*runner.map(errors, folds, "Cross-validation"), strict=True)
-        curve, error = fold_curve(np.array(by_fold), np.array(weights))
+        curves = cross_validate(score, pool.fold_weights()[:n_folds], 1, [len(path.lams)], runner)
+        curve, error = curves.mean[0], curves.error[0]
         falling = curve.argmin() >= len(curve) - 5 and curve[-1] < 0.999 * curve[max(0, len(curve) - 10)]
         if not falling or decades >= 8:
             break
@@ -138,5 +140,5 @@ def by_cross_validation(problem: Problem, pool: Pool, folds: list[int], one_se: 
         else:
             decades += 2
     chosen = choose(curve, error, one_se)
-    solved = all(converged) and bool(path.converged[chosen])
+    solved = curves.converged and bool(path.converged[chosen])
     return Selection(path, chosen, *_lasso_at(path, chosen), curve, error, solved)

@@ -20,7 +20,8 @@ from metareg.solvers.spats.precision import solve_any
 from metareg.solvers.spats.rows import Rows
 from metareg.solvers.spats.splitting import Iterate, SpatsSolution, common_only
 from metareg.solvers.spats.structures import Fixed, Structure, is_norm
-from metareg.tuning.folds import NEVER_HELD_OUT, choose, fold_curve
+from metareg.tuning.folds import choose, fold_curve, usable_folds
+from metareg.tuning.search import cross_validate
 
 _ROUGH = 0.01
 _CHEAPER = 1 / 3  # the most that the common part may cost, as a share of the same shift in every task
@@ -66,14 +67,6 @@ def mean_auc(y: Floats, scores: Floats, weights: Floats, cells: Ints, tasks: Int
     return float(np.mean(won[pairs > 0] / pairs[pairs > 0])) if pairs.any() else None
 
 
-def usable_folds(folds: Ints, tasks: Ints) -> list[int]:
-    """The folds that hold out a row whose task has other rows to learn from."""
-    some_fold = np.empty(tasks.max() + 1, folds.dtype)
-    some_fold[tasks] = folds
-    split = np.bincount(tasks, folds != some_fold[tasks]) > 0
-    return np.unique(folds[split[tasks] & (folds != NEVER_HELD_OUT)]).tolist()
-
-
 def default_ridge(loss: TaskLoss, structure: Structure, lam: float) -> float:
     """The common part's ridge when nothing is tuned: that of one more task, whose coefficients explain all of y.
 
@@ -91,6 +84,7 @@ class _Fold:
         # A task with no training rows has no fit of its own to judge.
         self.weights = rows.weights * (~train & (rows.by_task(self.loss.free.share) > 0)[rows.tasks])
         self.starts: dict[int, Iterate] = {}
+        self.moved: dict[int, bool] = {}  # whether each candidate has left the common model
         self.held = np.flatnonzero(self.weights)
         self.predictions: dict[tuple[int, float], Floats] = {}
 
@@ -105,8 +99,8 @@ class _Fold:
         self.loss.release()
         return self.error(self.predict(solution))
 
-    def at(self, lam: float, ridge: float, candidates: dict[int, Structure]) -> list[tuple[float, bool]]:
-        """Each candidate's error, and whether it has left the common model."""
+    def at(self, lam: float, ridge: float, candidates: dict[int, Structure]) -> list[float]:
+        """Each candidate's error."""
         results, moved = [], all(index in self.starts and self.starts[index].omega.any() for index in candidates)
         base = None if moved else common_only(self.loss, ridge)
         for index, structure in candidates.items():
@@ -116,7 +110,8 @@ class _Fold:
             predictions = self.predict(solution)
             if self.keeps_predictions:
                 self.predictions[index, lam] = predictions
-            results.append((self.error(predictions), bool(solution.omega.any())))
+            self.moved[index] = bool(solution.omega.any())
+            results.append(self.error(predictions))
         self.loss.release()
         return results
 
@@ -151,7 +146,7 @@ def _past_best(curve: Floats, patience: int) -> bool:
 
 class _Search:
     def __init__(self, loss: TaskLoss, folds: Ints, runner: Runner, auc: bool) -> None:
-        self.loss, self.outer, self.inner = loss, replace(runner, n_jobs=1), replace(runner, progress=False)
+        self.loss, self.runner = loss, runner
         labels = usable_folds(folds, loss.rows.tasks)
         if len(labels) < 2:
             raise DataError(
@@ -159,23 +154,22 @@ class _Search:
                 "task has other rows to learn from. Use folds that split each task, or give numbers for lam "
                 "and sparsity."
             )
-        self.folds = self.inner.map(partial(_Fold, loss.rows, folds, auc), labels, "")
+        self.folds = replace(runner, progress=False).map(partial(_Fold, loss.rows, folds, auc), labels, "")
         self.weights = np.array([fold.weights.sum() for fold in self.folds])
 
-    def at_common(self, ridge: float) -> Floats:
-        return np.array(self.inner.map(lambda fold: fold.at_common(ridge), self.folds, ""))
+    def ridge(self, given: float | None) -> tuple[float, Floats]:
+        """The ``given`` ridge, or the largest within one error of the best; and the folds' errors at the best."""
+        grid = 60 * self.loss.spread * self.loss.rows.n_tasks * 3.0 ** -np.arange(20) if given is None else [given]
 
-    def ridge(self) -> tuple[float, Floats]:
-        """The largest within one error of the best, and the folds' errors at the best."""
-        grid = 60 * self.loss.spread * self.loss.rows.n_tasks * 3.0 ** -np.arange(20)
-        errors: list[Floats] = []
+        def score(fold: int, paths: list[int], steps: slice) -> tuple[Floats, bool]:
+            return np.array([[self.folds[fold].at_common(float(grid[steps.start]))]]), True
 
-        def visit(ridge: float) -> None:
-            if not _past_best(np.array([self.weights @ each for each in errors]), 2):
-                errors.append(self.at_common(ridge))
+        def goes_on(path: int, errors: Floats) -> bool:
+            return not _past_best(self.weights @ errors, 2)
 
-        self.outer.map(visit, grid.tolist(), "Tuning the common part")
-        table = np.column_stack(errors)
+        ends = range(1, len(grid) + 1)
+        curves = cross_validate(score, self.weights, 1, ends, self.runner, goes_on, "Tuning the common part")
+        table = curves.by_fold[:, 0, np.isfinite(curves.mean[0])]
         return float(grid[self.first_near_best(table)]), table[:, np.argmin(self.weights @ table)]
 
     def first_near_best(self, errors: Floats) -> int:
@@ -193,25 +187,22 @@ class _Search:
 
     def errors(self, candidates: Sequence[Structure], lams: Floats, ridges: Floats) -> Floats:
         """Folds by candidates by lams."""
-        errors = np.full((len(self.folds), len(candidates), len(lams)), np.nan)
-        active = dict(enumerate(candidates))
-        first = dict.fromkeys(active, 0)  # the last λ at which a candidate was still at the common model
+        first = [0] * len(candidates)  # the last λ at which a candidate was still at the common model
 
-        def visit(k: int) -> None:
-            if not active:
-                return
-            results = np.array(self.inner.map(lambda fold: fold.at(lams[k], ridges[k], active), self.folds, ""))
-            errors[:, list(active), k] = results[:, :, 0]
-            for index, moved in zip(list(active), results[:, :, 1].min(axis=0), strict=True):
-                first[index] = first[index] if moved else k
-                own = errors[:, index, first[index] : k + 1]
-                curve = self.weights @ own
-                rise, noise = fold_curve(own[:, -1] - own[:, np.argmin(curve)], self.weights)
-                if _past_best(curve, 2) or rise > 3 * noise:
-                    del active[index]
+        def score(fold: int, paths: list[int], steps: slice) -> tuple[Floats, bool]:
+            live = {index: candidates[index] for index in paths}
+            return np.array(self.folds[fold].at(lams[steps.start], ridges[steps.start], live))[:, None], True
 
-        self.outer.map(visit, range(len(lams)), "Cross-validating")
-        return errors
+        def goes_on(index: int, errors: Floats) -> bool:
+            if not all(fold.moved[index] for fold in self.folds):
+                first[index] = errors.shape[1] - 1
+            own = errors[:, first[index] :]
+            curve = self.weights @ own
+            rise, noise = fold_curve(own[:, -1] - own[:, np.argmin(curve)], self.weights)
+            return not (_past_best(curve, 2) or rise > 3 * noise)
+
+        ends = range(1, len(lams) + 1)
+        return cross_validate(score, self.weights, len(candidates), ends, self.runner, goes_on).by_fold
 
 
 def tune(
@@ -230,7 +221,7 @@ def tune(
     "cv1se". ``ridge`` is tuned when it is None.
     """
     search = _Search(loss, folds, runner, auc)
-    first, common = search.ridge() if ridge is None else (ridge, search.at_common(ridge))
+    first, common = search.ridge(ridge)
     lams, most = _lams(loss, candidates, first) if isinstance(lam, str) else (np.array([lam]), np.array([np.inf]))
     ridges = np.minimum(first, most) if ridge is None else np.full(len(lams), ridge)
     errors = search.errors(candidates, lams, ridges)

@@ -67,7 +67,7 @@ def test_tuned_fits_predict_near_the_noise_and_can_be_repeated(penalty, lam):
     assert ((test.y - fit.predict(test)) ** 2).mean() < 1.6 * 0.3**2
     assert "too few rows" not in words(fit)
     assert max(map(len, str(fit).splitlines())) <= 80
-    np.testing.assert_allclose(fit.update(**fit._fixed_tuning()).task_coef, fit.task_coef, atol=1e-3)
+    np.testing.assert_allclose(fit.update(lam=fit.lam, lam_sparse=fit.lam_sparse).task_coef, fit.task_coef, atol=1e-3)
 
 
 def test_lam_sparse_is_tuned_at_a_given_lam():

@@ -73,7 +73,7 @@ def test_the_cross_validation_curve_is_that_of_refitting_by_hand(route, intercep
     data = uneven()
     data["fold"] = data.task % 3 if whole_tasks else np.arange(len(data)) // 2 % 3
     fit = mr.fit_meta("y ~ .", data, "task", lam="cv", intercept=intercept, weights="w", folds="fold")
-    lams, total = fit._solution.tuning.lams[:60:6], 0
+    lams, total = fit._model.estimate.tuning.lams[:60:6], 0
     for _, held in data.groupby("fold"):
         rest = data.drop(held.index)
         (X, y), (X_held, y_held), root = (
@@ -83,7 +83,7 @@ def test_the_cross_validation_curve_is_that_of_refitting_by_hand(route, intercep
         )
         coef = lasso_path((X / scale(data)).mul(root, axis=0), y * root, alphas=lams, tol=1e-12, max_iter=10**6)[1]
         total += held.w.to_numpy() @ (y_held.to_numpy()[:, None] - (X_held / scale(data)).to_numpy() @ coef) ** 2
-    assert_allclose(fit._solution.tuning.curve[:60:6], total / data.w.sum(), rtol=1e-6)
+    assert_allclose(fit._model.estimate.tuning.curve[:60:6], total / data.w.sum(), rtol=1e-6)
     assert fit.update(lam="cv1se").lam > fit.lam
 
 

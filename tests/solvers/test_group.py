@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 from sklearn.linear_model import Lasso, MultiTaskLasso
 
+from metareg.intercepts import Intercept
 from metareg.solvers.group import descent
 from metareg.solvers.group.descent import PENALTIES, TWO_PARTS, largest_lam, solve_path
 from metareg.solvers.group.problem import group_problem
@@ -54,7 +55,7 @@ def test_objective_matches_cvxpy(penalty, intercept, seed, p, fraction, ratio, e
         weights, scale = np.random.default_rng(seed).uniform(1, 9, len(y)), X.std(axis=0)
         X[:, 7] = 2 * X[:, 4]
         kept[[1, 4, 7]] = True
-    problem = group_problem(X, y, tasks, intercept=intercept, weights=weights, kept=kept, scale=scale)
+    problem = group_problem(X, y, tasks, intercept=Intercept(intercept), weights=weights, kept=kept, scale=scale)
     solution = solve(problem, penalty, fraction, ratio, tol=1e-9)
     assert solution.converged
 
@@ -77,7 +78,7 @@ def test_objective_matches_cvxpy(penalty, intercept, seed, p, fraction, ratio, e
 @pytest.mark.parametrize("p", [9, 60])
 def test_one_task_is_the_lasso(penalty, p):
     X, y, tasks = draw(4, sizes=[30], p=p)
-    solution = solve(group_problem(X, y, tasks, intercept="common"), penalty, 0.05, tol=1e-13)
+    solution = solve(group_problem(X, y, tasks, intercept=Intercept("common")), penalty, 0.05, tol=1e-13)
     lasso = Lasso(min(solution.lam, solution.lam_sparse), tol=1e-14, max_iter=100_000).fit(X, y)
     np.testing.assert_allclose(solution.coef[:, 0], lasso.coef_, atol=1e-7)
 
@@ -85,7 +86,7 @@ def test_one_task_is_the_lasso(penalty, p):
 def test_tasks_with_the_same_rows_are_the_multi_task_lasso():
     rng = np.random.default_rng(5)
     X, Y = rng.normal(size=(20, 30)), rng.normal(size=(20, 4))
-    problem = group_problem(np.tile(X, (4, 1)), Y.T.ravel(), np.repeat(np.arange(4), 20), intercept="task")
+    problem = group_problem(np.tile(X, (4, 1)), Y.T.ravel(), np.repeat(np.arange(4), 20), intercept=Intercept("task"))
     solution = solve(problem, "l12", 0.3, tol=1e-13)
     theirs = MultiTaskLasso(4 * solution.lam, tol=1e-14, max_iter=100_000).fit(X, Y)
     np.testing.assert_allclose(solution.coef, theirs.coef_.T, atol=1e-7)
@@ -95,7 +96,7 @@ def test_tasks_with_the_same_rows_are_the_multi_task_lasso():
 @pytest.mark.parametrize("intercept", ["none", "common", "task"])
 @pytest.mark.parametrize("ratio", [0.25, 0.9])
 def test_largest_lam_is_where_the_first_predictor_enters(penalty, intercept, ratio):
-    problem = group_problem(*draw(6), intercept=intercept)
+    problem = group_problem(*draw(6), intercept=Intercept(intercept))
     assert not solve(problem, penalty, 1 + 1e-7, ratio, tol=1e-6).coef.any()
     assert not solve(problem, penalty, 1, ratio, tol=1e-6).coef.any()
     assert solve(problem, penalty, 1 - 1e-7, ratio, tol=1e-6).coef.any()
@@ -104,7 +105,7 @@ def test_largest_lam_is_where_the_first_predictor_enters(penalty, intercept, rat
 @every_penalty
 @pytest.mark.parametrize("intercept", ["common", "task"])
 def test_gap_bounds_the_error_of_an_unfinished_fit(penalty, intercept, monkeypatch):
-    problem = group_problem(*draw(7, p=40), intercept=intercept)
+    problem = group_problem(*draw(7, p=40), intercept=Intercept(intercept))
     best = solve(problem, penalty, 0.02)
     monkeypatch.setattr(descent, "MAX_ROUNDS", 1)
     rough = solve(problem, penalty, 0.02)
@@ -118,7 +119,7 @@ def test_a_column_constant_in_a_task_has_no_coefficient_of_its_own_there(penalty
     X[tasks == 4, 1] = np.resize([0.3, 0.1 + 0.2], 40)
     X[:, 3] = 0.1 * tasks
     weights = np.random.default_rng(8).uniform(1, 3, len(y))
-    solution = solve(group_problem(X, y, tasks, intercept="task", weights=weights), penalty, 0.01)
+    solution = solve(group_problem(X, y, tasks, intercept=Intercept("task"), weights=weights), penalty, 0.01)
     assert solution.coef[1].any()
     assert not solution.coef[3].any()
     assert solution.coef[1, 4] == (solution.shared[1, 4] if penalty == "shared" else 0)
@@ -128,14 +129,14 @@ def test_a_column_constant_in_a_task_has_no_coefficient_of_its_own_there(penalty
 @pytest.mark.parametrize("intercept", ["common", "task"])
 def test_units_do_not_matter(penalty, intercept):
     X, y, tasks = draw(9)
-    plain = solve(group_problem(X, y, tasks, intercept=intercept), penalty, 0.1)
-    other = solve(group_problem(X * 1e-12, y * 1e9, tasks, intercept=intercept), penalty, 0.1)
+    plain = solve(group_problem(X, y, tasks, intercept=Intercept(intercept)), penalty, 0.1)
+    other = solve(group_problem(X * 1e-12, y * 1e9, tasks, intercept=Intercept(intercept)), penalty, 0.1)
     np.testing.assert_allclose(other.coef * 1e-21, plain.coef, atol=1e-6)
 
 
 @every_penalty
 def test_a_warm_start_changes_nothing(penalty):
-    problem = group_problem(*draw(10, sizes=(20, 30, 40)), intercept="task")
+    problem = group_problem(*draw(10, sizes=(20, 30, 40)), intercept=Intercept("task"))
     cold = solve(problem, penalty, 0.05)
     for fraction in (0.5, 0.001):
         start = solve(problem, penalty, fraction)
@@ -156,7 +157,7 @@ def test_a_tiny_lam_with_more_predictors_than_rows_converges(penalty, n_tasks):
 @pytest.mark.parametrize("intercept", ["common", "task"])
 def test_a_constant_response_selects_nothing(penalty, intercept):
     X, y, tasks = draw(11)
-    problem = group_problem(X, np.full_like(y, 0.1), tasks, intercept=intercept)
+    problem = group_problem(X, np.full_like(y, 0.1), tasks, intercept=Intercept(intercept))
     solution = next(solve_path(problem, penalty, [(1e-30, 1e-30)], 1e-6))
     coef, intercepts = problem.in_data_units(solution.coef)
     assert solution.converged

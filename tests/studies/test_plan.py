@@ -25,7 +25,7 @@ def test_the_summary_and_the_report(planned):
     assert planned.trade.tasks.is_monotonic_decreasing and planned.novel_rows > 5
     curve = planned.curve
     assert ((curve.lower <= curve.power) & (curve.power <= curve.upper)).all()
-    assert max(planned._setting.least_rows(0.8)) < 5 * planned.tasks
+    assert max(planned._study.setting.least_rows(0.8)) < 5 * planned.tasks
 
 
 def test_a_pilot_supplies_the_inputs_whatever_its_units():

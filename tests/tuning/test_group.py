@@ -3,9 +3,11 @@ import pytest
 from sklearn.linear_model import Lasso
 
 from metareg._runtime import Runner
+from metareg.intercepts import Intercept
 from metareg.solvers.group.descent import TWO_PARTS, solve_path
-from metareg.tuning.folds import NEVER_HELD_OUT, row_folds
-from metareg.tuning.group import GroupData, candidates, cross_validate, sparse_ratios, within_tasks
+from metareg.tuning.folds import NEVER_HELD_OUT, row_folds, within_tasks
+from metareg.tuning.group import GroupData, candidates, sparse_ratios
+from metareg.tuning.group import tune as search
 
 
 def draw(n_tasks=6, rows=30, noise=1.0, own=0.0):
@@ -19,7 +21,7 @@ def draw(n_tasks=6, rows=30, noise=1.0, own=0.0):
 def tune(data, penalty, lam=None, lam_sparse=None, one_se=False, n_jobs=1):
     points = candidates(data, data.problem(), penalty, lam, lam_sparse)
     folds = row_folds(data.tasks, 5, 0)
-    return cross_validate(data, penalty, points, folds, one_se=one_se, tol=1e-10, runner=Runner(n_jobs))
+    return search(data, penalty, points, folds, one_se=one_se, tol=1e-10, runner=Runner(n_jobs))
 
 
 def test_one_task_gives_the_lassos_weighted_errors():
@@ -43,7 +45,7 @@ def test_paths_end_early_only_when_the_error_has_stopped_falling():
 def test_a_predictor_with_a_large_mean_or_scale_does_not_end_the_search(penalty):
     plain = draw(rows=12, noise=0.1)
     X, y, tasks, last = plain.X[:, :3], plain.y - plain.tasks, plain.tasks, np.eye(3)[2]
-    assert tune(GroupData(X + 100 * last, y, tasks, "common"), penalty).mean.min() < 0.05
+    assert tune(GroupData(X + 100 * last, y, tasks, Intercept.COMMON), penalty).mean.min() < 0.05
     assert tune(GroupData(X * (1 + 1e5 * last), y, tasks), penalty).mean.min() < 0.05
 
 

@@ -1,25 +1,42 @@
 """From a Design to a group model: choose the penalties, solve, and return to the data's units."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from metareg._checks import one_of, positive
 from metareg._runtime import serial_blas
 from metareg._types import Floats, Ints
 from metareg._words import clip
-from metareg.design.schema import Design
-from metareg.errors import DataError
-from metareg.models.options import Call
-from metareg.results.fit import Linear, Solved
-from metareg.results.predictor import linear
-from metareg.solvers.group.descent import TWO_PARTS, GroupSolution, solve_path
+from metareg.design.arrays import Design
+from metareg.errors import DataError, OptionError
+from metareg.models.fitted import Linear, Solved, linear
+from metareg.models.sparse import SparseFitted
+from metareg.models.spec import CV_RULES, PenalisedSpec, option
+from metareg.solvers.group.descent import PENALTIES, TWO_PARTS, GroupSolution, solve_path
 from metareg.solvers.group.problem import GroupProblem
-from metareg.tuning.folds import NEVER_HELD_OUT, row_folds
-from metareg.tuning.group import GroupCurve, GroupData, candidates, cross_validate, rough, within_tasks
+from metareg.tuning.folds import NEVER_HELD_OUT, row_folds, within_tasks
+from metareg.tuning.group import GroupCurve, GroupData, candidates, rough, tune
 
-RULES = ("cv", "cv1se")
 DEFAULT_FOLDS = 5
 _PLOTTED = 80
+
+
+def check_penalty(penalty: Any, lam_sparse: Any) -> None:
+    if one_of("penalty", penalty, list(PENALTIES)) not in TWO_PARTS and lam_sparse is not None:
+        raise OptionError(f'penalty="{penalty}" has no sparse part. Pass lam_sparse=None, or use "dirty" or "shared".')
+
+
+@dataclass(frozen=True, kw_only=True)
+class GroupSpec(PenalisedSpec):
+    penalty: str = option("l12", one_of, choices=list(PENALTIES))
+    lam: float | str = option("cv", positive, rules=CV_RULES)
+    lam_sparse: float | str | None = option(None, positive, rules=["cv"])
+
+    def __post_init__(self) -> None:
+        check_penalty(self.penalty, self.lam_sparse)
+        super().__post_init__()
 
 
 @dataclass(frozen=True)
@@ -40,7 +57,8 @@ class GroupTuning:
 
 
 @dataclass(frozen=True)
-class GroupModel:
+class GroupEstimate:
+    solved: Solved
     linear: Linear
     shared: Floats
     """The part of ``linear.by_task`` that lam penalises."""
@@ -54,12 +72,12 @@ class GroupModel:
         return self.linear.by_task - self.shared
 
 
-def solve_group(call: Call, design: Design) -> tuple[Solved, GroupModel]:
-    options, schema, spread = call.options, design.schema, design.spread
-    penalty, tol = options["penalty"], options["tol"]
-    lam, lam_sparse = (v if isinstance(v, float) else None for v in (options["lam"], options["lam_sparse"]))
+def solve(design: Design, spec: GroupSpec) -> GroupEstimate:
+    """Minimise (1/2n) Σ (y - b_t - x·w_t)² plus the penalty on W."""
+    schema, spread, penalty, tol = design.schema, design.spread, spec.penalty, spec.tol
+    lam, lam_sparse = (v if isinstance(v, float) else None for v in (spec.lam, spec.lam_sparse))
     # An infinite scale leaves a constant out. Its slopes would otherwise act as penalised task intercepts.
-    scale = np.where(spread.constant, np.inf, spread.scale(options["standardize"]))
+    scale = np.where(spread.constant, np.inf, spread.scale(spec.standardize))
     kept = np.isin(np.arange(len(scale)), schema.keep)
     weights = None if schema.roles.weights is None else design.weights
     data = GroupData(design.X, design.y, design.tasks, schema.intercept, weights, kept, scale)
@@ -68,25 +86,24 @@ def solve_group(call: Call, design: Design) -> tuple[Solved, GroupModel]:
         points = candidates(data, problem, penalty, lam, lam_sparse)
         point, tuning, start, searched = points[0, 0], None, None, True
         if points.shape[1] > 1:
-            one_se, folds = options["lam"] == "cv1se", _folds(call, design)
-            curve = cross_validate(data, penalty, points, folds, one_se=one_se, tol=tol, runner=call.runner)
+            one_se, folds = spec.lam == "cv1se", _folds(spec, design)
+            curve = tune(data, penalty, points, folds, one_se=one_se, tol=tol, runner=spec.runner)
             tuning, start = _retrace(problem, penalty, curve, rough(tol), lam is None)
             point, searched = points[curve.path, curve.step], curve.converged
         solution = next(solve_path(problem, penalty, [point], tol, start))
     solved = Solved(solution.lam, solution.objective, solution.gap, solution.converged and searched)
-    return solved, _model(design, problem, solution, tuning)
+    return _estimate(design, problem, solution, solved, tuning)
 
 
-def _folds(call: Call, design: Design) -> Ints:
-    options = call.options
+def _folds(spec: GroupSpec, design: Design) -> Ints:
     if design.folds is None:
-        folds = row_folds(design.tasks, min(options["folds"] or DEFAULT_FOLDS, len(design.y)), options["seed"])
+        folds = row_folds(design.tasks, min(spec.n_folds(DEFAULT_FOLDS), len(design.y)), spec.seed)
         cause = "Every task has one row, so there are no rows to hold out within tasks."
     else:
         folds = within_tasks(design.folds, design.tasks)
         cause = f"The folds column {clip(design.schema.roles.folds)!r} must split rows within tasks, and does not."
     if (folds == NEVER_HELD_OUT).all():
-        names = "lam and lam_sparse" if options["penalty"] in TWO_PARTS else "lam"
+        names = "lam and lam_sparse" if spec.penalty in TWO_PARTS else "lam"
         raise DataError(f"{cause} Give a number for {names}, or use fit_meta, which holds out whole tasks.")
     return folds
 
@@ -110,7 +127,9 @@ def _retrace(
     return tuning, start
 
 
-def _model(design: Design, problem: GroupProblem, solution: GroupSolution, tuning: GroupTuning | None) -> GroupModel:
+def _estimate(
+    design: Design, problem: GroupProblem, solution: GroupSolution, solved: Solved, tuning: GroupTuning | None
+) -> GroupEstimate:
     coef, intercepts = problem.in_data_units(solution.coef)
     shared = np.zeros_like(coef)
     shared[~problem.kept] = solution.shared / problem.scale[~problem.kept, None]
@@ -122,12 +141,24 @@ def _model(design: Design, problem: GroupProblem, solution: GroupSolution, tunin
     residuals = design.y - intercepts[design.tasks] - linear(design.X, index, coef, design.tasks)
     explained = 1 - np.average(residuals**2, weights=design.weights) / _variance_left(design)
     lam_sparse = solution.lam_sparse if solution.penalty in TWO_PARTS else None
-    return GroupModel(Linear(index, common, coef, intercepts), shared, lam_sparse, max(float(explained), 0.0), tuning)
+    return GroupEstimate(
+        solved, Linear(index, common, coef, intercepts), shared, lam_sparse, max(float(explained), 0.0), tuning
+    )
 
 
 def _variance_left(design: Design) -> float:
     """The response's mean square about the intercepts alone."""
     weights, intercept = design.weights, design.schema.intercept
-    groups = design.tasks * (intercept == "task")
-    means = np.bincount(groups, weights * design.y) / np.bincount(groups, weights) * (intercept != "none")
+    groups, means = intercept.groups(design.tasks), intercept.centres(design.y[:, None], design.tasks, weights)[:, 0]
     return float(np.average((design.y - means[groups]) ** 2, weights=weights))
+
+
+@dataclass(frozen=True, eq=False)
+class GroupFitted(SparseFitted):
+    spec: GroupSpec
+    estimate: GroupEstimate
+
+    solve = staticmethod(solve)
+
+    def term_figures(self) -> dict[str, Any]:
+        return super().term_figures() | {"n_tasks": np.count_nonzero(self.linear.by_task, axis=1)}

@@ -9,26 +9,26 @@ import pandas as pd
 from dask.dataframe.dispatch import concat
 
 from metareg._types import Ints
+from metareg.design.arrays import Design, make_design
 from metareg.design.evaluate import recode
 from metareg.design.partitions import join_scans, refuse_learnt_transforms, scan
 from metareg.design.prepare import Request
-from metareg.design.schema import Design, Schema, make_design, usable_rows
+from metareg.design.schema import Schema, usable_rows
 from metareg.design.table import Table
 from metareg.errors import LimitError, OptionError
 from metareg.inference.task_rows import TaskRows, merge_task_rows, task_rows
+from metareg.models.meta.fitted import MetaFitted
 from metareg.models.meta.solve import (
     LEAST_TASKS,
     Folds,
+    MetaSpec,
     column_folds,
     fold_of_rows,
-    is_cross_validated,
     plan_folds,
-    solve_meta,
+    select,
 )
-from metareg.models.options import Call
 from metareg.models.pooling import pool_sums
-from metareg.results.fit import warn_unless_converged
-from metareg.results.meta import MetaFit
+from metareg.models.spec import CV_RULES
 from metareg.solvers.lasso.pooled import Sums, merge_sums, sum_cells
 
 MAX_PREDICTORS = 2_000
@@ -36,7 +36,7 @@ MAX_FOLDS = 100
 _FAN_IN = 4
 
 
-def fit_out_of_core(call: Call, request: Request, data: Any) -> MetaFit:
+def fit_out_of_core(spec: MetaSpec, request: Request, data: Any) -> MetaFitted:
     refuse_learnt_transforms(request)
     _check_width(len(request.plain))
     label = {str(name): name for name in data.columns}
@@ -48,16 +48,14 @@ def fit_out_of_core(call: Call, request: Request, data: Any) -> MetaFit:
 
     schema, sample = join_scans(dask.compute(*on_parts(scan, request)), request, concat)
     _check_width(len(schema.names))
-    folds, fold_names = _plan(call, schema, sample)
+    folds, fold_names = _plan(spec, schema, sample)
     sums = _reduce(on_parts(_sum_part, request, schema, folds, fold_names), merge_sums)
-    pool, spread = pool_sums(schema, sums, call.options["standardize"])
-    solved, solution, loss = solve_meta(call, schema, pool, spread, folds)
-    _, rows = _reduce(on_parts(_compress_part, request, schema, solution.index), merge_task_rows)
-
-    fit = MetaFit(call, schema, None, solved, solution, _stored={"_spread": spread})
-    fit.__dict__.update(_loss=loss, _task_rows=rows)
-    fit._store()
-    warn_unless_converged(solved, call.options["tol"], stacklevel=4)
+    pool, spread = pool_sums(schema, sums, spec.standardize)
+    estimate, loss = select(schema, spec, pool, spread, folds)
+    _, rows = _reduce(on_parts(_compress_part, request, schema, estimate.index), merge_task_rows)
+    known = {"spread": spread, "loss": loss, "task_rows": rows}
+    fit = MetaFitted(schema, spec, estimate, None, known)
+    known.update(fit.to_save(rows=False).known)  # now, as a pickle drops the sums that they come from
     return fit
 
 
@@ -69,14 +67,14 @@ def _check_width(p: int) -> None:
         )
 
 
-def _plan(call: Call, schema: Schema, sample: Table) -> tuple[Folds | None, list[str]]:
+def _plan(spec: MetaSpec, schema: Schema, sample: Table) -> tuple[Folds | None, list[str]]:
     """The folds, and the values of their column if the user gave one."""
     name, names = schema.roles.folds, []
-    if name is not None and is_cross_validated(call):
+    if name is not None and spec.lam in CV_RULES:
         names = sample.labels(name).keys
         folds: Folds | None = column_folds(schema, len(names), None)
     else:
-        folds = plan_folds(call, schema, None, None)
+        folds = plan_folds(spec, schema, None, None)
     if folds is not None and folds.kind == "rows":
         raise OptionError(
             f"With under {LEAST_TASKS} tasks, cross-validation deals rows into folds, which a Dask DataFrame "

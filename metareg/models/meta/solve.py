@@ -1,26 +1,34 @@
-"""From the pooled loss to meta sparse regression's solution, wherever the loss came from."""
+"""Meta sparse regression: one Lasso on all tasks' rows finds the predictors that they share."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
+from metareg._checks import positive
 from metareg._types import Floats, Ints
 from metareg._words import clip
+from metareg.design.arrays import Design
 from metareg.design.schema import Schema
 from metareg.design.spread import Spread
 from metareg.errors import DataError
-from metareg.models.options import Call
-from metareg.results.fit import Solved
-from metareg.solvers.lasso.pooled import Kept, Pool, squared_errors
+from metareg.models.fitted import Solved
+from metareg.models.pooling import pool_design
+from metareg.models.spec import CV_RULES, PenalisedSpec, option
+from metareg.solvers.free_terms import Kept
+from metareg.solvers.lasso.pooled import Pool, squared_errors
 from metareg.solvers.lasso.quadratic import Quadratic
 from metareg.tuning.folds import NEVER_HELD_OUT, row_folds, task_folds
 from metareg.tuning.lasso import Problem, Selection, at_lam, by_cross_validation, by_ebic
 
-RULES = ("auto", "cv", "cv1se", "theory")
 DEFAULT_FOLDS = 10
 # With fewer tasks than this, holding out whole ones gives too few folds to judge by.
 LEAST_TASKS = 5
 _PLOTTED = 80
+
+
+@dataclass(frozen=True, kw_only=True)
+class MetaSpec(PenalisedSpec):
+    lam: float | str = option("auto", positive, rules=("auto", *CV_RULES, "theory"))
 
 
 @dataclass(frozen=True)
@@ -55,16 +63,13 @@ class MetaTuning:
 
 
 @dataclass(frozen=True)
-class MetaSolution:
+class MetaEstimate:
+    solved: Solved
     index: Ints
     coef: Floats
     explained: float
     """The share of the variance that the intercepts leave which the common coefficients explain."""
     tuning: MetaTuning
-
-
-def is_cross_validated(call: Call) -> bool:
-    return call.options["lam"] in ("cv", "cv1se")
 
 
 def column_folds(schema: Schema, count: int, assigned: Ints | None) -> Folds:
@@ -73,52 +78,61 @@ def column_folds(schema: Schema, count: int, assigned: Ints | None) -> Folds:
     return Folds("column", count, assigned)
 
 
-def plan_folds(call: Call, schema: Schema, given: Ints | None, tasks: Ints | None) -> Folds | None:
+def plan_folds(spec: MetaSpec, schema: Schema, given: Ints | None, tasks: Ints | None) -> Folds | None:
     """None if the rule needs no folds. ``given`` is the user's column, and ``tasks`` each row's task."""
-    options = call.options
-    if not is_cross_validated(call):
+    if spec.lam not in CV_RULES:
         return None
     if given is not None:
         return column_folds(schema, int(given.max()) + 1, given)
-    wanted = options["folds"] or DEFAULT_FOLDS
-    informative = np.flatnonzero(schema.sizes > (schema.intercept == "task"))
+    wanted = spec.n_folds(DEFAULT_FOLDS)
+    informative = np.flatnonzero(schema.intercept.informative(schema.sizes))
     if len(informative) >= min(LEAST_TASKS, wanted):
         count = min(wanted, len(informative))
         assigned = np.full(len(schema.sizes), count)
-        assigned[informative] = task_folds(len(informative), count, options["seed"])
+        assigned[informative] = task_folds(len(informative), count, spec.seed)
         return Folds("tasks", count, assigned)
     if not len(informative):  # refused with its cause, once the sums are known
         return None
     if tasks is None:
         return Folds("rows", wanted, None)
-    assigned = row_folds(tasks, min(wanted, len(tasks)), options["seed"])
+    assigned = row_folds(tasks, min(wanted, len(tasks)), spec.seed)
     count = int(assigned.max()) + 1
     if count < 2:
         raise DataError("There are too few rows to cross-validate. Give lam a number.")
     return Folds("rows", count, np.where(assigned == NEVER_HELD_OUT, count, assigned))
 
 
-def solve_meta(
-    call: Call, schema: Schema, pool: Pool, spread: Spread, folds: Folds | None
-) -> tuple[Solved, MetaSolution, Quadratic]:
-    """Also gives the loss that was penalised, which the diagnostics use."""
-    options, full = call.options, pool.loss()
-    candidates = ~spread.constant
-    candidates[schema.keep] = False
-    problem = Problem(Kept(full, schema.keep[~spread.constant[schema.keep]]), candidates, schema.n_free, options["tol"])
-    lam = options["lam"]
+def solve(design: Design, spec: MetaSpec) -> MetaEstimate:
+    """Minimise (1/2n) Σ (y - b_t - x·w)² + λ‖w‖₁."""
+    return select(design.schema, spec, *pool_folds(design, spec))[0]
+
+
+def pool_folds(design: Design, spec: MetaSpec) -> tuple[Pool, Spread, Folds | None]:
+    """The first stage: the rows as a pooled loss."""
+    folds = plan_folds(spec, design.schema, design.folds, design.tasks)
+    return *pool_design(design, spec.standardize, fold_of_rows(folds, design.tasks)), folds
+
+
+def select(
+    schema: Schema, spec: MetaSpec, pool: Pool, spread: Spread, folds: Folds | None
+) -> tuple[MetaEstimate, Quadratic]:
+    """The second stage, wherever the pool came from. Also gives the loss that was penalised, for the diagnostics."""
+    full, candidates = pool.loss(), spread.candidates(schema.keep)
+    problem = Problem(Kept(full, schema.keep[~spread.constant[schema.keep]]), candidates, schema.n_free, spec.tol)
     if folds is not None:
-        found = by_cross_validation(problem, pool, list(range(folds.count)), lam == "cv1se", call.runner)
-    elif lam == "auto":
+        found = by_cross_validation(problem, pool, folds.count, spec.lam == "cv1se", spec.runner)
+    elif spec.lam == "auto":
         found = by_ebic(problem, spread.free * pool.factor)
+    elif spec.lam == "theory":
+        found = at_lam(problem, float(np.sqrt(np.log(max(len(candidates), 2)) / schema.n)))
     else:
-        found = at_lam(problem, float(np.sqrt(np.log(max(len(candidates), 2)) / schema.n)) if lam == "theory" else lam)
+        found = at_lam(problem, float(spec.lam))
     index, coef = problem.kept.complete(found.index, found.coef[None])
     explained = float(np.clip(1 - squared_errors(full, index, coef)[0] / full.yty, 0, 1))
     path, at = found.path, found.chosen
     solved = Solved(float(path.lams[at]), float(path.objective[at]), float(path.gap[at]), found.converged)
-    solution = MetaSolution(index, coef[0] * pool.factor[index], explained, _tuning(found, folds))
-    return solved, solution, problem.kept.loss
+    estimate = MetaEstimate(solved, index, coef[0] * pool.factor[index], explained, _tuning(found, folds))
+    return estimate, problem.kept.loss
 
 
 def _tuning(found: Selection, folds: Folds | None) -> MetaTuning:

@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from metareg._runtime import Runner, serial_blas
+from metareg._runtime import serial_blas
 from metareg._types import Floats, Ints
 from metareg._words import count
-from metareg.design.schema import Design
+from metareg.design.arrays import Design
 from metareg.errors import LimitError
 from metareg.inference.relations import Relations, find_relations
 from metareg.inference.relations_novel import TaskPrior, task_prior
+from metareg.models.fitted import Linear, Solved
 from metareg.models.spats.features import Expansion, Features, check_kernel_matrix
-from metareg.models.spats.spec import Candidate, candidates, given_covariance, structure_names
-from metareg.results.fit import Linear, Solved
+from metareg.models.spats.spec import Candidate, SpatsSpec, candidates, given_covariance, structure_names
 from metareg.solvers.spats.loss import MAX_KERNEL_ROWS, KernelLoss, TaskLoss, make_loss, prefers_kernel
 from metareg.solvers.spats.precision import solve_any
 from metareg.solvers.spats.rows import Rows
@@ -52,9 +52,21 @@ class Findings:
     relations: Relations
     tuning: SpatsTuning | None
 
+    @property
+    def share_one_model(self) -> bool:
+        """Whether the tasks' own parts are absent, or so weak that held-out rows do not bear them out."""
+        found, tuning = self.relations, self.tuning
+        if self.settings.lam_common is None:
+            return bool(found.sizes.any() and found.common_share >= 0.99)
+        if found.confirmed.any():
+            return False
+        if tuning is not None and self.settings.lam_tuned:
+            return not found.sizes.any() or tuning.gain <= 2 * tuning.gain_error
+        return found.common_share >= 0.99
+
 
 @dataclass(frozen=True)
-class SpatsModel:
+class SpatsEstimate:
     """With a kernel, ``linear`` has the kept columns alone, and ``expansion`` a column for each task and a last
     one for the common part. ``levels`` are the tasks' mean predictions over all training rows."""
 
@@ -96,13 +108,13 @@ def check_limits(design: Design, p: int, kernel: Any) -> None:
         )
 
 
-def make_rows(design: Design, index: Ints, options: dict[str, Any]) -> tuple[Rows, Features, Ints, Ints]:
-    """The rows in the tasks' order, on the design's columns ``index``; that order; and the kept columns."""
-    spread, intercept, kernel = design.spread, design.schema.intercept, options["kernel"]
-    index = index[~spread.constant[index]]
+def make_rows(design: Design, spec: SpatsSpec) -> tuple[Rows, Features, Ints, Ints]:
+    """The rows in the tasks' order; their features; that order; and the kept columns."""
+    spread, intercept, kernel = design.spread, design.schema.intercept, spec.kernel
+    index = np.flatnonzero(~spread.constant)
     kept, columns = np.intersect1d(index, design.schema.keep), np.setdiff1d(index, design.schema.keep)
     check_limits(design, len(columns), kernel)
-    scale = spread.scale(options["standardize"])[columns]
+    scale = spread.scale(spec.standardize)[columns]
     variance = float(np.sum((spread.sd[columns] / scale)[~spread.flat[columns]] ** 2))
     features = Features(columns, scale, spread.mean[columns] / scale, variance or 1.0)
     order = np.argsort(design.tasks, kind="stable")
@@ -113,7 +125,7 @@ def make_rows(design: Design, index: Ints, options: dict[str, Any]) -> tuple[Row
         X = features.kernel(kernel, X, X)
         if callable(kernel):
             check_kernel_matrix(X)
-    elif intercept == "task" and isinstance(X, np.ndarray):
+    elif intercept.by_task and isinstance(X, np.ndarray):
         X -= features.centre
     rows = Rows(
         X, design.y[order], design.tasks[order], design.weights[order],
@@ -122,75 +134,74 @@ def make_rows(design: Design, index: Ints, options: dict[str, Any]) -> tuple[Row
     return rows, features, order, kept
 
 
-def make_folds(design: Design, options: dict[str, Any]) -> Ints:
+def make_folds(design: Design, spec: SpatsSpec) -> Ints:
     if design.folds is not None:
         return design.folds
-    return row_folds(design.tasks, min(options["folds"] or DEFAULT_FOLDS, len(design.y)), options["seed"])
+    return row_folds(design.tasks, min(spec.n_folds(DEFAULT_FOLDS), len(design.y)), spec.seed)
 
 
-def find(
-    loss: TaskLoss, design: Design, folds: Ints, options: dict[str, Any], runner: Runner
-) -> tuple[Findings, SpatsSolution]:
-    """Tune what ``options`` leave open, and solve. ``folds`` are in the order of the loss's rows."""
-    labels, names = design.schema.task_labels, structure_names(options["structure"])
-    choices, lam = candidates(options, labels), options["lam"]
-    ridge = options["lam_common"] if options["common"] else np.inf
+def find(loss: TaskLoss, design: Design, folds: Ints, spec: SpatsSpec) -> tuple[Findings, SpatsSolution]:
+    """Tune what ``spec`` leaves open, and solve. ``folds`` are in the order of the loss's rows."""
+    labels, names = design.schema.task_labels, structure_names(spec.structure)
+    choices = candidates(spec, labels)
+    lam: Any = spec.lam
+    ridge: Any = spec.lam_common if spec.common else np.inf
     if ridge is None and not isinstance(lam, str):
         ridge = default_ridge(loss, choices[0].structure, lam)
     tuning, chosen = None, 0
     if isinstance(lam, str) or ridge == "cv" or len(choices) > 1:
         structures, binary = [choice.structure for choice in choices], design.schema.recipe.classes is not None
-        tuning = tune(loss, structures, lam, None if ridge == "cv" else ridge, folds, runner, auc=binary)
+        tuning = tune(loss, structures, lam, None if ridge == "cv" else ridge, folds, spec.runner, auc=binary)
         chosen = tuning.candidate
     while True:
         if tuning is not None:
             lam, ridge = (float(values[tuning.steps[chosen]]) for values in (tuning.lams, tuning.ridges))
-        solution = solve_any(loss, choices[chosen].structure, lam, ridge, tol=options["tol"])
+        solution = solve_any(loss, choices[chosen].structure, lam, ridge, tol=spec.tol)
         # A diagonal Ω cannot tell an outlier from the rest, so a tuned weight is lowered until some tasks link.
         collapsed = "outlier" in names and solution.omega.any() and not off_diagonal(solution.omega).any()
         if not collapsed or chosen + 1 == len(choices):
             break
         chosen += 1
     if names == ("given",):
-        solution = replace(solution, omega=given_covariance(options["structure"], labels))
+        solution = replace(solution, omega=given_covariance(spec.structure, labels))
     findings = Findings(
         Solved(lam, float(solution.objective or 0.0), solution.gap, solution.converged),
-        _settings(options, choices, chosen, ridge),
-        find_relations(loss, solution, lam, ridge, options["seed"]),
+        _settings(spec, choices, chosen, ridge),
+        find_relations(loss, solution, lam, ridge, spec.seed),
         tuning and replace(tuning, candidate=chosen),
     )
     loss.release()
     return findings, solution
 
 
-def _settings(options: dict[str, Any], choices: list[Candidate], chosen: int, ridge: float) -> Settings:
+def _settings(spec: SpatsSpec, choices: list[Candidate], chosen: int, ridge: float) -> Settings:
     compared: list[Any] = [choice.clusters or choice.sparsity for choice in choices] if len(choices) > 1 else []
     return Settings(
-        structure_names(options["structure"]),
+        structure_names(spec.structure),
         choices[chosen].sparsity,
         choices[chosen].clusters,
-        float(ridge) if options["common"] else None,
-        isinstance(options["lam"], str),
+        float(ridge) if spec.common else None,
+        isinstance(spec.lam, str),
         tuple(compared),
     )
 
 
-def solve_spats(design: Design, options: dict[str, Any], runner: Runner) -> SpatsModel:
+def solve(design: Design, spec: SpatsSpec) -> SpatsEstimate:
     p = len(design.schema.names)
     with serial_blas:
-        rows, features, order, kept = make_rows(design, np.arange(p), options)
+        rows, features, order, kept = make_rows(design, spec)
         loss = make_loss(rows)
-        findings, solution = find(loss, design, make_folds(design, options)[order], options, runner)
+        findings, solution = find(loss, design, make_folds(design, spec)[order], spec)
         intercepts, slopes, fitted = loss.predict(solution.V, solution.common)
         W = solution.V + solution.common.coef[:, None]
-        W = np.column_stack([W, solution.common.coef if options["common"] else W.mean(axis=1)])
+        W = np.column_stack([W, solution.common.coef if spec.common else W.mean(axis=1)])
         slopes = np.column_stack([slopes.T, slopes.mean(axis=0)])
         # Every task's model, then the common one, on every row.
         scores = (W[loss.n :] if isinstance(loss, KernelLoss) else rows.X @ W) + rows.keep @ slopes
         C = W[: loss.n] if isinstance(loss, KernelLoss) else None
 
     common_intercept = float(intercepts[0])
-    if rows.intercept == "task":
+    if rows.intercept.by_task:
         common_intercept = float(rows.by_task(loss.free.share * (rows.y - scores[:, -1])).mean())
     means = np.average(scores[:, :-1], axis=0, weights=rows.weights)
     levels = means + intercepts
@@ -206,13 +217,13 @@ def solve_spats(design: Design, options: dict[str, Any], runner: Runner) -> Spat
         coef = np.zeros((p, rows.n_tasks + 1))
         fitted_scale = (W if C is None else rows.X.T @ C)[: len(features.columns)]
         coef[features.columns], coef[kept] = fitted_scale / features.scale[:, None], slopes
-        if rows.intercept == "task" and not rows.is_sparse:
+        if rows.intercept.by_task and not rows.is_sparse:
             shift = features.centre @ fitted_scale
             intercepts, common_intercept = intercepts - shift[:-1], common_intercept - float(shift[-1])
         linear = Linear(np.arange(p), coef[:, -1] + 0.0, coef[:, :-1] + 0.0, intercepts)
     binary = design.schema.recipe.classes is not None
     auc = mean_auc(rows.y, fitted, rows.weights, rows.tasks, rows.tasks) if binary else None
-    return SpatsModel(findings, features, linear, expansion, common_intercept, levels, prior, explained, auc)
+    return SpatsEstimate(findings, features, linear, expansion, common_intercept, levels, prior, explained, auc)
 
 
 def _prior(
@@ -225,7 +236,7 @@ def _prior(
     levels: Floats,
     error: float,
 ) -> TaskPrior:
-    own_level = rows.intercept == "task"
+    own_level = rows.intercept.by_task
     departures = scores - means * own_level
     departure = float(np.average(departures.var(axis=1), weights=rows.weights))
     if tuning is not None:

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from metareg._checks import flag, one_of, positive, whole
 from metareg._types import Floats
 from metareg._words import clip, listing
 from metareg.design.values import key
 from metareg.errors import OptionError
-from metareg.models.options import flag, one_of, positive, whole
+from metareg.models.spec import CV_RULES, PenalisedSpec, option
 from metareg.solvers.spats.structures import CLUSTER_FLOOR, Bounded, Fixed, Precision, Structure, penalised
 
-RULES = ("cv", "cv1se")
 KERNELS = ("rbf", "poly")
 STRUCTURES = ("sparse", "outlier", "trace", "squared_trace", "cluster", "precision", "independent")
 _ADDABLE = ("sparse", "outlier", "trace")
@@ -38,7 +38,7 @@ def structure_names(structure: Any) -> tuple[str, ...]:
     return (structure,) if isinstance(structure, str) else structure
 
 
-def _structure(value: Any) -> Any:
+def _structure(name: str, value: Any) -> Any:
     if isinstance(value, pd.DataFrame):
         return value.copy()
     if isinstance(value, np.ndarray):
@@ -70,24 +70,31 @@ def _sparsity(value: Any, names: Sequence[str]) -> Any:
     return tuple(map(float, value)) if several else float(value)
 
 
-def check_options(
-    lam: Any, sparsity: Any, common: Any, structure: Any, kernel: Any, lam_common: Any, clusters: Any
-) -> dict[str, Any]:
-    structure, common = _structure(structure), flag("common", common)
-    if lam_common is not None and not common:
-        raise OptionError("lam_common penalises the common part, and common=False leaves none. Drop one of them.")
-    if not (kernel is None or callable(kernel)):
-        one_of("kernel, if not None or a function,", kernel, KERNELS)
-    tuned = isinstance(clusters, str) and clusters == "cv"
-    return {
-        "lam": positive("lam", lam, RULES),
-        "sparsity": _sparsity(sparsity, structure_names(structure)),
-        "common": common,
-        "structure": structure,
-        "kernel": kernel,
-        "lam_common": None if lam_common is None else positive("lam_common", lam_common, ("cv",)),
-        "clusters": clusters if tuned else whole('clusters, if not "cv",', clusters, 1),
-    }
+def _kernel(name: str, value: Any) -> Any:
+    return value if callable(value) else one_of("kernel, if not None or a function,", value, KERNELS)
+
+
+def _clusters(name: str, value: Any) -> int | str:
+    return value if isinstance(value, str) and value == "cv" else whole('clusters, if not "cv",', value, 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SpatsSpec(PenalisedSpec):
+    lam: float | str = option("cv", positive, rules=CV_RULES)
+    sparsity: Any = option("cv", lambda name, value: value)  # checked below, against the structure
+    common: bool = option(True, flag)
+    structure: Any = option("sparse", _structure)
+    kernel: Any = option(None, _kernel)
+    lam_common: float | str | None = option(None, positive, rules=["cv"])
+    clusters: int | str = option("cv", _clusters)
+
+    takes_sparse = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "sparsity", _sparsity(self.sparsity, structure_names(self.structure)))
+        if self.lam_common is not None and not self.common:
+            raise OptionError("lam_common penalises the common part, and common=False leaves none. Drop one of them.")
 
 
 def given_covariance(frame: pd.DataFrame, labels: pd.Index) -> Floats:
@@ -121,11 +128,11 @@ def given_covariance(frame: pd.DataFrame, labels: pd.Index) -> Floats:
     return omega
 
 
-def candidates(options: dict[str, Any], labels: pd.Index) -> list[Candidate]:
+def candidates(spec: SpatsSpec, labels: pd.Index) -> list[Candidate]:
     """From the one that relates tasks least."""
-    names, sparsity, T = structure_names(options["structure"]), options["sparsity"], len(labels)
+    names, sparsity, T = structure_names(spec.structure), spec.sparsity, len(labels)
     if names == ("given",):
-        return [Candidate(Fixed.at(given_covariance(options["structure"], labels)))]
+        return [Candidate(Fixed.at(given_covariance(spec.structure, labels)))]
     if names == ("independent",):
         return [Candidate(Fixed(np.ones(T)))]
     if names == ("trace",):
@@ -133,7 +140,7 @@ def candidates(options: dict[str, Any], labels: pd.Index) -> list[Candidate]:
     if names == ("squared_trace",):
         return [Candidate(Bounded(0.0, 1))]
     if names == ("cluster",):
-        counts = [k for k in _CLUSTERS if k < max(T, 2)] if options["clusters"] == "cv" else [options["clusters"]]
+        counts = [k for k in _CLUSTERS if k < max(T, 2)] if isinstance(spec.clusters, str) else [spec.clusters]
         if counts[0] > T:
             raise OptionError(f"clusters is {counts[0]:,}, but there are only {T:,} tasks.")
         return [Candidate(Bounded(CLUSTER_FLOOR, k), clusters=k) for k in counts]

@@ -10,6 +10,7 @@ import numpy as np
 
 from metareg._moments import centred, group_moments, scatter, totals
 from metareg._types import Floats, Ints
+from metareg.intercepts import Intercept
 from metareg.solvers.lasso.quadratic import GramLoss, Quadratic, RowLoss
 
 
@@ -32,12 +33,12 @@ class Sums:
             self.task, self.fold, self.weight, self.means.T[at].T, self.within[:, at[:, None], at], self.reach[at]
         )
 
-    def about(self, intercept: str, cells: Ints, reference: Floats) -> Floats:
+    def about(self, intercept: Intercept, cells: Ints, reference: Floats) -> Floats:
         """What ``cells`` add to ``within`` about intercepts fitted with the cells' weights ``reference``."""
-        if intercept == "task" and np.bincount(self.task).max() == 1:
+        if intercept.by_task and np.bincount(self.task).max() == 1:
             return np.zeros(self.within.shape[1:])
-        groups = _groups(self.task, intercept)
-        means = _centres(self.means, groups, _or_own(reference, self.weight, groups), intercept)
+        groups = intercept.groups(self.task)
+        means = intercept.centres(self.means, groups, _or_own(reference, self.weight, groups))
         return scatter([self.means], cells, groups, self.weight, [means])
 
 
@@ -63,19 +64,9 @@ def merge_sums(pieces: Sequence[Sums]) -> Sums:
     return Sums(between.task, between.fold, between.weight, between.means, within, reach)
 
 
-def _groups(tasks: Ints, intercept: str) -> Ints:
-    return tasks if intercept == "task" else np.zeros_like(tasks)
-
-
 def _or_own(reference: Floats, weights: Floats, groups: Ints) -> Floats:
     """A group that is held out whole has no fitted intercept, and is measured from its own mean."""
     return np.where(np.bincount(groups, reference)[groups] > 0, reference, weights)
-
-
-def _centres(X: Floats, groups: Ints, weights: Floats, intercept: str) -> Floats:
-    if intercept == "none":
-        return np.zeros((1, X.shape[1]))
-    return group_moments(X, groups, weights, int(groups.max()) + 1)[0]
 
 
 def gram_loss(total: Floats, factor: Floats) -> GramLoss:
@@ -88,7 +79,7 @@ def gram_loss(total: Floats, factor: Floats) -> GramLoss:
 @dataclass(frozen=True)
 class SumsPool:
     sums: Sums
-    intercept: str
+    intercept: Intercept
     factor: Floats
     total: Floats
     """The mean squares and products about the intercepts, over all folds."""
@@ -101,12 +92,14 @@ class SumsPool:
     def loss(self) -> Quadratic:
         return gram_loss(self.total, self.factor)
 
-    def split(self, fold: int) -> tuple[Quadratic, Quadratic, float]:
-        """The training loss, the held-out loss, and the held-out weight."""
-        held = self.sums.fold == fold
-        training = self.sums.weight * ~held
+    def split(self, fold: int) -> tuple[Quadratic, Quadratic]:
+        """The training loss and the held-out loss."""
+        training = self.sums.weight * (self.sums.fold != fold)
         rest = np.delete(np.arange(len(self.sums.within)), fold)
-        return (self._loss(rest, training), self._loss(np.array([fold]), training), self.sums.weight[held].sum())
+        return self._loss(rest, training), self._loss(np.array([fold]), training)
+
+    def fold_weights(self) -> Floats:
+        return totals(self.sums.fold, self.sums.weight)
 
 
 class CentredRows(RowLoss):
@@ -118,13 +111,13 @@ class CentredRows(RowLoss):
 
     def __init__(self, pool: "RowsPool", weights: Floats, reference: Floats) -> None:
         self.intercept, self.factor = pool.intercept, pool.factor
-        self.groups = _groups(pool.tasks, pool.intercept)
+        self.groups = pool.intercept.groups(pool.tasks)
         self.weights = weights / weights.mean()
         self.reference = _or_own(reference, pool.weights, self.groups)
         super().__init__(pool.X, self._centred(pool.y[:, None])[:, 0])
 
     def _centred(self, columns: Floats) -> Floats:
-        means = _centres(columns, self.groups, self.reference, self.intercept)
+        means = self.intercept.centres(columns, self.groups, self.reference)
         return centred([columns], np.arange(len(columns)), self.groups, self.weights, [means])
 
     def take(self, index: Ints) -> Floats:
@@ -143,25 +136,28 @@ class RowsPool:
     tasks: Ints
     folds: Ints
     weights: Floats
-    intercept: str
+    intercept: Intercept
     factor: Floats
 
     def loss(self) -> Quadratic:
         return CentredRows(self, self.weights, self.weights)
 
-    def split(self, fold: int) -> tuple[Quadratic, Quadratic, float]:
+    def split(self, fold: int) -> tuple[Quadratic, Quadratic]:
         held = self.weights * (self.folds == fold)
         training = self.weights * (self.folds != fold)
-        return CentredRows(self, training, training), CentredRows(self, held, training), held.sum()
+        return CentredRows(self, training, training), CentredRows(self, held, training)
+
+    def fold_weights(self) -> Floats:
+        return totals(self.folds, self.weights)
 
 
 Pool = SumsPool | RowsPool
 
 
-def recentre(X: Floats, tasks: Ints, weights: Floats, intercept: str) -> Floats:
+def recentre(X: Floats, tasks: Ints, weights: Floats, intercept: Intercept) -> Floats:
     """A copy of X less its intercepts' means: the same loss, without the cancellation in ``correlate``."""
-    groups = _groups(tasks, intercept)
-    return centred([X], np.arange(len(X)), groups, np.ones(len(X)), [_centres(X, groups, weights, intercept)])
+    centres = intercept.centres(X, tasks, weights)
+    return centred([X], np.arange(len(X)), intercept.groups(tasks), np.ones(len(X)), [centres])
 
 
 def squared_errors(loss: Quadratic, index: Ints, coef: Floats) -> Floats:
@@ -169,54 +165,3 @@ def squared_errors(loss: Quadratic, index: Ints, coef: Floats) -> Floats:
     if isinstance(loss, RowLoss):
         return ((loss.y[:, None] - loss.take(index) @ coef.T) ** 2).mean(axis=0)
     return loss.yty - 2 * coef @ loss.xty[index] + ((coef @ loss.block(index)) * coef).sum(axis=1)
-
-
-class _ProjectedRows(RowLoss):
-    def __init__(self, base: RowLoss, basis: Floats) -> None:
-        self.base, self.basis = base, basis
-        super().__init__(base.X, self._project(base.y))
-
-    def _project(self, values: Floats) -> Floats:
-        return values - self.basis @ (self.basis.T @ values)
-
-    def take(self, index: Ints) -> Floats:
-        return self._project(self.base.take(index))
-
-    def correlate(self, R: Floats) -> Floats:
-        return self.base.correlate(R)
-
-
-def inverse_root(block: Floats) -> Floats:
-    """W with W W' the pseudo-inverse of ``block``, whatever the units of its columns."""
-    length = np.sqrt(np.maximum(np.diag(block), 0))
-    length[length == 0] = 1
-    values, vectors = np.linalg.eigh(block / np.outer(length, length))
-    spanned = values > 1e-12
-    return vectors[:, spanned] / np.sqrt(values[spanned]) / length[:, None]
-
-
-class Kept:
-    """A loss with its unpenalised columns ``keep`` minimised out, and the way back to their coefficients."""
-
-    def __init__(self, full: Quadratic, keep: Ints) -> None:
-        self.full, self.keep, self.loss = full, keep, full
-        if not len(keep):
-            return
-        self.root = inverse_root(full.block(keep))
-        if isinstance(full, RowLoss):
-            self.loss = _ProjectedRows(full, full.take(keep) @ self.root / np.sqrt(full.n))
-        else:
-            cross, own = full.columns(keep) @ self.root, full.xty[keep] @ self.root
-            self.loss = GramLoss(
-                full.gram - cross @ cross.T, full.xty - cross @ own, max(full.yty - float(own @ own), 0.0)
-            )
-
-    def complete(self, index: Ints, coef: Floats) -> tuple[Ints, Floats]:
-        """Penalised coefficients (L, m) with the kept ones that go with them, in the columns' order."""
-        if not len(self.keep):
-            return index, coef
-        both = np.concatenate([index, self.keep])
-        cross = self.full.block(both)[: len(index), len(index) :]
-        kept = (self.full.xty[self.keep] - coef @ cross) @ self.root @ self.root.T
-        order = np.argsort(both)
-        return both[order], np.hstack([coef, kept])[:, order]

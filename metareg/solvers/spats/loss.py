@@ -18,7 +18,8 @@ from scipy.linalg.lapack import dpotrs, dtrtri
 from metareg._jit import kernel
 from metareg._runtime import checkpoint
 from metareg._types import Bools, Floats, Ints
-from metareg.solvers.spats.rows import FreeTerms, Rows, inner_products
+from metareg.solvers.free_terms import TaskTerms
+from metareg.solvers.spats.rows import Rows, inner_products
 
 MAX_KERNEL_ROWS = 10_000
 _AXES = 200
@@ -40,10 +41,10 @@ class TaskLoss(ABC):
 
     def __init__(self, rows: Rows, train: Bools) -> None:
         self.rows = rows
-        self.free = FreeTerms(rows, train)
+        self.free = TaskTerms(rows.keep, rows.starts, np.where(train, rows.weights, 0.0), rows.intercept)
         self.target = self.free.remove(rows.y)
         ones = self.free.remove(np.ones(len(rows.y)))
-        self.has_intercept = rows.intercept == "common" and ones @ ones > 1e-20
+        self.has_intercept = rows.intercept.common and ones @ ones > 1e-20
         self.ones = ones * self.has_intercept
         # Taking the mean out first keeps a large offset in y from costing digits later.
         self.offset = float(ones @ self.target / (ones @ ones)) if self.has_intercept else 0.0

@@ -1,0 +1,197 @@
+"""What follows from any model's Estimate: its predictions, its limits, and its refits."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+
+from metareg._lazy import derived, stored
+from metareg._types import Floats, Ints
+from metareg.design.arrays import Cases, Design, NovelRows
+from metareg.design.prepare import redesign
+from metareg.design.schema import Schema
+from metareg.design.spread import Spread
+from metareg.design.table import Table
+from metareg.errors import OptionError
+from metareg.models.spec import PenalisedSpec, Spec
+
+
+@dataclass(frozen=True)
+class Solved:
+    """What was solved, and how well. ``gap`` is None where the problem is not convex."""
+
+    lam: float
+    objective: float
+    gap: float | None
+    converged: bool
+
+
+@dataclass(frozen=True)
+class Linear:
+    """A model's coefficients on the design's columns ``index``, in the data's units."""
+
+    index: Ints
+    common: Floats
+    by_task: Floats
+    intercepts: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """Whatever predicts: a model of the training tasks, or of a new one."""
+
+    schema: Schema
+
+    def scores(self, cases: Cases, tasks: Ints | None) -> Floats:
+        """The linear predictor, less any offset, in the training ``tasks``; with None, of the common model."""
+        raise NotImplementedError
+
+    def half_widths(self, cases: Cases, tasks: Ints | None, confidence: float, new_row: bool) -> Floats | None:
+        """Of intervals about ``scores``. None where the model has no theory for them."""
+        return None
+
+    def to_save(self, rows: bool) -> "Model":
+        """The model as a file should hold it, so that no later release works a part out differently."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted(Model):
+    """An Estimate with the rows behind it. Each costly part is computed on first use, and kept in ``known``.
+
+    A subclass narrows the types of ``spec`` and ``estimate``, and names its model's ``solve``.
+    """
+
+    spec: Spec
+    estimate: Any
+    table: Table | None = None
+    """The caller's columns. None after a refit, out of core, or if they were left out on saving."""
+    known: dict[str, Any] = field(default_factory=dict)
+
+    solve: ClassVar[Callable[..., Any]]
+
+    @classmethod
+    def of(cls, design: Design, spec: Any, table: Table | None = None) -> Self:
+        design.check_response()
+        return cls(design.schema, spec, cls.solve(design, spec), table, {"design": design})
+
+    @property
+    def solved(self) -> Solved:
+        return self.estimate.solved
+
+    @property
+    def linear(self) -> Linear:
+        return self.estimate.linear
+
+    @property
+    def common(self) -> tuple[Ints, Floats]:
+        """The support and its common coefficients."""
+        return self.linear.index, self.linear.common
+
+    @property
+    def common_intercept(self) -> float:
+        raise NotImplementedError
+
+    @property
+    def gamma(self) -> float | None:
+        """This and the next two are None where the model has no theory for them."""
+        return None
+
+    @property
+    def linf_bound(self) -> float | None:
+        return None
+
+    @property
+    def linf_radius(self) -> float | None:
+        return None
+
+    def own_table(self) -> Table:
+        if self.table is None:
+            raise OptionError(
+                "This needs the training rows, and the fit holds none: it was saved with data=False, or "
+                "fitted to a Dask DataFrame. Pass the rows to predict, augment or update(data=...)."
+            )
+        return self.table
+
+    @derived
+    def design(self) -> Design:
+        return redesign(self.schema, self.own_table())
+
+    @stored
+    def spread(self) -> Spread:
+        return self.design.spread
+
+    @derived
+    def fitted(self) -> Floats:
+        return self.scores(self.design, self.design.tasks)
+
+    def scores(self, cases: Cases, tasks: Ints | None) -> Floats:
+        if tasks is None:
+            return self.common_intercept + linear(cases.X, self.linear.index, self.linear.common)
+        return self.linear.intercepts[tasks] + linear(cases.X, self.linear.index, self.linear.by_task, tasks)
+
+    def limits(self, level: float) -> tuple[Floats, Floats, Floats]:
+        """The support's standard errors, lower limits and upper limits; NaN where the model gives none."""
+        none = np.full(len(self.common[0]), np.nan)
+        return none, none, none
+
+    def tidy(self, level: float) -> pd.DataFrame:
+        index, estimate = self.common
+        error, lower, upper = self.limits(level)
+        columns = {"estimate": estimate, "std_error": error, "lower": lower, "upper": upper}
+        return pd.DataFrame({"term": self.schema.names[index], **columns, **self.term_figures()})
+
+    def term_figures(self) -> dict[str, Any]:
+        """Further columns of ``tidy``."""
+        return {}
+
+    def adapt(self, novel: NovelRows) -> Model:
+        """The model of a new task."""
+        raise NotImplementedError
+
+    def subsample(self, fraction: float, random: np.random.Generator) -> Design:
+        """The rows of one of ``stability``'s refits: a ``fraction`` of the tasks."""
+        n_tasks = len(self.schema.sizes)
+        if n_tasks < 3:
+            raise OptionError("stability() refits on subsamples of the tasks, and needs three or more.")
+        size = int(np.clip(round(fraction * n_tasks), 2, n_tasks - 1))
+        return self.design.rows(np.isin(self.design.tasks, random.choice(n_tasks, size, replace=False)))
+
+    def found_in(self, design: Design) -> list[Any]:
+        """What a refit to a subsample finds: the columns of its support."""
+        return self.of(design, self.spec.serial).common[0].tolist()
+
+    def members(self) -> list[str]:
+        """The names of the stored members."""
+        return [name for name in dir(type(self)) if isinstance(getattr(type(self), name), stored)]
+
+    def wanted(self, member: str, rows: bool) -> bool:
+        """Whether a stored member that is not yet known is worth computing for a file."""
+        return True
+
+    def to_save(self, rows: bool) -> Self:
+        known = {name: getattr(self, name) for name in self.members() if name in self.known or self.wanted(name, rows)}
+        return replace(self, table=self.table if rows else None, known=known)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """What is only derived is left to be computed again."""
+        return vars(self) | {"known": {name: self.known[name] for name in self.members() if name in self.known}}
+
+
+@dataclass(frozen=True, eq=False)
+class PenalisedFitted(Fitted):
+    spec: PenalisedSpec
+
+
+def linear(X: Any, index: Ints, coef: Floats, tasks: Ints | None = None) -> Floats:
+    """X[:, index] times ``coef``: (m,), or (m, T) and each row's task's column. X may be sparse."""
+    if not isinstance(X, np.ndarray):
+        entries = X[:, index].tocoo()
+        slopes = coef[entries.col] if tasks is None else coef[entries.col, tasks[entries.row]]
+        return np.bincount(entries.row, entries.data * slopes, X.shape[0]).astype(float)
+    total = np.zeros(len(X))
+    for j, slope in zip(index, coef, strict=True):
+        total += X[:, j] * (slope if tasks is None else slope[tasks])
+    return total

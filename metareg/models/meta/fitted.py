@@ -1,0 +1,84 @@
+"""What follows from a meta sparse regression: each task's model, and the theorem's conditions."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from metareg._lazy import stored
+from metareg._types import Floats, Ints
+from metareg.design.arrays import Cases, Design
+from metareg.design.table import Table
+from metareg.inference.incoherence import linf_bound, witness
+from metareg.inference.variation import known_task_variance, task_deviations
+from metareg.models.fitted import Linear
+from metareg.models.meta.solve import MetaEstimate, MetaSpec, pool_folds, select
+from metareg.models.sparse import SparseFitted
+
+
+@dataclass(frozen=True, eq=False)
+class MetaFitted(SparseFitted):
+    spec: MetaSpec
+    estimate: MetaEstimate
+
+    @classmethod
+    def of(cls, design: Design, spec: Any, table: Table | None = None) -> Self:
+        """``solve``'s two stages, keeping what lies between them for the diagnostics."""
+        pool, spread, folds = pool_folds(design, spec)
+        estimate, loss = select(design.schema, spec, pool, spread, folds)
+        return cls(design.schema, spec, estimate, table, {"design": design, "spread": spread, "loss": loss})
+
+    @property
+    def common(self) -> tuple[Ints, Floats]:
+        return self.estimate.index, self.estimate.coef
+
+    @stored
+    def linear(self) -> Linear:
+        """With each task's posterior mean."""
+        (index, coef), rows, intercept = self.common, self.task_rows, self.schema.intercept
+        by_task = coef[:, None] + task_deviations(rows, self.refit, self.variation, intercept)
+        if intercept.by_task:
+            intercepts = rows.means[:, -1] - np.einsum("tk,kt->t", rows.means[:, :-1], by_task)
+        else:
+            intercepts = np.full(len(rows.sizes), rows.centre @ np.append(-coef, 1) if intercept.present else 0.0)
+        return Linear(index, coef, by_task, intercepts)
+
+    def half_widths(self, cases: Cases, tasks: Ints | None, confidence: float, new_row: bool) -> Floats | None:
+        if tasks is None:
+            return super().half_widths(cases, tasks, confidence, new_row)
+        (index, coef), rows, intercept = self.common, self.task_rows, self.schema.intercept
+        X = cases.X[:, index]
+        variance, noise = known_task_variance(X, tasks, rows, self.refit, self.variation, intercept)
+        centre = rows.means[tasks, :-1] if intercept.by_task else self.variation.centre
+        shrinkage = (X - centre) @ (coef - self.refit.estimate)
+        return self.variation.half_width(variance + shrinkage**2, confidence, noise * new_row)
+
+    @stored
+    def witness(self) -> float | None:
+        if self.gamma is None:
+            return None
+        return witness(self.loss, self.selected, self.candidates, self.solved.lam, self.spec.tol)
+
+    @property
+    def C(self) -> float | None:
+        k, p = len(self.selected), int(self.candidates.sum())
+        return self.schema.n / (k * float(np.log(p - k))) if k and p - k > 1 else None
+
+    @property
+    def linf_bound(self) -> float | None:
+        if self.incoherence is None:
+            return None
+        return linf_bound(6, self.solved.lam, len(self.selected), self.incoherence.least_eigenvalue)
+
+    @property
+    def bound_fails(self) -> str | None:
+        """The first of the theorem's conditions that does not hold: "no gamma", "gamma", "witness" or "lam"."""
+        if self.gamma is None or self.witness is None:
+            return "no gamma"
+        if self.gamma <= 0:
+            return "gamma"
+        if self.witness >= 1:
+            return "witness"
+        size = (self.spread.free / self.scale)[self.candidates].mean()
+        noise = size * np.sqrt(self.variation.noise * np.log(self.candidates.sum()) / self.schema.n)
+        return "lam" if self.solved.lam < noise else None

@@ -1,0 +1,142 @@
+"""What follows for any model that selects predictors: incoherence, the refit, and adapting to a new task."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from metareg._lazy import derived, stored
+from metareg._types import Bools, Floats, Ints
+from metareg.design.arrays import Cases, NovelRows
+from metareg.errors import OptionError
+from metareg.inference.incoherence import Incoherence, incoherence
+from metareg.inference.novel import lasso_task, shrink_task
+from metareg.inference.refit import Refit, refit
+from metareg.inference.task_rows import TaskRows, task_rows
+from metareg.inference.variation import Variation, estimate_variation
+from metareg.models.fitted import PenalisedFitted
+from metareg.models.novel import Adapted
+from metareg.models.pooling import pool_design
+from metareg.models.spats.solve import Findings
+from metareg.models.spats.support import is_quick, support_relations
+from metareg.solvers.free_terms import Kept
+from metareg.solvers.lasso.quadratic import Quadratic
+
+# The chance of calling any effect clear when every selected slope merely varies around zero.
+_FALSE_ALARM = 0.05
+# The selected terms are the most extreme of all those whose slopes vary, so allow for at least this many.
+_LEAST_FAMILY = 10
+
+
+@dataclass(frozen=True, eq=False)
+class SparseFitted(PenalisedFitted):
+    @property
+    def scale(self) -> Floats:
+        return self.spread.scale(self.spec.standardize)
+
+    @derived
+    def candidates(self) -> Bools:
+        """The predictors that the penalty chooses among."""
+        return self.spread.candidates(self.schema.keep)
+
+    @derived
+    def selected(self) -> Ints:
+        """The support without the unpenalised terms."""
+        return np.setdiff1d(self.common[0], self.schema.keep)
+
+    @derived
+    def loss(self) -> Quadratic:
+        """The pooled loss on the fitted scale, with intercepts and unpenalised terms removed."""
+        return Kept(pool_design(self.design, self.spec.standardize)[0].loss(), self.schema.keep).loss
+
+    @stored
+    def incoherence(self) -> Incoherence | None:
+        if not len(self.selected):
+            return None
+        return incoherence(self.loss, self.selected, self.candidates, self.spread.free / self.scale)
+
+    @property
+    def gamma(self) -> float | None:
+        return None if self.incoherence is None else self.incoherence.gamma
+
+    @derived
+    def task_rows(self) -> TaskRows:
+        design = self.design
+        return task_rows(design.X.T[self.common[0]].T, design.y, design.tasks, design.weights, len(self.schema.sizes))
+
+    @stored
+    def refit(self) -> Refit:
+        return refit(self.task_rows, self.schema.intercept)
+
+    @stored
+    def variation(self) -> Variation:
+        return estimate_variation(self.task_rows, self.refit, self.schema.intercept, self.spread.sd[self.common[0]])
+
+    @stored
+    def common_intercept(self) -> float:
+        if not self.schema.intercept.by_task:
+            return float(self.linear.intercepts[0])
+        return float((self.task_rows.means @ np.append(-self.common[1], 1)).mean())
+
+    @stored
+    def relations(self) -> Findings:
+        """SPATS on the support."""
+        return support_relations(self.design.columns(self.common[0]), self.spec)
+
+    @property
+    def relations_at_hand(self) -> bool:
+        """Whether ``relations`` is known, or means something and is quick to find."""
+        k, n_tasks = len(self.common[0]), len(self.schema.sizes)
+        return "relations" in self.known or (
+            self.table is not None and k > 0 and n_tasks > 1 and is_quick(self.schema, k)
+        )
+
+    def wanted(self, member: str, rows: bool) -> bool:
+        return member != "relations" or (not rows and self.relations_at_hand)
+
+    def limits(self, level: float) -> tuple[Floats, Floats, Floats]:
+        half = self.refit.half_width(level)
+        return self.refit.error, self.refit.estimate - half, self.refit.estimate + half
+
+    @property
+    def linf_radius(self) -> float | None:
+        (index, coef), scale = self.common, self.scale
+        if not len(index):
+            return None
+        radius = (self.refit.half_width(0.95, len(index)) * scale[index]).max()
+        radius += (np.abs(coef - self.refit.estimate) * scale[index]).max()
+        return None if np.isnan(radius) else float(radius)
+
+    @property
+    def unclear(self) -> Bools:
+        """The support's terms whose common effect the tasks' disagreement could explain."""
+        return unclear(self.refit, len(self.schema.names))
+
+    def term_figures(self) -> dict[str, Any]:
+        task_sd = np.sqrt(self.variation.variances[1:])
+        return {"refit": self.refit.estimate, "task_sd": task_sd, "unclear": self.unclear}
+
+    def half_widths(self, cases: Cases, tasks: Ints | None, confidence: float, new_row: bool) -> Floats | None:
+        if tasks is not None:
+            return None
+        if len(self.schema.sizes) < 2:
+            raise OptionError('One task cannot show how tasks differ. Ask for intervals at level="task".')
+        (index, coef), variation = self.common, self.variation
+        Z = np.column_stack([np.ones(len(cases.X)), cases.X[:, index] - variation.centre])
+        variance = ((Z @ variation.new_task) * Z).sum(axis=1) + (Z[:, 1:] @ (coef - self.refit.estimate)) ** 2
+        return variation.half_width(variance, confidence, variation.noise * new_row)
+
+    def adapt(self, novel: NovelRows, method: str = "shrink", lam: float | None = None) -> Adapted:
+        index, coef = self.common
+        X, kept = novel.X[:, index], np.isin(index, self.schema.keep)
+        if method == "shrink":
+            own = shrink_task(X, novel.y, novel.weights, self.common_intercept, coef, self.variation)
+        else:
+            has_intercept, scale = self.schema.intercept.present, self.scale[index]
+            own = lasso_task(X, novel.y, novel.weights, self.variation, scale, kept, has_intercept, lam, self.spec.tol)
+        return Adapted.of(self.schema, novel, method, index, coef, own)
+
+
+def unclear(fit: Refit, p: int) -> Bools:
+    family = max(len(fit.estimate), min(p, _LEAST_FAMILY))
+    return ~(np.abs(fit.estimate) > fit.half_width(1 - _FALSE_ALARM, family))

@@ -1,0 +1,71 @@
+"""What follows from a SPATS estimate."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from metareg._types import Floats, Ints
+from metareg.design.arrays import Cases, Design, NovelRows
+from metareg.errors import OptionError
+from metareg.models.fitted import PenalisedFitted, Solved
+from metareg.models.spats.novel import NEEDS_ROWS, SpatsAdapted, adapt
+from metareg.models.spats.solve import SpatsEstimate, solve
+from metareg.models.spats.spec import SpatsSpec
+from metareg.tuning.folds import random_places
+
+
+@dataclass(frozen=True, eq=False)
+class SpatsFitted(PenalisedFitted):
+    spec: SpatsSpec
+    estimate: SpatsEstimate
+
+    solve = staticmethod(solve)
+
+    @property
+    def solved(self) -> Solved:
+        return self.estimate.findings.solved
+
+    @property
+    def common(self) -> tuple[Ints, Floats]:
+        """Every predictor is in the support. One that enters through a kernel has no coefficient."""
+        coef = np.full(len(self.schema.names), np.nan)
+        coef[self.linear.index] = self.linear.common
+        return np.arange(len(coef)), coef
+
+    @property
+    def common_intercept(self) -> float:
+        return self.estimate.common_intercept
+
+    def scores(self, cases: Cases, tasks: Ints | None) -> Floats:
+        scores, model = super().scores(cases, tasks), self.estimate
+        if model.expansion is None:
+            return scores
+        values = model.expansion.at(model.features, self.spec.kernel, cases.X)
+        return scores + (values[:, -1] if tasks is None else values[np.arange(len(tasks)), tasks])
+
+    def term_figures(self) -> dict[str, Any]:
+        spread = np.full(len(self.schema.names), np.nan)
+        spread[self.linear.index] = self.linear.by_task.std(axis=1)
+        return {"task_sd": spread}
+
+    def adapt(self, novel: NovelRows) -> SpatsAdapted:
+        return adapt(self.schema, self.estimate, self.spec.kernel, novel)
+
+    def subsample(self, fraction: float, random: np.random.Generator) -> Design:
+        """A ``fraction`` of every task's rows."""
+        tasks = self.design.tasks
+        return self.design.rows(random_places(tasks, random) < np.ceil(fraction * self.schema.sizes)[tasks])
+
+    def found_in(self, design: Design) -> list[Any]:
+        """The related pairs of tasks. The tuning stays as chosen, since choosing again each time would be slow."""
+        settings = self.estimate.findings.settings
+        chosen = {"sparsity": settings.sparsity, "clusters": settings.clusters, "lam_common": settings.lam_common}
+        fixed: dict[str, Any] = {name: value for name, value in chosen.items() if value is not None}
+        again = self.of(design, replace(self.spec.serial, lam=self.solved.lam, **fixed))
+        return list(zip(*again.estimate.findings.relations.pairs(), strict=True))
+
+    def to_save(self, rows: bool) -> Self:
+        if self.estimate.expansion is not None and not rows:
+            raise OptionError(NEEDS_ROWS)
+        return super().to_save(rows)

@@ -1,0 +1,140 @@
+"""How a model is asked for: its checked options, and the record of the call."""
+
+import json
+import numbers
+import platform
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, fields, replace
+from functools import cache, partial
+from typing import Any, ClassVar, Self
+
+import numba
+import numpy as np
+import pandas as pd
+
+from metareg._checks import column_name, flag, fraction, one_of, threads, whole
+from metareg._runtime import Runner
+from metareg._version import __version__
+from metareg._words import clip
+from metareg.design.prepare import Request, read_request
+from metareg.intercepts import Intercept
+
+CV_RULES = ("cv", "cv1se")
+
+
+def option(default: Any, check: Callable[..., Any], **limits: Any) -> Any:
+    """A field of a Spec. ``check(name, value, **limits)`` gives the value to hold; a default of None needs none."""
+    return field(default=default, metadata={"check": partial(check, **limits)})
+
+
+def _folds(name: str, value: Any) -> int | str:
+    return value if isinstance(value, str) else whole("folds, if not a column's name,", value, 2)
+
+
+def _terms(name: str, value: Any) -> tuple[str, ...]:
+    if value is None:
+        return ()
+    several = isinstance(value, Iterable) and not isinstance(value, str)
+    return tuple(map(str, value if several else [value]))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spec:
+    """A fit function's options, under their public names. One that exists has been checked."""
+
+    weights: str | None = option(None, column_name)
+
+    def __post_init__(self) -> None:
+        for each in fields(self):
+            value = getattr(self, each.name)
+            if value is not None or each.default is not None:
+                object.__setattr__(self, each.name, each.metadata["check"](each.name, value))
+
+    def request(self, formula: Any, header: Any, task: Any, **more: Any) -> Request:
+        """What these options ask of a table with the columns of ``header``."""
+        return read_request(formula, header, task, weights=self.weights, **more)
+
+    @property
+    def runner(self) -> Runner:
+        return Runner()
+
+    @property
+    def serial(self) -> Self:
+        """The same on one thread and with no bar, for a refit within a larger run."""
+        return self
+
+
+@dataclass(frozen=True, kw_only=True)
+class PenalisedSpec(Spec):
+    """The options of every model that has a λ."""
+
+    intercept: str = option("task", one_of, choices=[kind.value for kind in Intercept])
+    standardize: bool = option(True, flag)
+    folds: int | str | None = option(None, _folds)
+    keep: Any = option((), _terms)
+    tol: float = option(1e-6, fraction)
+    seed: int = option(0, whole, least=0)
+    n_jobs: int = option(1, threads)
+    progress: bool | None = option(None, flag)
+
+    takes_sparse: ClassVar[bool] = False
+
+    def request(self, formula: Any, header: Any, task: Any, **more: Any) -> Request:
+        layout = {"intercept": self.intercept, "folds": self.folds, "keep": self.keep, "sparse": self.takes_sparse}
+        return super().request(formula, header, task, **layout, **more)
+
+    @property
+    def runner(self) -> Runner:
+        return Runner(self.n_jobs, self.progress)
+
+    @property
+    def serial(self) -> Self:
+        return replace(self, n_jobs=1, progress=False)
+
+    def n_folds(self, default: int) -> int:
+        return self.folds if isinstance(self.folds, int) else default
+
+
+@cache
+def software() -> str:
+    from importlib.metadata import version
+
+    return (
+        f"metareg {__version__} (Python {platform.python_version()}, NumPy {np.__version__}, "
+        f"pandas {pd.__version__}, Numba {numba.__version__}, statsmodels {version('statsmodels')})"
+    )
+
+
+def spell_option(value: object) -> str:
+    if isinstance(value, str):
+        return json.dumps(clip(value, 160), ensure_ascii=False)
+    if isinstance(value, tuple):
+        items = [spell_option(item) for item in value[:6]]
+        return f"[{', '.join([*items, '...'] if len(value) > 6 else items)}]"
+    if value is None or isinstance(value, numbers.Number):
+        return repr(value)
+    return f"<{type(value).__name__}>"
+
+
+@dataclass(frozen=True)
+class Call:
+    """How a result was asked for. ``shown`` spells the options that bear on it and are not at their default."""
+
+    function: str
+    formula: str
+    task: str
+    shown: tuple[str, ...]
+    software: str
+
+    @classmethod
+    def of(cls, function: Callable[..., Any], formula: str, task: str, options: dict[str, Any]) -> Self:
+        shown = tuple(
+            f"{name}={spell_option(options[name])}"
+            for name, default in (function.__kwdefaults__ or {}).items()
+            if name in options.keys() - {"n_jobs", "progress"} and spell_option(options[name]) != spell_option(default)
+        )
+        return cls(function.__name__, formula, task, shown, software())
+
+    def __str__(self) -> str:
+        arguments = [spell_option(self.formula), "data", f"task={spell_option(self.task)}", *self.shown]
+        return f"{self.function}({', '.join(arguments)})"

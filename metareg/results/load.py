@@ -1,0 +1,38 @@
+"""Opening a saved fit."""
+
+from typing import Any
+
+from metareg._atomic import PathLike
+from metareg.models.novel import Adapted
+from metareg.results.group import GroupFit
+from metareg.results.meta import MetaFit
+from metareg.results.novel import NovelFit
+from metareg.results.spats import SpatsFit
+from metareg.storage.document import read_model
+
+_RESULTS: dict[str, Any] = {"fit_meta": MetaFit, "fit_group": GroupFit, "fit_spats": SpatsFit}
+
+
+def load(path: PathLike) -> Any:
+    """Read a fit that ``fit.save`` wrote, in this release or an earlier one. No code in the file is run.
+
+    Parameters
+    ----------
+    path : str or path
+
+    Returns
+    -------
+    fit
+
+    Examples
+    --------
+    >>> import metareg as mr
+    >>> import tempfile
+    >>> fit = mr.fit_meta("y ~ .", mr.simulate(p=5, k=1).data, task="task")
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     fit.save(f"{folder}/fit.metareg")
+    ...     mr.load(f"{folder}/fit.metareg").support
+    ['x1']
+    """
+    call, model = read_model(path)
+    return NovelFit(call, model) if isinstance(model, Adapted) else _RESULTS[call.function](call, model)

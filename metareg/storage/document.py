@@ -1,0 +1,34 @@
+"""A model as a saved document, and back. docs/saving.md describes the format."""
+
+from typing import Any
+
+from metareg._atomic import PathLike
+from metareg.models.fitted import Model
+from metareg.models.spec import Call
+from metareg.storage import design, fitted, group, meta, novel, sparse, spats
+from metareg.storage.archive import read_archive, write_archive
+from metareg.storage.layout import pack, unpack
+from metareg.storage.migrations import migrate
+
+# Everything that a file may hold.
+LAYOUTS = {
+    kind: layout
+    for part in (design, fitted, sparse, novel, meta, group, spats)
+    for kind, layout in part.LAYOUTS.items()
+}
+
+
+def write_model(call: Call, model: Model, path: PathLike) -> None:
+    by_class = {layout.cls: (kind, layout) for kind, layout in LAYOUTS.items()}
+    write_archive(pack((call, model), by_class), path)
+
+
+def read_model(path: PathLike) -> tuple[Call, Model]:
+    return read_archive(path, _build)
+
+
+def _build(saved: Any, version: int) -> tuple[Call, Model]:
+    call, model = unpack(migrate(saved, version), LAYOUTS, {})
+    if not (isinstance(call, Call) and isinstance(model, Model)):
+        raise TypeError("it holds no fit")
+    return call, model

@@ -1,0 +1,99 @@
+"""How a class is written in a saved fit, whatever it and its fields are called in the code."""
+
+import types
+import typing
+from collections.abc import Mapping
+from enum import Enum
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from metareg.storage.values import Record
+
+
+class Layout:
+    """The saved record of a dataclass.
+
+    ``keys`` are the file's, separated by spaces. ``name:p,T`` gives an array's shape: a letter is one size all
+    through a fit, and ``_`` is any. ``members`` are the keys of a fitted model's stored members. The code's name
+    for a key is the same, unless ``renamed`` gives another.
+    """
+
+    def __init__(self, cls: type, keys: str, members: str = "", **renamed: str) -> None:
+        self.cls = cls
+        self.shapes = {key: shape for key, _, shape in (word.partition(":") for word in keys.split())}
+        self.fields = {key: renamed.get(key, key) for key in self.shapes}
+        self.members = {key: renamed.get(key, key) for key in members.split()}
+
+
+def pack(value: Any, layouts: Mapping[type, tuple[str, Layout]]) -> Any:
+    """``value`` with a Record for each object that has a layout."""
+    if isinstance(value, Enum):
+        return value.value
+    if isinstance(value, tuple):
+        return tuple(pack(item, layouts) for item in value)
+    if type(value) not in layouts:
+        return value
+    kind, layout = layouts[type(value)]
+    fields = {key: pack(getattr(value, name), layouts) for key, name in layout.fields.items()}
+    if layout.members:
+        key_of = {name: key for key, name in layout.members.items()}
+        fields["stored"] = {key_of[name]: pack(item, layouts) for name, item in value.known.items()}
+    return Record(kind, fields)
+
+
+def unpack(value: Any, layouts: Mapping[str, Layout], sizes: dict[str, int]) -> Any:
+    """The objects again. Each field's type and shape is checked; ``sizes`` collects what the letters stand for."""
+    if isinstance(value, tuple):
+        return tuple(unpack(item, layouts, sizes) for item in value)
+    if not isinstance(value, Record):
+        return value
+    layout = layouts[value.kind]
+    if odd := value.fields.keys() ^ {*layout.fields, *(["stored"] if layout.members else [])}:
+        raise ValueError(f"{value.kind} has or lacks {sorted(odd)}")
+    arguments = {}
+    for key, name in layout.fields.items():
+        item = arguments[name] = _typed(unpack(value.fields[key], layouts, sizes), _hints(layout.cls)[name], key)
+        if layout.shapes[key] and item is not None:
+            _check_shape(item.shape, layout.shapes[key].split(","), sizes, key)
+    if layout.members:
+        arguments["known"] = {}
+        for key, item in value.fields["stored"].items():
+            hint = _hints(getattr(layout.cls, layout.members[key]).compute)["return"]
+            arguments["known"][layout.members[key]] = _typed(unpack(item, layouts, sizes), hint, key)
+    return layout.cls(**arguments)
+
+
+_hints = cache(typing.get_type_hints)
+
+
+def _typed(value: Any, hint: Any, key: str) -> Any:
+    if isinstance(hint, type) and issubclass(hint, Enum):
+        return hint(value)
+    if not _matches(value, hint):
+        raise TypeError(f"{key} is of the wrong type")
+    return value
+
+
+def _matches(value: Any, hint: Any) -> bool:
+    origin, parts = typing.get_origin(hint) or hint, typing.get_args(hint)
+    if origin in (typing.Union, types.UnionType):
+        return any(_matches(value, part) for part in parts)
+    if hint is Any:
+        return True
+    if not issubclass(type(value), (float, int) if origin is float else origin):
+        return False
+    if origin is np.ndarray and parts:
+        (scalar,) = typing.get_args(parts[1])
+        return np.issubdtype(value.dtype, typing.get_origin(scalar) or scalar)
+    if origin is tuple and parts[-1] is ...:
+        return all(_matches(item, parts[0]) for item in value)
+    return origin is not dict or all(_matches(item, parts[1]) for item in value.values())
+
+
+def _check_shape(shape: tuple[int, ...], letters: list[str], sizes: dict[str, int], key: str) -> None:
+    if len(shape) != len(letters) or any(
+        letter != "_" and sizes.setdefault(letter, size) != size for letter, size in zip(letters, shape, strict=True)
+    ):
+        raise ValueError(f"{key} has the wrong shape")

@@ -1,0 +1,62 @@
+"""Bringing a saved document of any released format up to the present one, a version at a time.
+
+A step sees only Records and plain values, so it goes on working however the classes change.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from metareg.models.spec import spell_option
+from metareg.storage.values import Record
+
+# The keys that format 2 added to a kind of record, each with the value that means what format 1 did.
+_ADDED_IN_2: dict[str, dict[str, Any]] = {}
+
+_STORED_IN_1 = {"_posterior": "linear", "_mean_intercept": "common_intercept"}
+
+
+def _records(value: Any) -> Iterator[Record]:
+    if isinstance(value, Record):
+        yield value
+        value = value.fields
+    if isinstance(value, dict | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _records(item)
+
+
+def _from_1(fit: Record) -> tuple[Record, Record]:
+    """Format 1 had one record for the whole fit, with the options in its call."""
+    parts = fit.fields
+    call = parts.pop("call")
+    options = call.fields.pop("options")
+    call.fields["shown"] = tuple(f"{name}={spell_option(options[name])}" for name in call.fields["shown"])
+    recipe = parts["schema"].fields["recipe"].fields
+    for product in recipe["products"]:
+        product.fields["term"] = ":".join(recipe["variables"][at].fields["text"] for at in product.fields["variables"])
+    if fit.kind.endswith("novel_fit"):
+        parts["common"], parts["own"] = parts.pop("prior"), parts.pop("model")
+        fit.kind = fit.kind.replace("novel_fit", "adapted")
+        if fit.kind == "spats_adapted":
+            parts["kernel"] = options["kernel"]
+    else:
+        fit.kind = fit.kind.removesuffix("_fit")
+        solved, estimate = parts.pop("solved"), parts.pop("model" if fit.kind == "spats" else "solution").fields
+        if fit.kind != "spats":
+            estimate["solved"] = solved
+        parts["spec"], parts["estimate"] = Record(f"{fit.kind}_spec", options), Record(f"{fit.kind}_estimate", estimate)
+        stored = parts["stored"] = {_STORED_IN_1.get(key, key[1:]): item for key, item in parts["stored"].items()}
+        if "relations" in stored:
+            stored["relations"] = stored["relations"].fields["findings"]
+    for record in _records(fit):
+        record.fields = _ADDED_IN_2.get(record.kind, {}) | record.fields
+    return call, fit
+
+
+# For each older version, the step to the next.
+STEPS: dict[int, Callable[[Any], Any]] = {1: _from_1}
+
+
+def migrate(saved: Any, version: int) -> Any:
+    while version in STEPS:
+        saved, version = STEPS[version](saved), version + 1
+    return saved
