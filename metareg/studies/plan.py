@@ -217,7 +217,8 @@ class Plan(Result):
             needed = f"about {count(rows, 'row')}" if rows else f"more than {NEW_ROWS[-1]} rows"
             text = (
                 f"With the support known, a new task needs {needed} for adapt to remove {_ENOUGH:.0%} of the error that"
-                f" the common model makes beyond the noise. That does not grow with the {self.inputs['p']:,} candidates."
+                f" the common model makes beyond the noise. That does not grow with the "
+                f"{self.inputs['p']:,} candidates."
             )
         draw = partial(
             charts.points,
