@@ -1,0 +1,1 @@
+"""Mixed models with one grouping column: arrays in, a frozen record out."""
