@@ -1,0 +1,140 @@
+"""Today's code gives the release's answers, and takes every call that the release took."""
+
+import copy
+import functools
+import json
+import re
+from pathlib import Path
+
+import pytest
+from fixtures.release import questions
+
+STORED = Path(questions.__file__).parent
+LOADED = 1e-6
+# A duality gap of 1e-6 bounds the objective, and so the coefficients only to about its square root.
+FRESH = 2e-3
+# Rounding noise where a solver stopped: it is no answer about the data.
+UNSTABLE = re.compile(r"glance\[gap\]")
+UNCERTAINTY = re.compile(r"\[(std_error|lower|upper|unclear|p_value)\]")
+
+
+def stored(name):
+    return json.loads((STORED / f"{name}.json").read_text())
+
+
+@functools.cache
+def fresh_answers(name):
+    return questions.answers(questions.fit_again(name))
+
+
+@functools.cache
+def interface():
+    return questions.interface()
+
+
+def agree(released, found, tolerance):
+    if isinstance(released, float):
+        return found == pytest.approx(released, rel=tolerance, abs=tolerance)
+    return found == released
+
+
+def differences(released, found, tolerance):
+    """The questions that are now unanswered, or answered with other labels, in another order, or with other values."""
+    return [
+        question
+        for question, answer in released.items()
+        if list(found.get(question, [None])) != list(answer)
+        or not all(agree(value, found[question][label], tolerance) for label, value in answer.items())
+    ]
+
+
+def breaks(released, found):
+    """The parameters by which a call that the release took would now fail, or mean something else."""
+    now = {name: (position, kind, default) for position, (name, kind, default) in enumerate(found)}
+    broken = []
+    for position, (name, kind, default) in enumerate(released):
+        if kind.startswith("VAR"):
+            kept = any(other == kind for _, other, _ in found)
+        elif name not in now:
+            kept = False
+        else:
+            placed = kind == "KEYWORD_ONLY" or now[name][:2] == (position, kind)
+            kept = placed and default in (None, now[name][2])
+        if not kept:
+            broken.append(name)
+    known = {name for name, _, _ in released}
+    required = [name for name, kind, default in found if default is None and not kind.startswith("VAR")]
+    return broken + [name for name in required if name not in known]
+
+
+@pytest.mark.parametrize("name", questions.NAMES)
+def test_a_loaded_fit_gives_the_released_answers(name):
+    assert differences(stored(name), questions.answers(questions.load(name)), LOADED) == []
+
+
+@pytest.mark.parametrize("name", questions.NAMES)
+def test_a_fresh_fit_gives_the_released_estimates(name):
+    released = {q: a for q, a in stored(name).items() if not UNCERTAINTY.search(q) and not UNSTABLE.search(q)}
+    assert differences(released, fresh_answers(name), FRESH) == []
+
+
+@pytest.mark.parametrize("name", questions.NAMES)
+def test_a_fresh_fit_gives_the_released_limits_and_intervals(name):
+    released = {question: answer for question, answer in stored(name).items() if UNCERTAINTY.search(question)}
+    assert released
+    assert differences(released, fresh_answers(name), FRESH) == []
+
+
+@pytest.mark.parametrize("factor, tolerance", [(10, FRESH), (1.0001, LOADED)])
+def test_wrong_standard_errors_are_caught(monkeypatch, factor, tolerance):
+    fit = questions.load("meta")
+    tidy = type(fit).tidy
+    monkeypatch.setattr(type(fit), "tidy", lambda *given: tidy(*given).eval(f"std_error = std_error * {factor}"))
+    assert "tidy[std_error]" in differences(stored("meta"), questions.answers(fit), tolerance)
+
+
+def test_lost_and_reordered_answers_are_caught():
+    released = stored("group")
+    found = copy.deepcopy(released)
+    del found["task_cov[t1]"]
+    found["coef"] = dict(reversed(found["coef"].items()))
+    found["tidy[lower]"]["0"] = None
+    assert set(differences(released, found, FRESH)) == {"task_cov[t1]", "coef", "tidy[lower]"}
+
+
+def test_functions_take_the_released_calls():
+    for name, signature in stored("interface")["functions"].items():
+        assert breaks(signature, interface()["functions"][name]) == [], name
+
+
+def test_errors_and_warnings_keep_their_bases():
+    for name, bases in stored("interface")["classes"].items():
+        assert set(bases) <= set(interface()["classes"][name]), name
+
+
+def test_results_keep_their_members():
+    for result, members in stored("interface")["results"].items():
+        found = interface()["results"][result]
+        assert set(members) - set(found) == set(), result
+        for name, signature in members.items():
+            assert (signature is None) == (found[name] is None), (result, name)
+            assert breaks(signature or [], found[name] or []) == [], (result, name)
+
+
+def test_commands_keep_their_flags():
+    for command, flags in stored("interface")["commands"].items():
+        found = interface()["commands"][command]
+        assert {flag for flag in found if found[flag]["required"]} <= {f for f in flags if flags[f]["required"]}
+        for flag, released in flags.items():
+            assert found[flag]["choices"] == [""] or set(released["choices"]) <= set(found[flag]["choices"]), flag
+
+
+def test_a_signature_may_grow_but_not_change():
+    data, task = ["data", "POSITIONAL_OR_KEYWORD", None], ["task", "POSITIONAL_OR_KEYWORD", None]
+    lam = ["lam", "KEYWORD_ONLY", "'auto'"]
+    released = [data, task, lam]
+    assert breaks(released, [data, [*task[:2], "None"], ["family", "KEYWORD_ONLY", "'gaussian'"], lam]) == []
+    assert breaks(released, [task, data, lam]) == ["data", "task"]
+    assert breaks(released, [data, task, [*lam[:2], "'cv'"]]) == ["lam"]
+    assert breaks(released, [data, task]) == ["lam"]
+    assert breaks(released, [*released, ["family", "KEYWORD_ONLY", None]]) == ["family"]
