@@ -1,0 +1,158 @@
+"""The profiled REML or ML criterion in the relative covariance Ψ = ΛΛᵀ, with its exact gradient and Hessian.
+
+With V_t = I + Z_t Ψ Z_tᵀ on weighted rows, r² the generalised residual sum of squares and ν = n − p or n, it is
+
+    Σ log det V_t + [log det XᵀV⁻¹X, under REML] + ν (1 + log(2π r² / ν)) − Σ log w.
+
+Inside, X is orthonormal, y is its least-squares residual and Z is scaled, so the data's units never matter.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import scipy  # loads its submodules on first use
+
+from metareg._types import Bools, Floats, Ints
+from metareg.solvers.mixed.kernels import apply_derivatives, whiten_heads
+from metareg.solvers.mixed.records import Pattern
+from metareg.solvers.mixed.sums import TaskSums, starts_of, task_chunks
+
+# A column is a sum of earlier ones if they leave it this share of its square. Cross-products carry about 1e-15.
+ALIASED = 1e-11
+# This share of y's square is added to the residuals', so that an exact fit has a finite criterion.
+RESIDUAL_FLOOR = 1e-14
+_POOL_FROM = 300  # tasks; with fewer, finding those of one size costs more than it saves
+
+
+def aliased_columns(gram: Floats) -> Bools:
+    """Which columns are sums of earlier ones, from their cross-products."""
+    aliased = np.zeros(len(gram), dtype=bool)
+    if not len(gram):
+        return aliased
+    squares = gram.diagonal()
+    root, failed = scipy.linalg.lapack.dpotrf(gram)
+    if not failed and (root.diagonal() ** 2 > ALIASED * squares).all():
+        return aliased
+    root = np.zeros_like(gram)
+    for j in range(len(gram)):
+        rest = gram[j:, j] - root[j:, :j] @ root[j, :j]
+        aliased[j] = rest[0] <= ALIASED * squares[j]
+        if not aliased[j]:
+            root[j:, j] = rest / np.sqrt(rest[0])
+    return aliased
+
+
+@dataclass(frozen=True)
+class Point:
+    """The criterion at one Ψ."""
+
+    deviance: float
+    residual: float  # r², in inner units
+    basis: Floats  # upper triangular; the whitened columns times it are orthonormal
+    Z: Floats  # whitened
+    heads: Floats  # whitened
+
+
+@dataclass(frozen=True)
+class Slopes:
+    """Derivatives in the free entries of Ψ. D_m is the derivative of the whitened V."""
+
+    gradient: Floats
+    hessian: Floats
+    traces: Floats  # tr D_m
+    products: Floats  # tr D_m D_l
+    forms: Floats  # (m, k, k): HᵀD_m H, for the orthonormal whitened columns H
+    left: Floats  # tr P D_m, where P projects X out under REML
+    information: Floats  # tr P D_m P D_l
+
+
+class Criterion:
+    """The criterion of sums whose X has full rank."""
+
+    def __init__(self, sums: TaskSums, gram: Floats, pattern: Pattern, reml: bool) -> None:
+        self.pattern, self.reml = pattern, reml
+        self.df = sums.n_rows - (len(gram) - 1) * reml
+        root, self.within = _floored_root(gram, sums.within)
+        self.basis = scipy.linalg.lapack.dtrtri(root)[0]  # from the shifted columns to the inner ones
+        self.scaling = pattern.scaling(sums.Z.T @ sums.Z / sums.n_rows)
+        self.within = self.basis.T @ self.within @ self.basis
+        self.Z, self.heads, self.starts = sums.Z @ self.scaling, sums.heads @ self.basis, sums.starts
+        self.counts: Floats = np.ones(len(self.starts) - 1)
+        if pattern.n_columns == 1 and len(self.Z) >= _POOL_FROM:
+            self.Z, self.heads, self.starts, self.counts = _pool_equal_tasks(self.Z, self.heads)
+        self.chunks = list(task_chunks(self.starts, len(gram) * max(pattern.n_parameters, 1)))
+        self.unit = float(root[-1, -1])  # of y
+        logs = 2 * np.log(root.diagonal())
+        self.constant = self.df * (1 + np.log(2 * np.pi / self.df) + logs[-1]) - sums.log_weights
+        self.constant += logs[:-1].sum() * reml
+
+    def at(self, factor: Floats) -> Point:
+        """Evaluate at Ψ = ΛΛᵀ, for any square Λ in inner units."""
+        Z, heads, loaded = np.empty(self.Z.shape), np.empty(self.heads.shape), self.Z @ factor
+        deviance = self.constant
+        for low, high in self.chunks:
+            starts = self.starts[low : high + 1]
+            deviance += whiten_heads(self.Z, loaded, self.heads, starts, self.counts[low:high], Z, heads)
+        root, failed = scipy.linalg.lapack.dpotrf(self.within + heads.T @ heads)
+        if failed or not np.isfinite(deviance):
+            return Point(np.inf, 0.0, root, Z, heads)
+        logs = 2 * np.log(root.diagonal())
+        deviance += self.df * logs[-1] + logs[:-1].sum() * self.reml
+        return Point(float(deviance), float(root[-1, -1] ** 2), scipy.linalg.lapack.dtrtri(root)[0], Z, heads)
+
+    def slopes(self, point: Point) -> Slopes:
+        """The first and second derivatives at a point."""
+        m, k = self.pattern.n_parameters, len(self.basis)
+        traces, products, forms = np.zeros(m), np.zeros((m, m)), np.zeros((m, k, k))
+        moved_all, moved_y = np.zeros((m, m)), np.zeros((m, m))
+        for low, high in task_chunks(self.starts, k * m):
+            rows = slice(self.starts[low], self.starts[high])
+            H = point.heads[rows] @ point.basis
+            moved = np.zeros((m, *H.shape))
+            starts, counts = self.starts[low : high + 1], self.counts[low:high]
+            apply_derivatives(point.Z[rows], H, starts, counts, *self.pattern.entries, moved, traces, products)
+            forms += H.T @ moved
+            flat, last = moved.reshape(m, -1), moved[:, :, -1].copy()
+            moved_all += flat @ flat.T
+            moved_y += last @ last.T
+        products = products + products.T - np.diag(products.diagonal())
+        mixed, own = forms[:, :-1, -1], forms[:, -1, -1]
+        left, information = traces, products
+        if self.reml:
+            fixed = forms[:, :-1, :-1].reshape(m, -1)
+            left = traces - fixed[:, ::k].sum(axis=1)
+            information = products - 2 * (moved_all - moved_y) + fixed @ fixed.T
+        hessian = self.df * (2 * (moved_y - mixed @ mixed.T) - own[:, None] * own) - information
+        return Slopes(left - self.df * own, hessian, traces, products, forms, left, information)
+
+
+def _floored_root(gram: Floats, within: Floats) -> tuple[Floats, Floats]:
+    """The upper Cholesky factor of ``gram``, and ``within``, both with the floor added to y's square."""
+    floor = RESIDUAL_FLOOR * gram[-1, -1] or 1e-100  # a response of zeros has no scale of its own
+    while True:
+        added = np.zeros_like(gram)
+        added[-1, -1] = floor
+        root, failed = scipy.linalg.lapack.dpotrf(gram + added)
+        if failed != len(gram):
+            return root, within + added
+        floor *= 10  # an exact fit on nearly collinear columns, whose rounding is larger
+
+
+def _pool_equal_tasks(Z: Floats, heads: Floats) -> tuple[Floats, Floats, Ints, Floats]:
+    """With one random column, tasks of one size count only by their heads' cross-products: k rows stand for all."""
+    k = heads.shape[1]
+    order = np.argsort(np.abs(Z[:, 0]))
+    sizes = np.abs(Z[order, 0])
+    edges = np.flatnonzero(np.diff(sizes, prepend=-1.0, append=np.inf))
+    alone = np.ones(len(sizes), dtype=bool)
+    parts = []
+    for group in np.flatnonzero(np.diff(edges) > max(4 * k, 50)):
+        low, high = edges[group : group + 2]
+        alone[low:high] = False
+        members = heads[order[low:high]]
+        values, vectors = np.linalg.eigh(members.T @ members)
+        root = (vectors * np.sqrt(np.maximum(values, 0))).T
+        parts.append((np.full(k, sizes[low]), root, np.full(k, (high - low) / k)))
+    parts.append((sizes[alone], heads[order[alone]], np.ones(alone.sum())))
+    z, pooled, counts = (np.concatenate(part) for part in zip(*parts, strict=True))
+    return z[:, None].copy(), np.ascontiguousarray(pooled), starts_of(np.ones(len(z), dtype=np.int64)), counts

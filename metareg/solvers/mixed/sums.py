@@ -1,0 +1,136 @@
+"""All that the Gaussian likelihood needs of the rows, taken in one pass.
+
+A task's rows are rotated so that Z is zero below the first min(n_t, q). Those few rows, the heads, are a square root
+of Z_tᵀZ_t and Z_tᵀ[X_t y_t]. The others are free of the random effects, so one matrix of cross-products holds them
+for all tasks. Unlike a difference of cross-products, this loses no digits when tasks differ far more than rows.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from metareg._runtime import checkpoint
+from metareg._types import Floats, Ints
+from metareg.solvers.mixed.kernels import readable, rotate_tasks, sort_rows, whiten_heads
+
+_CHUNK_CELLS = 2**16  # half a megabyte, which stays in the processor's cache
+_CHUNK_ROWS = 512  # enough for BLAS to reach its speed on wide rows
+_NOTHING = readable(np.empty(0))
+
+
+@dataclass(frozen=True)
+class TaskSums:
+    """The columns [X y] less ``shift``, weighted and rotated. ``shift`` is 0 unless X starts with a column of ones."""
+
+    Z: Floats  # (N, q), N = Σ min(n_t, q)
+    heads: Floats  # (N, k)
+    starts: Ints  # (T + 1,)
+    within: Floats  # (k, k)
+    shift: Floats  # (k,)
+    n_rows: int  # of positive weight
+    log_weights: float
+
+    @property
+    def tasks(self) -> Ints:
+        """The task of each head."""
+        return np.repeat(np.arange(len(self.starts) - 1), np.diff(self.starts))
+
+    def gram(self) -> Floats:
+        """The shifted columns' weighted cross-products over all rows."""
+        return self.within + self.heads.T @ self.heads
+
+    def select(self, columns: Ints) -> "TaskSums":
+        """The sums of these columns of [X y]. Keep the column of ones first, and y last."""
+        heads = np.ascontiguousarray(self.heads[:, columns])
+        return replace(self, heads=heads, within=self.within[np.ix_(columns, columns)], shift=self.shift[columns])
+
+    def shifted(self, shift: Floats) -> "TaskSums":
+        """The same sums about another origin."""
+        change = np.eye(len(shift))
+        change[0] += self.shift - shift
+        return replace(self, heads=self.heads @ change, within=change.T @ self.within @ change, shift=shift)
+
+    def whitened(self, relative_covariance_root: Floats) -> tuple[Floats, Floats]:
+        """Z and the heads, each task's multiplied by V_t^(-1/2)."""
+        white_Z, white = np.empty(self.Z.shape), np.empty(self.heads.shape)
+        counts = np.zeros(len(self.starts) - 1)
+        loaded = self.Z @ relative_covariance_root
+        for low, high in task_chunks(self.starts, self.Z.shape[1]):
+            whiten_heads(self.Z, loaded, self.heads, self.starts[low : high + 1], counts, white_Z, white)
+        return white_Z, white
+
+
+def task_chunks(starts: Ints, width: int) -> Iterator[tuple[int, int]]:
+    """Runs of whole tasks that bound a kernel's memory and let Ctrl-C through between them."""
+    rows, low, n_tasks = max(_CHUNK_CELLS // max(width, 1), _CHUNK_ROWS), 0, len(starts) - 1
+    while low < n_tasks:
+        checkpoint()
+        high = n_tasks
+        if starts[-1] - starts[low] > rows:
+            high = max(low + 1, int(np.searchsorted(starts, starts[low] + rows, side="right")) - 1)
+        yield low, high
+        low = high
+
+
+def starts_of(sizes: Ints) -> Ints:
+    """Where each of these consecutive runs starts, and where the last ends."""
+    starts = np.zeros(len(sizes) + 1, dtype=np.int64)
+    np.cumsum(sizes, out=starts[1:])
+    return starts
+
+
+def rows_by_task(tasks: Ints, n_tasks: int) -> tuple[Ints, Ints]:
+    """The rows in order of task, and where each task starts in that order."""
+    starts = starts_of(np.bincount(tasks, minlength=n_tasks))
+    order = np.empty(len(tasks), dtype=np.int64)
+    sort_rows(readable(tasks, np.int64), starts[:-1].copy(), order)
+    return order, starts
+
+
+def task_sums(
+    X: Floats, Z: Floats, y: Floats | None, tasks: Ints, n_tasks: int, weights: Floats | None = None, *,
+    centre: bool = True,
+) -> TaskSums:  # fmt: skip
+    """Reduce the rows. ``tasks`` are codes under ``n_tasks`` in any order, and a task may have no row."""
+    X, Z = readable(X), readable(Z)
+    (n, p), q = X.shape, Z.shape[1]
+    k = p + (y is not None)
+    response = _NOTHING if y is None else readable(y)
+    shift = np.zeros(k)
+    if centre and n and p and (X[:, 0] == 1).all():
+        step = max(1, n // 256)  # any point among the data will do
+        shift[1:p] = X[::step, 1:].mean(axis=0)
+        shift[p:] = 0.0 if y is None else response[::step].mean()
+    order, row_starts = rows_by_task(tasks, n_tasks)
+    starts = starts_of(np.minimum(np.diff(row_starts), q))
+    head_Z, heads, within = np.empty((starts[-1], q)), np.empty((starts[-1], k)), np.zeros((k, k))
+    row_weights = _NOTHING if weights is None else readable(weights)
+    for low, high in task_chunks(row_starts, k):
+        tails = np.empty((row_starts[high] - row_starts[low], k))
+        part = slice(starts[low], starts[high])
+        rows = row_starts[low : high + 1]
+        rotate_tasks(Z, X, response, row_weights, shift, order, rows, tails, head_Z[part], heads[part])
+        if len(tails) > part.stop - part.start:
+            within += tails.T @ tails
+    if weights is None:
+        return TaskSums(head_Z, heads, starts, within, shift, n, 0.0)
+    positive = row_weights[row_weights > 0]
+    return TaskSums(head_Z, heads, starts, within, shift, len(positive), float(np.log(positive).sum()))
+
+
+def merge_sums(parts: Sequence[TaskSums], codes: Sequence[Ints], n_tasks: int) -> TaskSums:
+    """The sums of all parts' rows together. Task t of part i is task ``codes[i][t]`` of the whole."""
+    shift = max(parts, key=lambda part: part.n_rows).shift
+    parts = [part.shifted(shift) for part in parts]
+    tasks = np.concatenate([own[part.tasks] for part, own in zip(parts, codes, strict=True)])
+    # Heads are rows like any others, and reduce in the same way.
+    heads, Z = np.vstack([part.heads for part in parts]), np.vstack([part.Z for part in parts])
+    merged = task_sums(heads, Z, None, tasks, n_tasks, centre=False)
+    return replace(
+        merged,
+        within=merged.within + sum(part.within for part in parts),
+        shift=shift,
+        n_rows=sum(part.n_rows for part in parts),
+        log_weights=sum(part.log_weights for part in parts),
+    )
