@@ -1,0 +1,302 @@
+"""Generalised linear mixed models by Laplace's approximation, as glmer fits them.
+
+The model is link(E y) = Xβ + Z u_t + offset with u_t ~ N(0, ΛΛᵀ), for X (n, p), Z (n, q) and task codes below
+``n_tasks`` in any order. β, Λ and the negative binomial's θ maximise the approximate likelihood together. With q = 0 it
+is a plain GLM. The search runs on orthonormal columns, so the units and origins of X and Z do not matter.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from metareg._types import Bools, Floats, Ints
+from metareg.errors import DataError
+from metareg.families import Family, NegativeBinomial
+from metareg.solvers.mixed.laplace_criterion import MIN_ALPHA, Criterion, Point, Rows, alpha_of, width_of
+from metareg.solvers.mixed.laplace_kernels import find_modes
+from metareg.solvers.mixed.laplace_newton import TOLERANCE, Minimum, minimise
+from metareg.solvers.mixed.records import MixedSolution, Pattern, covariance_root
+
+# A separating column gets a normal prior with this SD for its effect on η across two SDs, or across its two values.
+# That is the scaling of Gelman, Jakulin, Pittau and Su, and twice their Cauchy scale, as a normal's tails are thin.
+PRIOR_SD = 5.0
+# On the way to infinity each Newton step moves some η by about 1. At a true minimum the last moves it by 1e-3 or less.
+_DIVERGING = 0.3
+_ALIASED = 1e-12  # the share of a column's variance that the earlier ones must leave, above a Gram matrix's rounding
+_LEAST_START = 0.1  # for a scaled SD: 0 is a stationary point, and a search is slow to leave it
+
+
+@dataclass(frozen=True)
+class LaplaceSolution(MixedSolution):
+    """A ``MixedSolution`` that names the columns whose maximum-likelihood effect is infinite.
+
+    Those are held finite by a weak prior, which ``vcov`` includes and ``deviance`` does not.
+    """
+
+    separated: tuple[int, ...] = ()
+
+
+def solve_laplace(
+    X: Floats,
+    Z: Floats,
+    y: Floats,
+    tasks: Ints,
+    n_tasks: int,
+    pattern: Pattern,
+    family: Family,
+    *,
+    weights: Floats | None = None,
+    offset: Floats | None = None,
+    start: MixedSolution | Floats | None = None,
+) -> LaplaceSolution:
+    """Fit the model. An intercept is a constant first column of X.
+
+    ``start`` is a covariance or an earlier solution, whose ``coef`` is used only if it has p entries.
+    """
+    problem = _Problem(X, Z, y, tasks, n_tasks, pattern, family, weights, offset)
+    first = problem.first_point(start)
+    found = minimise(problem.criterion, first)
+    while problem.restrain(found):
+        found = minimise(problem.criterion, problem.point(first.vector, first.modes))
+    return problem.solution(found)
+
+
+def profile_laplace(
+    X: Floats,
+    Z: Floats,
+    y: Floats,
+    tasks: Ints,
+    n_tasks: int,
+    pattern: Pattern,
+    family: Family,
+    solution: LaplaceSolution,
+    *,
+    weights: Floats | None = None,
+    offset: Floats | None = None,
+) -> Callable[[Floats], tuple[float, Floats]]:
+    """The deviance and its gradient as a function of any (q, q) root of the covariance, at the best β and θ.
+
+    Each call starts from the last. Under separation it adds the prior's growth from its value at the solution.
+    """
+    problem = _Problem(X, Z, y, tasks, n_tasks, pattern, family, weights, offset)
+    problem.hold(list(solution.separated))
+    whole, last = problem.criterion, problem.first_point(solution)
+    criterion = Criterion(whole.X, whole.Z, whole.rows, Pattern(), family)
+    criterion.precision, criterion.prior_map = whole.precision, whole.prior_map
+    constant = criterion.constant() - whole.prior(last.vector[whole.of_coef])
+    vector, modes = np.delete(last.vector, whole.of_factor), last.modes
+
+    def profile(root: Floats) -> tuple[float, Floats]:
+        nonlocal vector, modes
+        criterion.fixed_factor = problem.from_effects @ root
+        point = criterion.at(vector, modes)
+        if point is None:
+            return np.inf, np.zeros_like(root)
+        found = minimise(criterion, point)
+        point = criterion.at(found.point.vector + found.step * found.converged, found.point.modes) or found.point
+        vector, modes = point.vector, point.modes
+        return 2 * (point.value + constant), 2 * problem.from_effects.T @ point.by_factor
+
+    return profile
+
+
+def conditional_modes(
+    Z: Floats,
+    y: Floats,
+    tasks: Ints,
+    n_tasks: int,
+    family: Family,
+    eta_fixed: Floats,
+    weights: Floats | None,
+    covariance: Floats,
+) -> Floats:
+    """Each task's most likely u_t, (T, q), given the rest of the model. A task without rows gets 0."""
+    rows, root = Rows.of(y, tasks, n_tasks, weights, eta_fixed), covariance_root(covariance)
+    A, q = rows.sort(Z) @ root, len(root)
+    modes, steps = np.zeros((2, n_tasks, q))
+    work = (np.empty(len(y)), steps, np.zeros((n_tasks, q, q)))
+    arrived = find_modes(A, rows.y, rows.weights, rows.starts, alpha_of(family), width_of(A), rows.offset, modes, *work)
+    if not arrived or not np.isfinite(steps).all():
+        raise _overflow()
+    return (modes + steps) @ root.T
+
+
+def _overflow() -> DataError:
+    return DataError("The fitted means overflow. Check that the offset is on the link's scale, as in offset(log(n)).")
+
+
+class _Problem:
+    """The criterion on scaled columns, and the way to and from the caller's units."""
+
+    def __init__(
+        self,
+        X: Floats,
+        Z: Floats,
+        y: Floats,
+        tasks: Ints,
+        n_tasks: int,
+        pattern: Pattern,
+        family: Family,
+        weights: Floats | None,
+        offset: Floats | None,
+    ) -> None:
+        rows = Rows.of(y, tasks, n_tasks, weights, offset)
+        self.shares = rows.weights / rows.weights.sum()
+        X, Z = rows.sort(X), rows.sort(Z)
+        # β = uncentre @ to_centred @ (the vector's β), and u_t = to_effects @ Λ @ mode.
+        self.has_intercept = bool(X.shape[1] and X[0, 0] != 0 and (X[:, 0] == X[0, 0]).all())
+        self.uncentre = np.eye(X.shape[1])
+        if self.has_intercept:
+            origin = X[np.argmax(self.shares)].copy()  # subtracting a row first makes a constant column exactly 0
+            origin[0] = 0.0
+            X -= origin
+            centre = self.shares @ X
+            centre[0] = 0.0
+            X -= centre
+            self.uncentre[0] -= (origin + centre) / X[0, 0]
+        gram = (X.T * self.shares) @ X
+        self.spread = np.sqrt(np.diag(gram))
+        self.aliased, root = _independent(gram)
+        self.to_centred = np.zeros((len(gram), len(root)))
+        self.to_centred[~self.aliased] = np.linalg.inv(root).T
+        self.from_centred = self.to_centred.T @ gram
+        self.to_effects = pattern.scaling((Z.T * self.shares) @ Z)
+        self.from_effects = np.linalg.inv(self.to_effects)
+        self.criterion = Criterion(X @ self.to_centred, Z @ self.to_effects, rows, pattern, family)
+        self.criterion.precision, self.criterion.prior_map = np.zeros(len(gram)), self.to_centred
+
+    def point(self, vector: Floats, modes: Floats) -> Point:
+        point = self.criterion.at(vector, modes)
+        if point is None:
+            raise _overflow()
+        return point
+
+    def first_point(self, start: MixedSolution | Floats | None) -> Point:
+        criterion = self.criterion
+        earlier = start if isinstance(start, MixedSolution) else None
+        covariance = start.covariance if isinstance(start, MixedSolution) else start
+        q = criterion.Z.shape[1]
+        vector, modes = np.zeros(criterion.size), np.zeros((len(criterion.rows.starts) - 1, q))
+        warm_coef = earlier is not None and len(earlier.coef) == len(self.uncentre)
+        warm_factor = covariance is not None and covariance.shape == (q, q)
+        if not (warm_coef and warm_factor):
+            vector[criterion.of_coef], factor = _rough_fit(criterion)
+        if earlier is not None and warm_coef:
+            vector[criterion.of_coef] = self.from_centred @ np.linalg.solve(self.uncentre, earlier.coef)
+        if covariance is not None and warm_factor:
+            factor = covariance_root(self.from_effects @ covariance @ self.from_effects.T)
+        np.fill_diagonal(factor, np.maximum(np.diag(factor), _LEAST_START))
+        vector[criterion.of_factor] = criterion.pattern.parameters(factor)
+        if earlier is not None and earlier.effects is not None and earlier.effects.shape == modes.shape:
+            modes = np.ascontiguousarray(earlier.effects @ np.linalg.solve(factor, self.from_effects).T)
+        if isinstance(criterion.family, NegativeBinomial):
+            theta = earlier.size if earlier is not None and earlier.size else criterion.family.theta
+            vector[-1] = max(theta**-0.5, _LEAST_START)
+        point = criterion.at(vector, modes)
+        if point is None and start is not None:
+            return self.first_point(None)
+        return point or self.point(vector, modes)
+
+    def restrain(self, found: Minimum) -> bool:
+        """Put the prior on the columns that lead the way to infinity, and say whether there were any."""
+        criterion = self.criterion
+        step = found.step[criterion.of_coef]
+        moves = np.abs(criterion.X @ step)[self.shares > 0]
+        if not moves.max() > _DIVERGING:
+            return False
+        leads = np.abs(self.to_centred @ step) * self.spread
+        # The intercept follows any column that diverges, and is to blame only alone.
+        if self.has_intercept and leads[1:].max(initial=0.0) > 1e-3 * leads[0]:
+            leads[0] = 0.0
+        columns = np.flatnonzero((leads >= leads.max() / 2) & (criterion.precision == 0))
+        self.hold(columns.tolist())
+        return len(columns) > 0
+
+    def hold(self, columns: list[int]) -> None:
+        for j in columns:
+            values = (self.criterion.X @ self.from_centred[:, j])[self.shares > 0]
+            span = np.ptp(values)
+            two_valued = np.minimum(values - values.min(), values.max() - values).max() <= 1e-6 * span
+            if self.has_intercept and j == 0:
+                reach = self.spread[j]
+            else:
+                reach = span if two_valued and span > 0 else 2 * self.spread[j]
+            self.criterion.precision[j] = (reach / PRIOR_SD) ** 2
+
+    def solution(self, found: Minimum) -> LaplaceSolution:
+        criterion, point = self.criterion, found.point
+        # Newton's last step is too small to need checking, unless it runs along a flat direction.
+        last = found.step if found.converged and np.abs(found.step).max(initial=0.0) < 1e-2 else 0 * found.step
+        vector = point.vector + last
+        modes = point.modes + (found.d_modes @ last).reshape(point.modes.shape)
+        on_boundary = (np.abs(vector) < 1e-3) & (vector**2 * np.diag(found.hessian) < 10 * TOLERANCE)
+        on_boundary[criterion.of_coef] = False
+        vector[on_boundary] = 0.0
+        factor, coef = criterion.pattern.factor(vector[criterion.of_factor]), vector[criterion.of_coef]
+        root, to_coef = self.to_effects @ factor, self.uncentre @ self.to_centred
+        value = point.value + point.gradient @ last / 2 - criterion.prior(coef) + criterion.constant()
+        return LaplaceSolution(
+            coef=to_coef @ coef,
+            vcov=to_coef @ _coef_covariance(criterion, found) @ to_coef.T,
+            covariance=root @ root.T,
+            deviance=float(2 * value),
+            converged=found.converged,
+            gap=found.gap,
+            iterations=found.iterations,
+            rank=int(np.linalg.matrix_rank(factor, tol=1e-6)) if len(factor) > 1 else int(factor.any()),
+            size=float(1 / (vector[-1] ** 2 + MIN_ALPHA)) if criterion.has_theta else None,
+            effects=modes @ root.T,
+            aliased=self.aliased,
+            separated=tuple(np.flatnonzero(criterion.precision).tolist()),
+        )
+
+
+def _independent(gram: Floats) -> tuple[Bools, Floats]:
+    """Which columns are sums of earlier ones, and the Cholesky factor of the rest."""
+    aliased = np.zeros(len(gram), dtype=bool)
+    while True:
+        kept = np.flatnonzero(~aliased)
+        root = covariance_root(gram[np.ix_(kept, kept)])
+        lost = np.diag(root) ** 2 <= _ALIASED * np.diag(gram)[kept]
+        if not lost.any():
+            return aliased, root
+        aliased[kept[np.argmax(lost)]] = True
+
+
+def _rough_fit(criterion: Criterion) -> tuple[Floats, Floats]:
+    """β by least squares on the link's scale, and a diagonal Λ from the moments of its residuals by task."""
+    X, Z, rows, family = criterion.X, criterion.Z, criterion.rows, criterion.family
+    eta = family.start(rows.y, rows.weights)
+
+    response = family.working(rows.y, eta)[1] if family.link_name == "logit" else np.log(rows.y + 0.5)
+    response, shares = response - rows.offset, rows.weights / rows.weights.sum()
+    coef = (shares * response) @ X
+    residuals = response - X @ coef
+    firsts = rows.starts[:-1][np.diff(rows.starts) > 0]
+    weighted = Z * shares[:, None]
+    sums = np.add.reduceat(weighted * residuals[:, None], firsts)
+    sizes = np.add.reduceat(weighted * Z, firsts)
+    # Products of different rows' residuals within a task have the task's variance as their mean.
+    products = (sums**2).sum(axis=0) - residuals**2 @ weighted**2
+    pairs = (sizes**2).sum(axis=0) - ((weighted * Z) ** 2).sum(axis=0)
+    variances = np.divide(products, pairs, out=np.ones(len(pairs)), where=pairs > 1e-6 * (sizes**2).sum(axis=0))
+    return coef, np.diag(np.sqrt(np.maximum(variances, 0.0)))
+
+
+def _coef_covariance(criterion: Criterion, found: Minimum) -> Floats:
+    """β's block of the inverse Hessian in β and Λ, at a fixed θ, as glmer has it. A plain GLM's is as glm has it."""
+    hessian, coef, factor = found.hessian, criterion.of_coef, criterion.of_factor
+    information = hessian[coef, coef]
+    if criterion.pattern.n_parameters:
+        curvatures, axes = np.linalg.eigh(hessian[factor, factor])
+        curved = curvatures > 1e-6 * max(curvatures[-1], 1.0)  # a singular Λ can turn without changing the model
+        mixed = hessian[coef, factor] @ axes[:, curved]
+        information = information - mixed / curvatures[curved] @ mixed.T
+    elif criterion.has_theta:
+        mean, X, prior_map = found.point.mean, criterion.X, criterion.prior_map
+        expected = criterion.rows.weights * mean / (1 + found.point.alpha * mean)
+        information = (X.T * expected) @ X + (prior_map.T * criterion.precision) @ prior_map
+    curvatures, axes = np.linalg.eigh(information)
+    # Only a search that failed ends where the criterion is flat or concave in β.
+    return axes / np.maximum(curvatures, 1e-14 * curvatures.max(initial=1.0)) @ axes.T
