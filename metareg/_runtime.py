@@ -32,6 +32,13 @@ def someone_is_watching() -> bool:
     return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
 
 
+def usable_cores() -> int:
+    """The cores that this process may run on, which a scheduler or ``taskset`` may have limited."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
 @cache
 def _blas() -> Any:
     import scipy.linalg  # noqa: F401  (its BLAS must be loaded before the controller looks)
@@ -76,7 +83,7 @@ class Runner:
     progress: bool | None = False
 
     def map(self, job: Callable[[Item], Result], items: Sequence[Item], label: str) -> list[Result]:
-        workers = min(len(items), (os.cpu_count() or 1) if self.n_jobs == -1 else self.n_jobs)
+        workers = min(len(items), usable_cores() if self.n_jobs == -1 else self.n_jobs)
         with serial_blas, self._bar(len(items), label) as advance:
             if workers > 1:
                 return _on_threads(job, items, workers, advance)
@@ -120,18 +127,4 @@ def _on_threads(
 
 
 def announce_compiling() -> None:
-    """Say once, on standard error, when Numba finds a kernel missing from its cache."""
-    from numba.core import event
-
-    class Notice(event.Listener):
-        said = False
-
-        def on_start(self, started: Any) -> None:
-            if not self.said and started.data["dispatcher"].py_func.__module__.startswith("metareg."):
-                self.said = True
-                print("metareg: compiling its solvers, which takes some seconds and is then cached.", file=sys.stderr)
-
-        def on_end(self, ended: Any) -> None:
-            pass
-
-    event.register("numba:compile", Notice())
+    """The kernels' cache now does this."""
