@@ -1,5 +1,7 @@
 """The linear mixed model y_t = X_t β + Z_t u_t + ε, with u_t ~ N(0, σ²Ψ) and ε ~ N(0, σ²/w), by REML or ML."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from metareg._types import Bools, Floats, Ints
@@ -75,4 +77,31 @@ def solve_sums(
         sigma=float(np.sqrt(variance)),
         aliased=aliased,
         vcov_spread=np.concatenate([spread, vcov[None] * np.sqrt(2 / criterion.df)]),
+        vcov_root=root,
     )
+
+
+def deviance_surface(
+    sums: TaskSums, pattern: Pattern, reml: bool
+) -> Callable[[Floats, float], tuple[float, Floats, float]]:
+    """The criterion with only β profiled out, and its gradients, as a function of a covariance's root and log σ."""
+    criterion, _ = full_rank_criterion(sums, pattern, reml)
+    inverse, df = np.linalg.inv(criterion.scaling), criterion.df
+    rows, columns, owners = pattern.entries
+    copies = np.bincount(owners)[owners]
+
+    def surface(root: Floats, log_sigma: float) -> tuple[float, Floats, float]:
+        sigma = np.exp(log_sigma)
+        factor = inverse @ root / sigma
+        point = criterion.at(factor)
+        if not np.isfinite(point.deviance):
+            return np.inf, np.zeros_like(root), 0.0
+        slopes = criterion.slopes(point)
+        ratio = point.residual * (criterion.unit / sigma) ** 2 / df  # of the profiled σ² to this one
+        lower = np.zeros_like(root)
+        lower[rows, columns] = (slopes.left - df * ratio * slopes.forms[:, -1, -1])[owners] / copies
+        by_factor = (lower + lower.T) @ factor
+        by_sigma = 2 * df * (1 - ratio) - float((by_factor * factor).sum())
+        return point.deviance + df * (ratio - 1 - np.log(ratio)), inverse.T @ by_factor / sigma, by_sigma
+
+    return surface

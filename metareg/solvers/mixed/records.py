@@ -40,6 +40,17 @@ class Pattern:
         """The row, the column and the parameter of each free entry of the lower triangle."""
         return _entries(self)
 
+    @property
+    def groups(self) -> list[list[int]]:
+        """The columns of each variance: one each, but for the shared ones."""
+        own = sum(self.blocks)
+        return [[j] for j in range(own)] + ([list(range(own, self.n_columns))] if self.shared else [])
+
+    def without(self, column: int) -> "Pattern":
+        """The pattern less this column, or less all the shared ones if it is one of them."""
+        sizes = [block.stop - block.start - (block.start <= column < block.stop) for block in self.slices]
+        return Pattern(tuple(size for size in sizes if size), self.shared if column < sum(self.blocks) else 0)
+
     def start(self) -> Floats:
         """The parameters of Λ = I."""
         return self.parameters(np.eye(self.n_columns))
@@ -123,6 +134,8 @@ class MixedSolution:
     aliased: Bools | None = None  # columns of X that are sums of earlier ones; their β and vcov are 0
     # Gaussian only, (m + 1, p, p): the sampling variance of cᵀ vcov c is Σ_i (cᵀ K_i c)², for Satterthwaite's df.
     vcov_spread: Floats | None = None
+    # R with RRᵀ = vcov, where the engine gives it: |xᵀR|² keeps its digits when columns lie far from zero.
+    vcov_root: Floats | None = None
 
     @property
     def relative_covariance(self) -> Floats:

@@ -47,9 +47,10 @@ class TaskSums:
 
     def shifted(self, shift: Floats) -> "TaskSums":
         """The same sums about another origin."""
-        change = np.eye(len(shift))
-        change[0] += self.shift - shift
-        return replace(self, heads=self.heads @ change, within=change.T @ self.within @ change, shift=shift)
+        move = self.shift - shift
+        within = self.within + np.outer(move, self.within[0])
+        within += np.outer(within[:, 0], move)
+        return replace(self, heads=self.heads + np.outer(self.heads[:, 0], move), within=within, shift=shift)
 
     def whitened(self, relative_covariance_root: Floats) -> tuple[Floats, Floats]:
         """Z and the heads, each task's multiplied by V_t^(-1/2)."""

@@ -1,0 +1,1 @@
+"""What follows from a mixed model with one grouping column, in any family."""
