@@ -143,7 +143,7 @@ class _Problem:
     ) -> None:
         rows = Rows.of(y, tasks, n_tasks, weights, offset)
         self.shares = rows.weights / rows.weights.sum()
-        X, Z = rows.sort(X), rows.sort(Z)
+        X, Z = rows.sort_columns(X), rows.sort(Z)
         # β = uncentre @ to_centred @ (the vector's β), and u_t = to_effects @ Λ @ mode.
         self.has_intercept = bool(X.shape[1] and X[0, 0] != 0 and (X[:, 0] == X[0, 0]).all())
         self.uncentre = np.eye(X.shape[1])
@@ -155,7 +155,7 @@ class _Problem:
             centre[0] = 0.0
             X -= centre
             self.uncentre[0] -= (origin + centre) / X[0, 0]
-        gram = (X.T * self.shares) @ X
+        gram = X.T @ X / len(X) if weights is None else (X.T * self.shares) @ X
         self.spread = np.sqrt(np.diag(gram))
         self.aliased, root = _independent(gram)
         self.to_centred = np.zeros((len(gram), len(root)))
@@ -163,7 +163,7 @@ class _Problem:
         self.from_centred = self.to_centred.T @ gram
         self.to_effects = pattern.scaling((Z.T * self.shares) @ Z)
         self.from_effects = np.linalg.inv(self.to_effects)
-        self.criterion = Criterion(X @ self.to_centred, Z @ self.to_effects, rows, pattern, family)
+        self.criterion = Criterion((self.to_centred.T @ X.T).T, np.dot(Z, self.to_effects), rows, pattern, family)
         self.criterion.precision, self.criterion.prior_map = np.zeros(len(gram)), self.to_centred
 
     def point(self, vector: Floats, modes: Floats) -> Point:
@@ -273,7 +273,7 @@ def _rough_fit(criterion: Criterion) -> tuple[Floats, Floats]:
     response, shares = response - rows.offset, rows.weights / rows.weights.sum()
     coef = (shares * response) @ X
     residuals = response - X @ coef
-    firsts = rows.starts[:-1][np.diff(rows.starts) > 0]
+    firsts = rows.starts[:-1][np.diff(rows.starts) > 0].astype(np.intp)
     weighted = Z * shares[:, None]
     sums = np.add.reduceat(weighted * residuals[:, None], firsts)
     sizes = np.add.reduceat(weighted * Z, firsts)

@@ -32,7 +32,7 @@ class Rows:
     @classmethod
     def of(cls, y: Floats, tasks: Ints, n_tasks: int, weights: Floats | None, offset: Floats | None) -> "Rows":
         order = np.argsort(tasks, kind="stable") if (tasks[1:] < tasks[:-1]).any() else None
-        starts = np.concatenate([[0], np.bincount(tasks, minlength=n_tasks).cumsum()])
+        starts = np.concatenate([[0], np.bincount(tasks, minlength=n_tasks).cumsum()]).astype(np.uint64)
         weights = np.ones(len(y)) if weights is None else weights
         offset = np.zeros(len(y)) if offset is None else offset
         return cls(_arranged(y, order), _arranged(weights, order), _arranged(offset, order), starts, order)
@@ -40,6 +40,12 @@ class Rows:
     def sort(self, values: Floats) -> Floats:
         """A fresh C-ordered copy of an array by row, in the order of these rows."""
         return _arranged(values, self.order)
+
+    def sort_columns(self, X: Floats) -> Floats:
+        """The same in Fortran's order."""
+        if self.order is None:
+            return np.array(X, dtype=float, order="F")
+        return np.ascontiguousarray(X.T.take(self.order, axis=1), dtype=float).T
 
 
 def _arranged(values: Floats, order: Ints | None) -> Floats:
@@ -86,7 +92,7 @@ class Criterion:
     """The criterion of sorted rows. Λ is ``fixed_factor`` if the pattern is empty."""
 
     def __init__(self, X: Floats, Z: Floats, rows: Rows, pattern: Pattern, family: Family) -> None:
-        self.X, self.Z, self.rows, self.pattern, self.family = X, Z, rows, pattern, family
+        self.X, self.Z, self.rows, self.pattern, self.family = np.asfortranarray(X), Z, rows, pattern, family
         self.fixed_factor = np.zeros((Z.shape[1], Z.shape[1]))
         self.has_theta = isinstance(family, NegativeBinomial)
         self.of_coef = slice(X.shape[1])
@@ -99,7 +105,7 @@ class Criterion:
         if self.has_theta:
             self.counts, which = np.unique(rows.y, return_inverse=True)
             self.frequencies = np.bincount(which, rows.weights)
-        firsts = np.searchsorted(rows.starts, np.arange(0, len(rows.y), _RUN_ROWS))
+        firsts = np.searchsorted(rows.starts, np.arange(0, len(rows.y), _RUN_ROWS, dtype=np.uint64))
         self.runs = sorted({*firsts.tolist(), len(rows.starts) - 1})
 
     def prior(self, coef: Floats) -> float:
@@ -155,16 +161,18 @@ class Criterion:
         (n_tasks, q), p, rows = point.modes.shape, self.X.shape[1], self.rows
         P = p + len(owners)
         total, d_modes = np.zeros((P, P)), np.zeros((n_tasks, q, P))
-        whole = (self.X, point.A, self.Z, rows.y, rows.weights)
+        whole = (self.X.T, point.A, self.Z, rows.y, rows.weights)
         fixed = (point.alpha, width_of(self.Z), cell_rows, cell_columns, *point.state[:2])
+        work = np.empty(2 * P * int(np.diff(rows.starts[self.runs]).max()))
         for first, last in zip(self.runs, self.runs[1:], strict=False):
             checkpoint()
-            d_eta, weighted = np.empty((2, rows.starts[last] - rows.starts[first], P))
-            d_m = np.zeros((last - first, q * (q + 1) // 2, P))
+            n = int(rows.starts[last] - rows.starts[first])
+            d_eta, weighted = work[: 2 * P * n].reshape(2, P, n)
+            d_m = np.empty((last - first, q * (q + 1) // 2, P))
             by_task = [each[first:last] for each in (*point.state[2:], d_modes)]
             hessian_terms(*whole, rows.starts[first : last + 1], *fixed, *by_task, d_eta, weighted, d_m, total)
             d_m = d_m.reshape(len(d_m) * d_m.shape[1], P)
-            total += d_eta.T @ weighted - d_m.T @ d_m
+            total += d_eta @ weighted.T - d_m.T @ d_m
         d_modes = d_modes.reshape(n_tasks * q, P)
         total = (total + total.T) / 2 + d_modes.T @ d_modes
         if self.precision.any():

@@ -10,7 +10,8 @@ second derivative times w, as in glmer, and h the observed one; they differ only
 v = H⁻¹ ∂(log det(M)/2)/∂u carries the mode's movement into the derivatives. The loss leaves out terms free of η.
 
 ``alpha`` gives the family: LOGISTIC, 0 for Poisson, or 1/θ for the negative binomial. ``width`` is q, or None for
-q = 1: Numba compiles that case apart, and then drops the loops over q.
+q = 1: Numba compiles that case apart, and then drops the loops over q. ``starts`` is unsigned, which spares each
+access a test for a negative index.
 """
 
 import numpy as np
@@ -242,6 +243,12 @@ def value_and_gradient(
 
 
 @kernel
+def _share(j: int, k: int) -> float:
+    """tr(K²)/2 counts the square of an entry below the diagonal once, and half of one on it."""
+    return np.sqrt(0.5) if j == k else 1.0
+
+
+@kernel
 def hessian_terms(
     X: Floats,
     A: Floats,
@@ -267,85 +274,88 @@ def hessian_terms(
 ) -> None:
     """The parts of the Hessian in β and the given cells of Λ, P directions in all, for a run of T tasks.
 
-    The arrays by task begin with the run. The Hessian is the symmetric part of
+    X is (p, n), and the arrays by task begin with the run. The Hessian is the symmetric part of
 
-        d_etaᵀ weighted + d_modesᵀ d_modes − d_mᵀ d_m + rest,
+        d_eta weightedᵀ + d_modesᵀ d_modes − d_mᵀ d_m + rest,
 
-    where ``d_eta`` (the run's rows, P) and ``d_modes`` (T, q, P) are total derivatives, and ``d_m`` (T, q(q+1)/2, P)
-    is that of M, whitened. ``d_modes`` and ``d_m`` come as zeros, and ``rest`` (P, P) is added to.
+    where ``d_eta`` (P, the run's rows) and ``d_modes`` (T, q, P) are total derivatives, and ``d_m`` (T, q(q+1)/2, P)
+    is that of M, whitened. ``rest`` (P, P) is added to.
     """
     q = 1 if width is None else width
-    p, n_cells, P = X.shape[1], len(cell_rows), d_eta.shape[1]
+    p, n_cells, (P, n), first = len(X), len(cell_rows), d_eta.shape, starts[0]
     M, H, white, solved = np.zeros((q, q)), np.zeros((q, q)), np.zeros(q), np.zeros(q)
-    z_white, z_z, z_slope = np.zeros((q, q)), np.zeros((q, q)), np.zeros(q)
+    z_white, z_z, z_slope, z_score = np.zeros((q, q)), np.zeros((q, q)), np.zeros(q), np.zeros(q)
+    # What a change in a row's η does to the mode's equation, to M, to the gradient in η, and to that in a.
+    on_mode, on_m = np.empty((q, n)), np.empty((q * (q + 1) // 2, n))
+    on_eta, on_a = np.empty(n), np.empty((q, n))
+    for c in range(p):
+        column = X[c, first:]
+        for i in range(n):
+            d_eta[c, i] = column[i]
     for t in range(len(starts) - 1):
-        rows = range(starts[t], starts[t + 1])
+        rows = range(starts[t] - first, starts[t + 1] - first)
         for j in range(q):
-            z_slope[j] = 0.0
+            z_slope[j], z_score[j] = 0.0, 0.0
             for k in range(q):
                 M[j, k], H[j, k], z_white[j, k], z_z[j, k] = by_m[t, j, k], by_h[t, j, k], 0.0, 0.0
-
-        # How η moves at a fixed mode, and so how the mode moves.
-        for i in rows:
-            own = i - starts[0]
-            r, h = _slopes(y[i], w[i], mean[i], alpha)[:2]
-            for c in range(p):
-                d_eta[own, c] = X[i, c]
-            for c in range(n_cells):
-                d_eta[own, p + c] = Z[i, cell_rows[c]] * modes[t, cell_columns[c]]
-                d_modes[t, cell_columns[c], p + c] += r * Z[i, cell_rows[c]]
-            for j in range(q):
-                pull = h * A[i, j]
-                for c in range(P):
-                    d_modes[t, j, c] -= pull * d_eta[own, c]
-        for c in range(P):
-            for j in range(q):
-                solved[j] = d_modes[t, j, c]
-            _solve(H, solved, width)
-            for j in range(q):
-                d_modes[t, j, c] = solved[j]
-
-        # What passes through η.
-        for i in rows:
-            own = i - starts[0]
-            _, h, omega, h_1, omega_1, omega_2 = _slopes(y[i], w[i], mean[i], alpha)
+        for own in rows:
+            i = first + own
+            r, h, omega, h_1, omega_1, omega_2 = _slopes(y[i], w[i], mean[i], alpha)
             leverage, along = 0.0, 0.0
             for j in range(q):
-                a = A[i, j]
-                for c in range(P):
-                    d_eta[own, c] += a * d_modes[t, j, c]
-                white[j], solved[j] = 0.0, a
+                white[j], solved[j] = 0.0, A[i, j]
                 for k in range(j + 1):
                     white[j] += M[j, k] * A[i, k]
                 leverage += white[j] ** 2
-                along += a * adjoints[t, j]
+                along += A[i, j] * adjoints[t, j]
             _solve(M, solved, width)
-            bend = h + omega_2 * leverage / 2 - h_1 * along
-            for c in range(P):
-                weighted[own, c] = bend * d_eta[own, c]
-            for c in range(n_cells):
-                k = cell_columns[c]
-                weighted[own, p + c] += 2 * Z[i, cell_rows[c]] * (omega_1 * solved[k] - h * adjoints[t, k])
+            on_eta[own] = h + omega_2 * leverage / 2 - h_1 * along
             for j in range(q):
+                on_mode[j, own] = -h * A[i, j]
+                on_a[j, own] = omega_1 * solved[j] - h * adjoints[t, j]
                 z_slope[j] += by_eta[i] * Z[i, j]
+                z_score[j] += r * Z[i, j]
                 for k in range(q):
                     z_white[j, k] += omega * Z[i, j] * white[k]
                     z_z[j, k] += omega * Z[i, j] * Z[i, k]
                 for k in range(j + 1):
-                    # tr(K²)/2 counts an entry below the diagonal once, and half of one on it.
-                    pull = omega_1 * white[j] * white[k] * (np.sqrt(0.5) if j == k else 1.0)
-                    for c in range(P):
-                        d_m[t, j * (j + 1) // 2 + k, c] += pull * d_eta[own, c]
+                    on_m[j * (j + 1) // 2 + k, own] = omega_1 * white[j] * white[k] * _share(j, k)
+            for c in range(n_cells):
+                d_eta[p + c, own] = Z[i, cell_rows[c]] * modes[t, cell_columns[c]]
+
+        # So far d_eta is at a fixed mode. That moves the mode, which moves η and M.
+        for c in range(P):
+            for j in range(q):
+                total = z_score[cell_rows[c - p]] if c >= p and cell_columns[c - p] == j else 0.0
+                for own in rows:
+                    total += on_mode[j, own] * d_eta[c, own]
+                solved[j] = total
+            _solve(H, solved, width)
+            for j in range(q):
+                d_modes[t, j, c] = move = solved[j]
+                for own in rows:
+                    d_eta[c, own] += A[first + own, j] * move
+            for j in range(q * (q + 1) // 2):
+                total = 0.0
+                for own in rows:
+                    total += on_m[j, own] * d_eta[c, own]
+                d_m[t, j, c] = total
 
         # What Λ does directly.
         for c in range(n_cells):
-            row, column = cell_rows[c], cell_columns[c]
+            row, place = cell_rows[c], cell_columns[c]
             for j in range(q):
                 for k in range(j + 1):
-                    direct = M[j, column] * z_white[row, k] + M[k, column] * z_white[row, j]
-                    d_m[t, j * (j + 1) // 2 + k, p + c] += direct * (np.sqrt(0.5) if j == k else 1.0)
+                    direct = M[j, place] * z_white[row, k] + M[k, place] * z_white[row, j]
+                    d_m[t, j * (j + 1) // 2 + k, p + c] += direct * _share(j, k)
             for other in range(P):
-                rest[p + c, other] += 2 * z_slope[row] * d_modes[t, column, other]
+                rest[p + c, other] += 2 * z_slope[row] * d_modes[t, place, other]
             for other in range(n_cells):
                 for j in range(q):
-                    rest[p + c, p + other] += z_z[row, cell_rows[other]] * M[j, column] * M[j, cell_columns[other]]
+                    rest[p + c, p + other] += z_z[row, cell_rows[other]] * M[j, place] * M[j, cell_columns[other]]
+    for c in range(P):
+        for own in range(n):
+            weighted[c, own] = on_eta[own] * d_eta[c, own]
+    for c in range(n_cells):
+        for own in range(n):
+            weighted[p + c, own] += 2 * Z[np.int64(first) + own, cell_rows[c]] * on_a[cell_columns[c], own]
