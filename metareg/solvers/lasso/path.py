@@ -56,10 +56,10 @@ def solve_lasso(
         loss = GramLoss(loss.X.T @ loss.X / loss.n, loss.xty, loss.yty)
     outside = np.ones(p, dtype=bool) if exclude is None else ~np.asarray(exclude, dtype=bool)
     score = np.abs(loss.xty) * outside
-    steps, wanted = _with_waypoints(lams, score.max(initial=0.0))
+    steps, wanted = with_waypoints(lams, score.max(initial=0.0))
     working = _WorkingSet(loss)
     growth = p if _is_small(loss) else _LEAST_GROWTH
-    new = _largest(score, outside, growth)
+    new = largest_scores(score, outside, growth)
 
     pieces: list[tuple[Floats, Floats, Floats]] = []
     done, stalls, last_objective = 0, 0, np.inf
@@ -108,8 +108,8 @@ def solve_lasso(
             working.w = coef[resume].copy()
             growth = max(_LEAST_GROWTH, int(_GROWTH * np.count_nonzero(working.w)))
             score = (pull[resume:] / batch[resume:, None]).max(axis=0)
-            new = _largest(score, outside & (score * batch[resume] >= _REACH * steps[-1]), growth)
-            new = np.union1d(new, _largest(pull[resume], pull[resume] > batch[resume], growth))
+            new = largest_scores(score, outside & (score * batch[resume] >= _REACH * steps[-1]), growth)
+            new = np.union1d(new, largest_scores(pull[resume], pull[resume] > batch[resume], growth))
     return _assemble(lams, working.subset.index, pieces, tol)
 
 
@@ -189,7 +189,7 @@ def _is_small(loss: Quadratic) -> bool:
     return p <= 256 if isinstance(loss, GramLoss) else p <= 256 and loss.n * p * p <= 2e7
 
 
-def _with_waypoints(lams: Floats, lam_max: float) -> tuple[Floats, Bools]:
+def with_waypoints(lams: Floats, lam_max: float) -> tuple[Floats, Bools]:
     """``lams`` with halvings put into its long steps, and a mask of the original ones.
 
     From far away nearly every column breaks optimality, and the gradient no longer tells which will stay.
@@ -204,7 +204,7 @@ def _with_waypoints(lams: Floats, lam_max: float) -> tuple[Floats, Bools]:
     return steps, wanted
 
 
-def _largest(score: Floats, allowed: Bools, count: int) -> Ints:
+def largest_scores(score: Floats, allowed: Bools, count: int) -> Ints:
     """About ``count`` allowed columns of highest score, sorted. Of equal columns the first is among them."""
     index = np.flatnonzero(allowed)
     if len(index) <= count:
