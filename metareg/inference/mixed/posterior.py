@@ -30,6 +30,15 @@ class Posterior:
             covariances[present] -= self.gain[heads, :, None] * self.gain[heads, None, :]
         return sigma**2 * covariances
 
+    def given(self, X: Floats, Z: Floats, tasks: Ints, relative_covariance: Floats) -> tuple[Floats, Floats]:
+        """For rows of these tasks: X less the part that the effects take up, and the variance of Zu over σ²."""
+        left, variance = np.array(X, dtype=float), np.einsum("ij,ij->i", Z @ relative_covariance, Z)
+        for rows, heads in self.layers(tasks):
+            gain = np.einsum("ij,ij->i", Z[rows], self.gain[heads])
+            variance[rows] -= gain**2
+            left[rows] -= gain[:, None] * self.pull[heads]
+        return left, np.maximum(variance, 0)
+
     def layers(self, tasks: Ints) -> list[tuple[Ints, Ints]]:
         """For i = 0, 1, ...: which of ``tasks`` have an i-th row, and where it is."""
         first = self.starts[tasks]

@@ -36,13 +36,9 @@ def unseen_task(model: MixedModel, X: Floats, Z: Floats) -> Uncertain:
 def known_task(model: MixedModel, X: Floats, Z: Floats, tasks: Ints, posterior: Posterior | None = None) -> Uncertain:
     """For training tasks, or for the new tasks of ``posterior``. The error in β counts, and its pull on the effects."""
     posterior = model.posterior if posterior is None else posterior
-    own, moved = between_variance(model, Z), np.array(X, dtype=float)
-    for rows, heads in posterior.layers(tasks):
-        gain = np.einsum("ij,ij->i", Z[rows], posterior.gain[heads])
-        own[rows] -= (model.sigma * gain) ** 2
-        moved[rows] -= gain[:, None] * posterior.pull[heads]
+    moved, own = posterior.given(X, Z, tasks, model.relative_covariance)
     link = X @ model.coef + np.einsum("ij,ij->i", Z, posterior.effects[tasks])
-    variance = np.maximum(own, 0) + ((moved @ model.vcov_root) ** 2).sum(axis=1)
+    variance = model.sigma**2 * own + ((moved @ model.vcov_root) ** 2).sum(axis=1)
     return Uncertain(link, variance, np.full(len(X), _task_df(model)))
 
 

@@ -7,14 +7,17 @@ import numpy as np
 
 from metareg._runtime import checkpoint
 from metareg._types import Floats
-from metareg.inference.mixed.model import MixedData, MixedModel, reduced, solve_mixed
+from metareg.families import get_family
+from metareg.inference.mixed.agreement import agreement_p_value
+from metareg.inference.mixed.model import MixedData, MixedModel, MixedRows, reduced, solve_mixed
 from metareg.solvers.mixed.gaussian import deviance_surface
 from metareg.solvers.mixed.laplace import profile_laplace, solve_laplace
-from metareg.solvers.mixed.records import Pattern, covariance_root
+from metareg.solvers.mixed.records import MixedSolution, Pattern, covariance_root
 from metareg.solvers.mixed.sums import TaskSums, merge_sums
 
 Surface = Callable[[Floats, float], tuple[float, Floats, float]]
 
+_SIZE = 0.05
 _WIDENINGS = 12  # an upper limit that has not been passed by then is infinite
 _ROOT_TOLERANCE = 2e-3  # in standard errors
 
@@ -25,7 +28,8 @@ class TaskVariation:
 
     sd: Floats
     statistics: Floats  # the rise in deviance without that random effect
-    p_values: Floats
+    p_values: Floats  # of that likelihood ratio
+    agreement: Floats  # p-values that allow for uneven noise; NaN without rows, or where the ratio has no case
     p_value: float  # against no random effect at all
     lower: Floats  # profile limits; NaN where they were not asked for
     upper: Floats
@@ -33,8 +37,8 @@ class TaskVariation:
 
     @property
     def shown(self) -> list[bool]:
-        """Which variances the data show to be above zero, at 0.05 for all of them together."""
-        return (self.p_values < 0.05 / max(len(self.sd), 1)).tolist()
+        """Which variances the data show to be above zero, at 0.05 for all of them together, by both tests."""
+        return (np.fmax(self.p_values, self.agreement) < _SIZE / max(len(self.sd), 1)).tolist()
 
 
 def task_variation(model: MixedModel, data: MixedData, level: float = 0.95, *, limits: bool = True) -> TaskVariation:
@@ -43,16 +47,24 @@ def task_variation(model: MixedModel, data: MixedData, level: float = 0.95, *, l
     A variance of zero is on the boundary. So dropping one effect from a block of b has the even mixture of χ² on
     b − 1 and b degrees of freedom (Stram and Lee, 1994), and for all at once that mixture is a conservative bound.
     """
+    rows = data if isinstance(data, MixedRows) else None
     data, pattern = reduced(data, model.family), model.pattern
     groups = pattern.groups
     rises, p_values = np.zeros(len(groups)), np.ones(len(groups))
+    agreement = np.full(len(groups), np.nan)
     for i, group in enumerate(groups):
         smaller = pattern.without(group[0])
-        rises[i] = _rise(model, data, smaller, [j for j in range(pattern.n_columns) if j not in group])
+        others = [j for j in range(pattern.n_columns) if j not in group]
+        rises[i], null = _rise(model, data, smaller, others)
         p_values[i] = boundary_p_value(rises[i], pattern.n_parameters - smaller.n_parameters)
+        if rows is not None and null is not None and p_values[i] < _SIZE:
+            relative, family = model.relative_covariance[group[0], group[0]], get_family(model.family.name, null.size)
+            agreement[i] = agreement_p_value(
+                replace(rows, Z=rows.Z[:, others]), family, null, rows.Z[:, group], relative
+            )
     overall = float(p_values.min(initial=1.0))
     if len(groups) > 1:
-        overall = boundary_p_value(_rise(model, data, Pattern(), []), pattern.n_parameters)
+        overall = boundary_p_value(_rise(model, data, Pattern(), [])[0], pattern.n_parameters)
     sd = np.sqrt(model.covariance.diagonal()[[group[0] for group in groups]])
     bounds = np.full((len(groups), 2), np.nan)
     if limits and groups:
@@ -60,7 +72,7 @@ def task_variation(model: MixedModel, data: MixedData, level: float = 0.95, *, l
         scaling = pattern.scaling(data.Z.T @ data.Z / model.n_rows)
         for i, group in enumerate(groups):
             bounds[i] = _Profile(model, surface, scaling, group[0]).limits(level, rises[i])
-    return TaskVariation(sd, rises, p_values, overall, bounds[:, 0], bounds[:, 1], level)
+    return TaskVariation(sd, rises, p_values, agreement, overall, bounds[:, 0], bounds[:, 1], level)
 
 
 def boundary_p_value(rise: float, df: int) -> float:
@@ -72,14 +84,18 @@ def boundary_p_value(rise: float, df: int) -> float:
     return float(chdtrc(df, rise) + (chdtrc(df - 1, rise) if df > 1 else 0.0)) / 2
 
 
-def _rise(model: MixedModel, data: MixedData, pattern: Pattern, columns: list[int]) -> float:
+def _rise(
+    model: MixedModel, data: MixedData, pattern: Pattern, columns: list[int]
+) -> tuple[float, MixedSolution | None]:
+    """How much worse the fit is with only these random columns, and that fit unless it is the same."""
     if np.count_nonzero(model.covariance) == np.count_nonzero(model.covariance[np.ix_(columns, columns)]):
-        return 0.0
+        return 0.0, None
     data = replace(data, Z=data.Z[:, columns])
     if isinstance(data, TaskSums):
         n_tasks = len(data.starts) - 1
         data = merge_sums([data], [np.arange(n_tasks)], n_tasks)  # fewer random columns need fewer heads
-    return max(solve_mixed(data, model.family, pattern, reml=model.reml).deviance - model.deviance, 0.0)
+    null = solve_mixed(data, model.family, pattern, reml=model.reml)
+    return max(null.deviance - model.deviance, 0.0), null
 
 
 def _surface(model: MixedModel, data: MixedData) -> Surface:
