@@ -12,7 +12,7 @@ import numpy as np
 
 from metareg._types import Bools, Floats, Ints
 from metareg.errors import DataError
-from metareg.families import Family, NegativeBinomial
+from metareg.families import Binomial, Family, NegativeBinomial
 from metareg.solvers.mixed.laplace_criterion import MIN_ALPHA, Criterion, Point, Rows, alpha_of, width_of
 from metareg.solvers.mixed.laplace_kernels import find_modes
 from metareg.solvers.mixed.laplace_newton import TOLERANCE, Minimum, minimise
@@ -24,6 +24,8 @@ PRIOR_SD = 5.0
 # On the way to infinity each Newton step moves some η by about 1. At a true minimum the last moves it by 1e-3 or less.
 _DIVERGING = 0.3
 _ALIASED = 1e-12  # the share of a column's variance that the earlier ones must leave, above a Gram matrix's rounding
+_CHUNK_ROWS = 4096
+_START_REACH = 5.0  # on the link's scale; a start that goes further from the mean is usually wrong
 _LEAST_START = 0.1  # for a scaled SD: 0 is a stationary point, and a search is slow to leave it
 
 
@@ -163,7 +165,10 @@ class _Problem:
         self.from_centred = self.to_centred.T @ gram
         self.to_effects = pattern.scaling((Z.T * self.shares) @ Z)
         self.from_effects = np.linalg.inv(self.to_effects)
-        self.criterion = Criterion((self.to_centred.T @ X.T).T, np.dot(Z, self.to_effects), rows, pattern, family)
+        for first in range(0, len(X), _CHUNK_ROWS):  # in place, to hold one copy of the design and not two
+            chunk = X[first : first + _CHUNK_ROWS].T
+            chunk[: len(root)] = self.to_centred.T @ chunk
+        self.criterion = Criterion(X[:, : len(root)], np.dot(Z, self.to_effects), rows, pattern, family)
         self.criterion.precision, self.criterion.prior_map = np.zeros(len(gram)), self.to_centred
 
     def point(self, vector: Floats, modes: Floats) -> Point:
@@ -266,11 +271,18 @@ def _independent(gram: Floats) -> tuple[Bools, Floats]:
 
 def _rough_fit(criterion: Criterion) -> tuple[Floats, Floats]:
     """β by least squares on the link's scale, and a diagonal Λ from the moments of its residuals by task."""
-    X, Z, rows, family = criterion.X, criterion.Z, criterion.rows, criterion.family
-    eta = family.start(rows.y, rows.weights)
-
-    response = family.working(rows.y, eta)[1] if family.link_name == "logit" else np.log(rows.y + 0.5)
-    response, shares = response - rows.offset, rows.weights / rows.weights.sum()
+    X, Z, rows = criterion.X, criterion.Z, criterion.rows
+    shares = rows.weights / rows.weights.sum()
+    if isinstance(criterion.family, Binomial):
+        # A single trial has no logit. Take the logit's tangent at the mean, stretched as in discriminant analysis.
+        mean = float(np.clip(shares @ rows.y, 1e-3, 1 - 1e-3))
+        tangent = (rows.y - mean) / (mean * (1 - mean))
+        slopes = (shares * tangent) @ X
+        unexplained = 1 - mean * (1 - mean) * (slopes @ slopes)
+        stretch = 1 / max(unexplained, np.abs(X @ slopes).max() / _START_REACH, 0.1)
+        response = np.log(mean / (1 - mean)) + stretch * tangent - rows.offset
+    else:
+        response = np.log(rows.y + 0.5) - rows.offset
     coef = (shares * response) @ X
     residuals = response - X @ coef
     firsts = rows.starts[:-1][np.diff(rows.starts) > 0].astype(np.intp)
@@ -281,7 +293,7 @@ def _rough_fit(criterion: Criterion) -> tuple[Floats, Floats]:
     products = (sums**2).sum(axis=0) - residuals**2 @ weighted**2
     pairs = (sizes**2).sum(axis=0) - ((weighted * Z) ** 2).sum(axis=0)
     variances = np.divide(products, pairs, out=np.ones(len(pairs)), where=pairs > 1e-6 * (sizes**2).sum(axis=0))
-    return coef, np.diag(np.sqrt(np.maximum(variances, 0.0)))
+    return coef, np.diag(np.sqrt(np.clip(variances, 0.0, _START_REACH)))
 
 
 def _coef_covariance(criterion: Criterion, found: Minimum) -> Floats:

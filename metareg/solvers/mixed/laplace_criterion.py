@@ -4,6 +4,7 @@ The vector holds β, then the pattern's parameters of Λ, then for the negative 
 Like Λ's diagonal, s needs no bound, and the Poisson limit is an ordinary minimum at 0.
 """
 
+from collections.abc import Sized
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,7 +16,7 @@ from metareg.solvers.mixed.laplace_kernels import LOGISTIC, find_modes, hessian_
 from metareg.solvers.mixed.records import Pattern
 
 MIN_ALPHA = 1 / THETA_RANGE[1]
-_RUN_ROWS = 1024  # the Hessian's work arrays for this many rows stay in cache, and are enough for BLAS
+_RUN_ROWS = 2048  # the Hessian's work arrays for this many rows stay in cache, and are enough for BLAS
 _STIRLING_THETA = 300.0  # from here two terms of Stirling's series are exact to 1e-10, and log-gammas begin to cancel
 
 
@@ -61,9 +62,10 @@ def alpha_of(family: Family) -> float:
     return LOGISTIC if isinstance(family, Binomial) else 0.0
 
 
-def width_of(Z: Floats) -> int | None:
-    """The number by which the kernels know q."""
-    return None if Z.shape[1] == 1 else Z.shape[1]
+def width_of(Z: Floats) -> Sized:
+    """How the kernels are told q. Only the usual widths repay a compilation of their own."""
+    q = Z.shape[1]
+    return (0,) * q if q in (1, 2) else np.empty(q)
 
 
 @dataclass(frozen=True)

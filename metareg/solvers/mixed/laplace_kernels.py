@@ -9,10 +9,12 @@ at the u that minimises the first two terms, whose Hessian is H = I + Σ h_i a_i
 second derivative times w, as in glmer, and h the observed one; they differ only for the negative binomial. The adjoint
 v = H⁻¹ ∂(log det(M)/2)/∂u carries the mode's movement into the derivatives. The loss leaves out terms free of η.
 
-``alpha`` gives the family: LOGISTIC, 0 for Poisson, or 1/θ for the negative binomial. ``width`` is q, or None for
-q = 1: Numba compiles that case apart, and then drops the loops over q. ``starts`` is unsigned, which spares each
+``alpha`` gives the family: LOGISTIC, 0 for Poisson, or 1/θ for the negative binomial. ``width`` has length q. If
+it is a tuple, Numba compiles that q apart and unrolls the loops over it. ``starts`` is unsigned, which spares each
 access a test for a negative index.
 """
+
+from collections.abc import Sized
 
 import numpy as np
 
@@ -58,9 +60,9 @@ def _slopes(y: float, w: float, mean: float, alpha: float) -> tuple[float, float
 
 
 @kernel
-def _whitener(matrix: Floats, width: int | None) -> None:
+def _whitener(matrix: Floats, width: Sized) -> None:
     """Replace the lower triangle of A by R, the inverse of its Cholesky factor, so that A⁻¹ = RᵀR."""
-    q = 1 if width is None else width
+    q = len(width)
     for i in range(q):
         for j in range(i + 1):
             rest = matrix[i, j]
@@ -76,9 +78,9 @@ def _whitener(matrix: Floats, width: int | None) -> None:
 
 
 @kernel
-def _solve(whitener: Floats, vector: Floats, width: int | None) -> None:
+def _solve(whitener: Floats, vector: Floats, width: Sized) -> None:
     """Replace b by A⁻¹b."""
-    q = 1 if width is None else width
+    q = len(width)
     for j in range(q - 1, -1, -1):
         total = 0.0
         for k in range(j + 1):
@@ -98,7 +100,7 @@ def find_modes(
     w: Floats,
     starts: Ints,
     alpha: float,
-    width: int | None,
+    width: Sized,
     eta: Floats,
     modes: Floats,
     mean: Floats,
@@ -110,7 +112,7 @@ def find_modes(
     ``eta`` comes as the fixed part and leaves whole. It fills ``mean`` (n), the Newton ``steps`` (T, q) that were too
     small to take, and H's whiteners ``by_h`` (T, q, q).
     """
-    q = 1 if width is None else width
+    q = len(width)
     H, step = np.zeros((q, q)), np.zeros(q)
     for t in range(len(starts) - 1):
         rows = range(starts[t], starts[t + 1])
@@ -167,7 +169,7 @@ def value_and_gradient(
     w: Floats,
     starts: Ints,
     alpha: float,
-    width: int | None,
+    width: Sized,
     eta: Floats,
     modes: Floats,
     mean: Floats,
@@ -183,7 +185,7 @@ def value_and_gradient(
     It fills M's whiteners ``by_m`` (T, q, q), the ``adjoints`` (T, q), and the gradients in the fixed part of η,
     ``by_eta`` (n), and in Λ, ``by_factor`` (q, q).
     """
-    q = 1 if width is None else width
+    q = len(width)
     M, H, v, solved = np.zeros((q, q)), np.zeros((q, q)), np.zeros(q), np.zeros(q)
     value, by_alpha = 0.0, 0.0
     for t in range(len(starts) - 1):
@@ -257,7 +259,7 @@ def hessian_terms(
     w: Floats,
     starts: Ints,
     alpha: float,
-    width: int | None,
+    width: Sized,
     cell_rows: Ints,
     cell_columns: Ints,
     mean: Floats,
@@ -281,7 +283,7 @@ def hessian_terms(
     where ``d_eta`` (P, the run's rows) and ``d_modes`` (T, q, P) are total derivatives, and ``d_m`` (T, q(q+1)/2, P)
     is that of M, whitened. ``rest`` (P, P) is added to.
     """
-    q = 1 if width is None else width
+    q = len(width)
     p, n_cells, (P, n), first = len(X), len(cell_rows), d_eta.shape, starts[0]
     M, H, white, solved = np.zeros((q, q)), np.zeros((q, q)), np.zeros(q), np.zeros(q)
     z_white, z_z, z_slope, z_score = np.zeros((q, q)), np.zeros((q, q)), np.zeros(q), np.zeros(q)

@@ -9,6 +9,8 @@ from metareg.solvers.mixed.laplace_criterion import Criterion, Point
 
 # In deviance. The estimates are then within 3e-4 of a standard error, before the last step squares that.
 TOLERANCE = 1e-7
+# In a large study a step may gain more than that and still be too short to change the Hessian's fourth digit.
+_NEAR, _SHORT = 1e-3, 2e-4
 MAX_ITERATIONS = 200  # a regular fit takes about 5, and a separated one about 30
 _HALVINGS = 30
 _SADDLE = 1e-3  # a curvature below minus this is no rounding: a step of 0.1 would gain 100 times the tolerance
@@ -30,6 +32,7 @@ class Minimum:
 def minimise(criterion: Criterion, point: Point) -> Minimum:
     """Descend until Newton's step gains nothing and no direction curves down."""
     iterations = 0
+    tolerance = min(TOLERANCE + 10 * criterion.rounding, _NEAR)  # counts in the millions blur the value
     while True:
         hessian, d_modes = criterion.hessian(point)
         curvatures, axes = np.linalg.eigh(hessian)
@@ -37,13 +40,13 @@ def minimise(criterion: Criterion, point: Point) -> Minimum:
         sizes = np.abs(curvatures)
         step = -axes @ (point.gradient @ axes / np.maximum(sizes, 1e-14 * sizes.max(initial=1.0)))
         gap = float(-point.gradient @ step)
-        converged, better = gap < TOLERANCE, None
+        converged, better = gap < tolerance or (gap < _NEAR and np.abs(step).max() < _SHORT), None
         if iterations < MAX_ITERATIONS and not converged:
             better = _search(criterion, point, step, d_modes, -criterion.rounding)
         elif iterations < MAX_ITERATIONS and curvatures.min(initial=0.0) < -_SADDLE:
             better = _search(criterion, point, axes[:, 0] / 2, d_modes, TOLERANCE + criterion.rounding)
         if better is None:
-            return Minimum(point, hessian, d_modes, step, gap, iterations, converged)
+            return Minimum(point, hessian, d_modes, step, gap, iterations, bool(converged))
         point, iterations = better, iterations + 1
 
 
