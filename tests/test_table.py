@@ -1,0 +1,125 @@
+"""Fits side by side: the figures are the fits' own, and users' names stay text in every format."""
+
+import re
+from html.parser import HTMLParser
+
+import pytest
+from helpers import small
+from markdown_it import MarkdownIt
+
+import metareg as mr
+from metareg.results.table import table
+
+NAMES = ["<b>x</b>", "a|b", "$x_1$ & 50%", r"\input{x}", "[a](b) *c*", "年齢 #1", "~^--"]
+
+
+class Cells(HTMLParser):
+    """The text that a browser would show in each row's cells."""
+
+    def __init__(self, page):
+        super().__init__()
+        self.rows, self.tags = [], set()
+        self.feed(page.replace("\n", ""))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        if tag == "tr":
+            self.rows.append([])
+        elif tag in ("td", "th"):
+            self.rows[-1].append("")
+
+    def handle_data(self, text):
+        self.rows[-1][-1] += text
+
+
+def numbers(cell):
+    return [float(number) for number in re.findall(r"-?[0-9][0-9.e+-]*", cell)]
+
+
+@pytest.fixture(scope="module")
+def fit():
+    return mr.fit_meta("y ~ .", small(), "time")
+
+
+@pytest.fixture(scope="module")
+def marked():
+    data = mr.simulate(p=len(NAMES), k=2).data.rename(columns={f"x{j}": name for j, name in enumerate(NAMES, 1)})
+    return table({"<i>A_1|": mr.fit_meta("y ~ .", data, "task", keep=".")})
+
+
+def test_the_figures_are_the_fits_own(fit):
+    fits = {
+        "meta": fit,
+        "group": mr.fit_group("y ~ .", small(), "time", lam=0.1),
+        "spats": mr.fit_spats("y ~ a + b", small(), "time", lam=0.1, sparsity=0.5),
+        "new": fit.adapt(small()[:5]),
+    }
+    frame = table(fits, level=0.8, digits=7).to_frame()
+    for name, each in fits.items():
+        for term, row in each.tidy(0.8).set_index("term").iterrows():
+            expected = row[["estimate", "lower", "upper"]].dropna().tolist()
+            assert numbers(frame.loc[term, name]) == pytest.approx(expected, rel=1e-6)
+    assert frame.loc["b", "meta"] == "not selected"
+    assert frame.loc["Rows"].tolist() == ["24", "24", "24", "5"]
+    assert numbers(frame.loc["(Intercept)", "new"]) == pytest.approx([fits["new"].intercept], rel=1e-6)
+
+
+def test_a_term_outside_a_formula_is_blank_and_may_be_relabelled(fit):
+    frame = table(mr.fit_meta("y ~ b", small(), "time", keep="b"), fit, labels={"a": "Age"}).to_frame()
+    assert frame.loc["Age", "(1)"] == "" and frame.loc["Age", "(2)"].startswith("2.0")
+
+
+def test_the_notes_say_what_the_limits_are(fit):
+    kept, shrunk = (mr.fit_meta("y ~ .", small(), "time", **options) for options in ({"keep": "."}, {"lam": 0.5}))
+    text = " ".join(str(table(kept, fit, shrunk)).split())
+    assert "For (2) and (3), the limits do not allow" in text and "For (3), the estimates are shrunk" in text
+
+
+def test_a_fit_that_selected_nothing_has_its_column():
+    frame = table(mr.fit_meta("y ~ .", small(), "time", lam=1e6)).to_frame()
+    assert frame.loc["Rows", "(1)"] == "24" and "a" not in frame.index
+
+
+def test_names_stay_text_in_html_and_markdown(marked):
+    markdown = MarkdownIt("commonmark").enable(["table", "strikethrough"]).render(marked.to_markdown())
+    for page in (marked.to_html(), markdown.partition("</table>")[0]):
+        cells = Cells(page)
+        assert cells.tags <= {"table", "thead", "tbody", "tfoot", "tr", "th", "td", "br"}
+        assert cells.rows[0] == ["", "<i>A_1|"]
+        assert [row[0] for row in cells.rows[1 : 2 * len(NAMES) : 2]] == NAMES
+
+
+def test_names_stay_text_in_latex(marked):
+    latex = marked.to_latex()
+    for escaped in (r"\$x\_1\$ \& 50\%", r"\textbackslash{}input\{x\}", "{[}a{]}(b) {*}c{*}", r"\textless{}i"):
+        assert escaped in latex
+    assert {len(re.findall(r"(?<!\\)&", line)) for line in latex.splitlines() if line.endswith(r"\\")} == {1}
+    assert not re.search(r"(?<!\\)[%#_]", latex)
+
+
+def test_names_stay_whole_in_text_and_a_frame(marked, tmp_path):
+    assert list(marked.to_frame().index[: len(NAMES)]) == NAMES
+    assert marked.to_text(tmp_path / "t.txt") == str(marked) == (tmp_path / "t.txt").read_text("utf-8")
+    lines = {name: next(line for line in str(marked).splitlines() if line.startswith(name)) for name in NAMES}
+    assert len(lines["年齢 #1"]) == len(lines["a|b"]) - 2
+
+
+@pytest.mark.parametrize(
+    ("options", "says"),
+    [
+        ({"names": ["a", "a"]}, "2 different names"),
+        ({"names": ["a"]}, "2 different names"),
+        ({"labels": {"aa": "Age"}}, "Did you mean 'a'"),
+        ({"digits": 0}, "digits"),
+        ({"level": 95}, "level"),
+    ],
+)
+def test_a_wrong_option_is_named(fit, options, says):
+    with pytest.raises(mr.OptionError, match=says):
+        table(fit, fit, **options)
+
+
+def test_what_is_no_fit_is_refused(fit):
+    for given in ((), (fit, small()), (mr.fit_each(["y"], "~ .", small(), "time"),)):
+        with pytest.raises(mr.OptionError, match="fit"):
+            table(*given)
