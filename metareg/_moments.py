@@ -96,7 +96,7 @@ def scatter(parts: Sequence[Floats], rows: Ints, groups: Ints, weights: Floats, 
     """Z'Z for Z = ``centred(...)``, a chunk of rows at a time."""
     width = sum(part.shape[1] for part in parts)
     total = np.zeros((width, width))
-    step = max(512, CHUNK_CELLS // (8 * width))
+    step = max(512, CHUNK_CELLS // (8 * max(width, 1)))
     for start in range(0, len(rows), step):
         checkpoint()
         chunk = centred(parts, rows[start : start + step], groups, weights, means)

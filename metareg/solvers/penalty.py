@@ -64,7 +64,7 @@ class Penalty:
         plain = allowed.copy()
         for block in self.blocks:
             plain[block.columns] = False
-        source = [np.flatnonzero(plain)]
+        source: list[Ints] = [np.flatnonzero(plain)]
         first = len(source[0])
         weight, label, mixes = [ratio * factor[plain]], [np.arange(first)], []
         for block in self.blocks:

@@ -11,6 +11,7 @@ from metareg.solvers.lasso.frame import Frame
 from metareg.solvers.lasso.kernels import ROUNDING, descend
 
 _MOST_ROUNDS = 300
+_MOST_IDLE_ROUNDS = 20
 _LEAST_SWEEPS = 10
 # Multiplications in one call of the block kernel, so that Ctrl-C is seen.
 _WORK = 5e8
@@ -103,11 +104,14 @@ class GramSolver:
         # About as much work in sweeps as in the Newton step that follows them.
         sweeps = int(max(min(max(_LEAST_SWEEPS, m / 10), _WORK / m**2), 1))
         gradient = xty - self.gram @ self.theta
+        least, idle = np.inf, 0
         for _ in range(_MOST_ROUNDS):
             checkpoint()
             blocks.sweep(self.gram, bounds, curvature, self.lam, self.theta, gradient, sweeps)
             gradient = xty - self.gram @ self.theta
-            if self._certify(yty, gradient).gap(self._square(xty, yty, gradient)) <= goal:
+            gap = self._certify(yty, gradient).gap(self._square(xty, yty, gradient))
+            least, idle = (gap, 0) if gap < least else (least, idle + 1)
+            if gap <= max(goal, ROUNDING * yty) or idle > _MOST_IDLE_ROUNDS:
                 break
             blocks.newton_step(self.gram, bounds, self.lam, self.theta, gradient)
             gradient = xty - self.gram @ self.theta

@@ -55,12 +55,16 @@ def follow(problem: Screened[Solved], lams: Floats, null: Solved, gradient: Floa
     frame = problem.frame
     sizes = np.diff(frame.bounds)
     block_of = np.repeat(np.arange(len(sizes)), sizes)
+
+    def support(point: Point) -> Ints:
+        return np.unique(block_of[point.index[point.theta != 0]])
+
     score = frame.norms(gradient)
     steps, wanted = with_waypoints(lams, score.max(initial=0.0))
     start, done = null, 0
     working: Bools = np.zeros(len(sizes), dtype=bool)
     while done < len(steps):
-        working[block_of[start.index[start.theta != 0]]] = True
+        working[support(start)] = True
         spare = max(_LEAST_SPARE, int(_SPARE * working.sum()))
         if (~working).sum() <= 2 * spare:
             working[:] = True
@@ -72,10 +76,11 @@ def follow(problem: Screened[Solved], lams: Floats, null: Solved, gradient: Floa
             yield from (point for point, asked in zip(points, wanted[done:], strict=True) if asked)
             return
 
-        batch, was_zero = [], start.on(index) == 0
+        batch, was_zero = [], np.ones(len(sizes), dtype=bool)
+        was_zero[support(start)] = False
         for point in problem.solve(index, steps[done : done + _LONGEST_BATCH], start):
             batch.append(point)
-            if len(np.unique(block_of[index[was_zero & (point.theta != 0)]])) >= _USED_UP * spare:
+            if was_zero[support(point)].sum() >= _USED_UP * spare:
                 break
         pulls = frame.norms(problem.gradients(batch)) / steps[done : done + len(batch), None]
         failed = (pulls * ~working).max(axis=1) > 1
