@@ -1,6 +1,8 @@
 """Sparse regression for many small related groups. The names in ``__all__`` are public; modules are not."""
 
-from metareg import _runtime
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from metareg._version import __version__
 from metareg.errors import (
     ConvergenceWarning,
@@ -12,17 +14,33 @@ from metareg.errors import (
     MetaregWarning,
     OptionError,
 )
-from metareg.results.each import fit_each
-from metareg.results.group import fit_group
-from metareg.results.load import load
-from metareg.results.meta import fit_meta
-from metareg.results.paths import group_path, lasso_path
-from metareg.results.spats import fit_spats
-from metareg.studies.compare import compare
-from metareg.studies.plan import plan
-from metareg.studies.simulate import simulate
 
-_runtime.announce_compiling()
+if TYPE_CHECKING:
+    from metareg.results.each import fit_each
+    from metareg.results.group import fit_group
+    from metareg.results.load import load
+    from metareg.results.meta import fit_meta
+    from metareg.results.paths import group_path, lasso_path
+    from metareg.results.spats import fit_spats
+    from metareg.results.table import table
+    from metareg.studies.compare import compare
+    from metareg.studies.plan import plan
+    from metareg.studies.simulate import simulate
+
+# Each function loads on first use, so that a script pays only for its own model and the command starts at once.
+_HOMES = {
+    "compare": "studies.compare",
+    "fit_each": "results.each",
+    "fit_group": "results.group",
+    "fit_meta": "results.meta",
+    "fit_spats": "results.spats",
+    "group_path": "results.paths",
+    "lasso_path": "results.paths",
+    "load": "results.load",
+    "plan": "studies.plan",
+    "simulate": "studies.simulate",
+    "table": "results.table",
+}
 
 __all__ = [
     "ConvergenceWarning",
@@ -44,4 +62,15 @@ __all__ = [
     "load",
     "plan",
     "simulate",
+    "table",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'metareg' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"metareg.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_HOMES})

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field, fields, replace
 from functools import cache, partial
 from typing import Any, ClassVar, Self
 
-import numba
 import numpy as np
 import pandas as pd
 
@@ -101,7 +100,7 @@ def software() -> str:
 
     return (
         f"metareg {__version__} (Python {platform.python_version()}, NumPy {np.__version__}, "
-        f"pandas {pd.__version__}, Numba {numba.__version__}, statsmodels {version('statsmodels')})"
+        f"pandas {pd.__version__}, Numba {version('numba')}, statsmodels {version('statsmodels')})"
     )
 
 
