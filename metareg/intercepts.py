@@ -14,11 +14,17 @@ class Intercept(Enum):
     TASK = "task"
     COMMON = "common"
     NONE = "none"
+    RANDOM = "random"
+    """A free common level, and around it a normal one for each task. Those are taken out by whitening, not here."""
 
     @property
     def by_task(self) -> bool:
         """Whether each task has a free level, which takes its means away."""
         return self is Intercept.TASK
+
+    @property
+    def random(self) -> bool:
+        return self is Intercept.RANDOM
 
     @property
     def present(self) -> bool:
