@@ -30,7 +30,7 @@ def agreement_p_value(rows: MixedRows, family: Family, null: MixedSolution, test
     squares = (weights * left[:, -1]) ** 2 / np.maximum(1 - weights * variance, 1e-8)
 
     def by_task(values: Floats) -> Floats:
-        return np.bincount(rows.tasks, values, rows.n_tasks)
+        return np.bincount(rows.tasks, values, rows.n_tasks).astype(float)
 
     excess = spread = 0.0
     for column, own in zip(tested.T, left.T[:-1], strict=True):

@@ -72,11 +72,13 @@ class Criterion:
     def __init__(self, sums: TaskSums, gram: Floats, pattern: Pattern, reml: bool) -> None:
         self.pattern, self.reml = pattern, reml
         self.df = sums.n_rows - (len(gram) - 1) * reml
-        root, self.within = _floored_root(gram, sums.within)
+        root, within = _floored_root(gram, sums.within)
         self.basis = scipy.linalg.lapack.dtrtri(root)[0]  # from the shifted columns to the inner ones
         self.scaling = pattern.scaling(sums.Z.T @ sums.Z / sums.n_rows)
-        self.within = self.basis.T @ self.within @ self.basis
-        self.Z, self.heads, self.starts = sums.Z @ self.scaling, sums.heads @ self.basis, sums.starts
+        self.within = self.basis.T @ within @ self.basis
+        self.Z: Floats = sums.Z @ self.scaling
+        self.heads: Floats = sums.heads @ self.basis
+        self.starts = sums.starts
         self.counts: Floats = np.ones(len(self.starts) - 1)
         if pattern.n_columns == 1 and len(self.Z) >= _POOL_FROM:
             self.Z, self.heads, self.starts, self.counts = _pool_equal_tasks(self.Z, self.heads)

@@ -107,7 +107,7 @@ def _first_guess(criterion: Criterion, space: _Space) -> tuple[Floats, Floats, P
     information = slopes.information - slopes.left[:, None] * slopes.left / criterion.df
     ridge = 1e-8 * np.diag(slopes.products.diagonal() + 1)
     change = np.linalg.solve(information + ridge, -slopes.gradient)
-    residual = max(1 - slopes.left @ change / criterion.df, _LEAST_START)
+    residual = max(1 - float(slopes.left @ change) / criterion.df, _LEAST_START)
     guess, directions = space.split(np.diag(values) + space.matrix(change / residual))
     guess = np.maximum(guess, _LEAST_START * values)
     better = criterion.at(space.factor(guess, directions))

@@ -72,7 +72,7 @@ class Pattern:
     def gradient(self, by_factor: Floats) -> Floats:
         """The gradient in the parameters, from that in Λ's entries. A gradient G in ΛΛᵀ is 2GΛ in Λ."""
         rows, columns, owners = self.entries
-        return np.bincount(owners, by_factor[rows, columns], self.n_parameters)
+        return np.bincount(owners, by_factor[rows, columns], self.n_parameters).astype(float)
 
     def scaling(self, gram: Floats) -> Floats:
         """A (q, q) matrix S that keeps the pattern and gives ZS a mean square of 1, from ``gram`` = ZᵀWZ / Σw.

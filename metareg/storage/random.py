@@ -1,0 +1,28 @@
+"""The saved records of a fit's random part."""
+
+from metareg.families import Binomial, Gaussian, NegativeBinomial, Poisson
+from metareg.inference.mixed.model import MixedModel
+from metareg.inference.mixed.posterior import Posterior
+from metareg.inference.mixed.variation import TaskVariation
+from metareg.models.mixed.random import RandomPart
+from metareg.solvers.mixed.records import Pattern
+from metareg.storage.layout import Layout
+
+LAYOUTS = {
+    "gaussian": Layout(Gaussian, ""),
+    "binomial": Layout(Binomial, ""),
+    "poisson": Layout(Poisson, ""),
+    "negative_binomial": Layout(NegativeBinomial, "theta"),
+    "pattern": Layout(Pattern, "blocks shared"),
+    "mixed_model": Layout(
+        MixedModel,
+        "family pattern reml coef:fixed vcov_root:fixed,_ vcov_spread:_,fixed,fixed aliased:fixed separated "
+        "covariance:q,q rank sigma dispersion posterior deviance converged gap n_rows n_tasks icc",
+    ),
+    "posterior": Layout(Posterior, "effects:_,q gain:_,q pull:_,fixed starts:_ degrees_of_freedom"),
+    "random_part": Layout(RandomPart, "model fixed_names names to_data:q,q"),
+    "task_variation": Layout(
+        TaskVariation,
+        "sd:groups statistics:groups p_values:groups agreement:groups p_value lower:groups upper:groups level",
+    ),
+}
