@@ -15,7 +15,10 @@ from metareg.design.schema import Schema
 from metareg.design.spread import Spread
 from metareg.design.table import Table
 from metareg.errors import OptionError
+from metareg.families import Family, get_family
 from metareg.models.spec import PenalisedSpec, Spec
+
+Limits = tuple[Floats, Floats]
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,11 @@ class Model:
 
     schema: Schema
 
+    @property
+    def family(self) -> Family:
+        """A model that estimates a parameter of its family gives it here."""
+        return get_family(getattr(self.schema, "family", "gaussian"))
+
     def scores(self, cases: Cases, tasks: Ints | None) -> Floats:
         """The linear predictor, less any offset, in the training ``tasks``; with None, of the common model."""
         raise NotImplementedError
@@ -51,6 +59,19 @@ class Model:
     def half_widths(self, cases: Cases, tasks: Ints | None, confidence: float, new_row: bool) -> Floats | None:
         """Of intervals about ``scores``. None where the model has no theory for them."""
         return None
+
+    def link(self, cases: Cases, tasks: Ints | None) -> Floats:
+        """The whole linear predictor."""
+        scores = self.scores(cases, tasks)
+        return scores if cases.offset is None else scores + cases.offset
+
+    def interval(self, cases: Cases, tasks: Ints | None, confidence: float, new_row: bool) -> Limits | None:
+        """For a ``new_row``'s response, or else for ``link``. A model without ``half_widths`` may override it."""
+        half = self.half_widths(cases, tasks, confidence, new_row)
+        if half is None:
+            return None
+        link = self.link(cases, tasks)
+        return link - half, link + half
 
     def to_save(self, rows: bool) -> "Model":
         """The model as a file should hold it, so that no later release works a part out differently."""
@@ -125,7 +146,8 @@ class Fitted(Model):
 
     @derived
     def fitted(self) -> Floats:
-        return self.scores(self.design, self.design.tasks)
+        """On the response's scale."""
+        return self.family.inverse(self.link(self.design, self.design.tasks))
 
     def scores(self, cases: Cases, tasks: Ints | None) -> Floats:
         if tasks is None:

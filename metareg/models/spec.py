@@ -16,6 +16,7 @@ from metareg._runtime import Runner
 from metareg._version import __version__
 from metareg._words import clip
 from metareg.design.prepare import Request, read_request
+from metareg.families import FAMILIES
 from metareg.intercepts import Intercept
 
 CV_RULES = ("cv", "cv1se")
@@ -42,6 +43,7 @@ class Spec:
     """A fit function's options, under their public names. One that exists has been checked."""
 
     weights: str | None = option(None, column_name)
+    family: str = option("gaussian", one_of, choices=list(FAMILIES))
 
     def __post_init__(self) -> None:
         for each in fields(self):
@@ -110,6 +112,9 @@ def spell_option(value: object) -> str:
     if isinstance(value, tuple):
         items = [spell_option(item) for item in value[:6]]
         return f"[{', '.join([*items, '...'] if len(value) > 6 else items)}]"
+    if isinstance(value, dict):
+        items = [f"{spell_option(key)}: {spell_option(item)}" for key, item in list(value.items())[:6]]
+        return f"{{{', '.join([*items, '...'] if len(value) > 6 else items)}}}"
     if value is None or isinstance(value, numbers.Number):
         return repr(value)
     return f"<{type(value).__name__}>"

@@ -144,13 +144,14 @@ class Fit(Predictor):
         data : DataFrame, optional
             By default the training rows.
         level : {"task", "common"}
-            From each row's own task, or from the common model, which needs no task column.
+            From each row's own task, or from the common model, which needs no task column. That is the typical
+            task's prediction, and outside the Gaussian family not the average over tasks.
         interval : {"prediction", "confidence"}, optional
             Limits for a new row, or for its mean.
         confidence : float
             Of those limits.
-        type : {"score", "class"}
-            The response's scale, or a two-level response's classes.
+        type : {"score", "link", "class"}
+            The response's scale, such as probabilities; the linear predictor; or a two-level response's classes.
         features : sparse matrix, optional
             For a fit that was given ``features``.
 
@@ -200,20 +201,22 @@ class Fit(Predictor):
         _, lower, upper = self._model.limits(proportion("level", level))
         return pd.DataFrame({"lower": lower, "upper": upper}, self._model.schema.names[self._model.common[0]])
 
-    def tidy(self, level: float = 0.95) -> pd.DataFrame:
+    def tidy(self, level: float = 0.95, *, exponentiate: bool = False) -> pd.DataFrame:
         """The support's coefficients, in the data's units.
 
         Parameters
         ----------
         level : float
             The confidence of the limits.
+        exponentiate : bool
+            Give estimates and limits as odds ratios or rate ratios.
 
         Returns
         -------
         DataFrame
             A row a term: ``term``, ``estimate``, ``std_error``, ``lower``, ``upper``, and the model's own columns.
         """
-        return self._model.tidy(proportion("level", level))
+        return self._exponentiated(self._model.tidy(proportion("level", level)), exponentiate)
 
     def glance(self) -> pd.DataFrame:
         """The fit's sizes and figures.
@@ -235,7 +238,8 @@ class Fit(Predictor):
             "n_predictors": len(schema.names),
             "n_selected": len(self.support),
         }
-        return one_row(row | {name: getattr(self, name) for name in figures} | self._glance_extras())
+        family = {"family": self._model.family.name, **vars(self._model.family)}
+        return one_row(row | {name: getattr(self, name) for name in figures} | self._glance_extras() | family)
 
     def _glance_extras(self) -> dict[str, Any]:
         return {}
@@ -260,7 +264,8 @@ class Fit(Predictor):
         if formula is not None and not isinstance(formula, str):
             raise OptionError("update's first argument is a formula. Pass new rows as update(data=...).")
         formula = call.formula if formula is None else updated(call.formula, formula)
-        options = vars(self._model.spec) | options
+        offered = type(self)._function.__kwdefaults__ or {}
+        options = {name: value for name, value in vars(self._model.spec).items() if name in offered} | options
         if data is None:
             data = self._training_frame(formula)
             if (features := self._model.own_table().features) is not None:

@@ -30,29 +30,47 @@ class Predictor(Result):
         return pd.Series(full, self._model.schema.names.copy(), name=name)
 
     def _predict(self, cases: Cases, tasks: Ints | None, interval: Any, confidence: float, type: str) -> Any:
-        one_of("type", type, ("score", "class"))
+        one_of("type", type, ("score", "link", "class"))
         if isinstance(interval, bool):
             interval = "prediction" if interval else None
+        model, index = self._model, cases.index.copy()
         known = None if tasks is None else np.maximum(tasks, 0)
-        scores, index = self._model.scores(cases, known), cases.index.copy()
-        if tasks is not None:
-            scores = np.where(tasks < 0, np.nan, scores)
+        lacking = np.zeros(len(index)) if tasks is None else np.where(tasks < 0, np.nan, 0.0)
+        to_scale = np.asarray if type == "link" else model.family.inverse
+        scores = to_scale(model.link(cases, known) + lacking)
         if interval is None:
             return self._classes(scores, index) if type == "class" else pd.Series(scores, index, name="fit")
         if type == "class":
             raise OptionError('Classes have no intervals. Leave out either interval or type="class".')
         new_row = one_of("interval", interval, ("prediction", "confidence")) == "prediction"
-        half = self._model.half_widths(cases, known, fraction("confidence", confidence), new_row)
-        if half is None:
+        if new_row and type == "link" and model.family.link_name != "identity":
+            raise OptionError(
+                'A new row has no value on the link\'s scale. Use interval="confidence", or type="score".'
+            )
+        limits = model.interval(cases, known, fraction("confidence", confidence), new_row)
+        if limits is None:
             raise OptionError(f"{self._call.function} has no theory for these intervals. fit_meta gives them.")
-        return pd.DataFrame({"fit": scores, "lower": scores - half, "upper": scores + half}, index)
+        lower, upper = (side + lacking if new_row else to_scale(side + lacking) for side in limits)
+        return pd.DataFrame({"fit": scores, "lower": lower, "upper": upper}, index)
 
     def _classes(self, scores: Floats, index: pd.Index) -> pd.Series:
         recipe = self._model.schema.recipe
-        if recipe.classes is None:
-            raise OptionError(f'type="class" needs a two-level response, and {recipe.response_name} is not one.')
+        if recipe.classes is None or self._model.family.link_name == "log":
+            raise OptionError(
+                f'type="class" needs a two-level response, and {recipe.response_name} is not fitted as one.'
+            )
         classes = pd.Series(recipe.classes.take((scores > np.mean(recipe.class_values)).astype(int)), index, name="fit")
         return classes.mask(np.isnan(scores))
+
+    def _exponentiated(self, table: pd.DataFrame, exponentiate: bool) -> pd.DataFrame:
+        """As in broom, the standard errors stay on the link's scale."""
+        if not flag("exponentiate", exponentiate):
+            return table
+        if self._model.family.link_name == "identity":
+            raise OptionError("exponentiate gives odds ratios and rate ratios, and needs a binomial or count family.")
+        columns = table.columns.intersection(["estimate", "refit", "common", "lower", "upper"])
+        with np.errstate(over="ignore"):
+            return table.assign(**{name: np.exp(table[name]) for name in columns})
 
     def _augment(self, data: pd.DataFrame, fitted: pd.Series) -> pd.DataFrame:
         recipe, known = self._model.schema.recipe, column_names(data)

@@ -11,11 +11,8 @@ from metareg.storage.layout import pack, unpack
 from metareg.storage.migrations import migrate
 
 # Everything that a file may hold.
-LAYOUTS = {
-    kind: layout
-    for part in (design, fitted, sparse, novel, meta, group, spats)
-    for kind, layout in part.LAYOUTS.items()
-}
+_MODULES = (design, fitted, sparse, novel, meta, group, spats)
+LAYOUTS = {kind: layout for module in _MODULES for kind, layout in module.LAYOUTS.items()}
 
 
 def write_model(call: Call, model: Model, path: PathLike) -> None:
@@ -28,7 +25,7 @@ def read_model(path: PathLike) -> tuple[Call, Model]:
 
 
 def _build(saved: Any, version: int) -> tuple[Call, Model]:
-    call, model = unpack(migrate(saved, version), LAYOUTS, {})
+    call, model = unpack(migrate(saved, version, _MODULES), LAYOUTS, {})
     if not (isinstance(call, Call) and isinstance(model, Model)):
         raise TypeError("it holds no fit")
     return call, model

@@ -5,10 +5,12 @@ from metareg.models.spec import Call
 from metareg.storage.layout import Layout
 
 FITTED = "schema spec estimate table"
-PENALISED = "weights intercept standardize folds keep tol seed n_jobs progress"
+PENALISED = "weights family intercept standardize folds keep tol seed n_jobs progress"
 
 LAYOUTS = {
     "call": Layout(Call, "function formula task shown software"),
     "linear": Layout(Linear, "index:k common:k by_task:k,T intercepts:T"),
     "solved": Layout(Solved, "lam objective gap converged"),
 }
+
+ADDED_IN_2 = {f"{model}_spec": {"family": "gaussian"} for model in ("meta", "group", "spats")}

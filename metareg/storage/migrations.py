@@ -3,14 +3,12 @@
 A step sees only Records and plain values, so it goes on working however the classes change.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from types import ModuleType
 from typing import Any
 
 from metareg.models.spec import spell_option
 from metareg.storage.values import Record
-
-# The keys that format 2 added to a kind of record, each with the value that means what format 1 did.
-_ADDED_IN_2: dict[str, dict[str, Any]] = {}
 
 _STORED_IN_1 = {"_posterior": "linear", "_mean_intercept": "common_intercept"}
 
@@ -24,8 +22,11 @@ def _records(value: Any) -> Iterator[Record]:
             yield from _records(item)
 
 
-def _from_1(fit: Record) -> tuple[Record, Record]:
-    """Format 1 had one record for the whole fit, with the options in its call."""
+def _from_1(fit: Record, modules: Sequence[ModuleType]) -> tuple[Record, Record]:
+    """Format 1 had one record for the whole fit, with the options in its call.
+
+    A module's ``ADDED_IN_2`` gives the keys that its records gained, each with the value that format 1 meant.
+    """
     parts = fit.fields
     call = parts.pop("call")
     options = call.fields.pop("options")
@@ -48,15 +49,17 @@ def _from_1(fit: Record) -> tuple[Record, Record]:
         if "relations" in stored:
             stored["relations"] = stored["relations"].fields["findings"]
     for record in _records(fit):
-        record.fields = _ADDED_IN_2.get(record.kind, {}) | record.fields
+        for module in modules:
+            record.fields = getattr(module, "ADDED_IN_2", {}).get(record.kind, {}) | record.fields
     return call, fit
 
 
 # For each older version, the step to the next.
-STEPS: dict[int, Callable[[Any], Any]] = {1: _from_1}
+STEPS: dict[int, Callable[[Any, Sequence[ModuleType]], Any]] = {1: _from_1}
 
 
-def migrate(saved: Any, version: int) -> Any:
+def migrate(saved: Any, version: int, modules: Sequence[ModuleType]) -> Any:
+    """``modules`` are those that hold the layouts."""
     while version in STEPS:
-        saved, version = STEPS[version](saved), version + 1
+        saved, version = STEPS[version](saved, modules), version + 1
     return saved

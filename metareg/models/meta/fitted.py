@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from metareg._lazy import stored
+from metareg._lazy import derived, stored
 from metareg._types import Floats, Ints
 from metareg.design.arrays import Cases, Design
 from metareg.design.table import Table
@@ -14,6 +14,7 @@ from metareg.inference.variation import known_task_variance, task_deviations
 from metareg.models.fitted import Linear
 from metareg.models.meta.solve import MetaEstimate, MetaSpec, pool_folds, select
 from metareg.models.sparse import SparseFitted
+from metareg.models.working import Working
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +32,11 @@ class MetaFitted(SparseFitted):
     @property
     def common(self) -> tuple[Ints, Floats]:
         return self.estimate.index, self.estimate.coef
+
+    @derived
+    def working(self) -> Working:
+        design = self.design
+        return Working(design, design.y if design.offset is None else design.y - design.offset, design.weights)
 
     @stored
     def linear(self) -> Linear:

@@ -1,0 +1,71 @@
+"""The least-squares problem that any fit comes down to, given its variances and its final IRLS weights."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from metareg._lazy import lazy
+from metareg._moments import centred
+from metareg._types import Floats, Ints
+from metareg.design.arrays import Design
+from metareg.solvers.mixed.whiten import whiten
+
+_BLOCK = 64  # columns whitened at once: enough to share each task's rotation, and a small copy
+
+
+@dataclass(frozen=True, eq=False)
+class Working:
+    """Regress ``response`` on ``level`` and any ``columns``, without weights: the rows are then independent.
+
+    Rows stay with their task. Outside the Gaussian family their variance is the dispersion.
+    """
+
+    design: Design
+    y: Floats
+    """The response, or IRLS's working response, less any offset."""
+    weights: Floats
+    Z: Floats | None = None
+    relative_covariance: Floats | None = None
+    """Of the random effects on ``Z``, over the variance of a row of weight 1."""
+
+    @property
+    def tasks(self) -> Ints:
+        return self.design.tasks
+
+    @lazy
+    def response(self) -> Floats:
+        return self.transform(self.y[:, None])[:, 0]
+
+    @lazy
+    def level(self) -> Floats | None:
+        """The column of a common intercept. None where there is none, or each task's own is already taken out."""
+        if not self.design.schema.intercept.common:
+            return None
+        return self._whiten(np.ones((len(self.y), 1)))[:, 0]
+
+    def columns(self, index: Ints) -> Floats:
+        """The design's columns ``index`` in their own units, as a new Fortran-ordered array."""
+        out = np.empty((len(self.y), len(index)), order="F")
+        for start in range(0, len(index), _BLOCK):
+            part = slice(start, start + _BLOCK)
+            out[:, part] = self.transform(self.design.X.T[index[part]].T)
+        return out
+
+    def transform(self, values: Floats) -> Floats:
+        """Any (n, k) values in the same way. Beside a ``level`` they are first centred, which changes no slope."""
+        intercept, rows = self.design.schema.intercept, np.arange(len(self.y))
+        centres = intercept.centres(values, self.tasks, self.weights)
+        return self._whiten(centred([values], rows, intercept.groups(self.tasks), np.ones(len(rows)), [centres]))
+
+    def without_level(self, values: Floats) -> Floats:
+        """Transformed values less their part along ``level``, in place."""
+        if self.level is not None:
+            unit = self.level / np.linalg.norm(self.level)
+            for column in values.reshape(len(values), -1).T:
+                column -= unit * (unit @ column)
+        return values
+
+    def _whiten(self, values: Floats) -> Floats:
+        if self.Z is None or self.relative_covariance is None:
+            return values * np.sqrt(self.weights)[:, None]
+        return whiten(values, self.Z, self.tasks, self.weights, self.relative_covariance)
