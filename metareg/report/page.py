@@ -5,6 +5,7 @@ from typing import Any
 
 from metareg._atomic import PathLike, replacing
 from metareg.report.figures import to_svg
+from metareg.report.reader import edit_for_reader
 from metareg.report.summary import PRINTED_ROWS, REPORTED_ROWS, Summary
 
 
@@ -26,7 +27,8 @@ def _environment() -> Any:
 
 def write_page(summary: Summary, path: PathLike | None) -> str:
     """The report, which is also written to ``path`` if there is one."""
-    page = _environment().get_template("report.html").render(summary=summary, most=REPORTED_ROWS)
+    edited, advice = edit_for_reader(summary)
+    page = _environment().get_template("report.html").render(summary=edited, advice=advice, most=REPORTED_ROWS)
     if path is not None:
         with replacing(path) as file:
             file.write(page.encode(errors="replace"))

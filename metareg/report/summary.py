@@ -1,4 +1,7 @@
-"""What a result has to say, apart from how it is shown. All text is plain; each format escapes it."""
+"""What a result has to say, apart from how it is shown. All text is plain; each format escapes it.
+
+Text that names code is a ``wording.Worded``, which also holds the words for the report's reader.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -37,7 +40,8 @@ class Grid:
         """At most ``most`` rows, and a line on the rest."""
         rows = self.rows[:most]
         rest = max(self.total, len(self.rows)) - len(rows)
-        return rows, f"... and {rest:,} more: see {self.source}" if rest else ""
+        where = f": see {self.source}" if self.source else ""
+        return rows, f"... and {rest:,} more{where}" if rest else ""
 
 
 @dataclass(frozen=True)
