@@ -241,15 +241,16 @@ class _Problem:
         factor, coef = criterion.pattern.factor(vector[criterion.of_factor]), vector[criterion.of_coef]
         root, to_coef = self.to_effects @ factor, self.uncentre @ self.to_centred
         value = point.value + point.gradient @ last / 2 - criterion.prior(coef) + criterion.constant()
+        rank = int(np.linalg.matrix_rank(factor, tol=1e-6)) if len(factor) > 1 else int(factor.any())
         return LaplaceSolution(
             coef=to_coef @ coef,
-            vcov=to_coef @ _coef_covariance(criterion, found) @ to_coef.T,
+            vcov=to_coef @ _coef_covariance(criterion, found, regular=0 < rank == len(factor)) @ to_coef.T,
             covariance=root @ root.T,
             deviance=float(2 * value),
             converged=found.converged,
             gap=found.gap,
             iterations=found.iterations,
-            rank=int(np.linalg.matrix_rank(factor, tol=1e-6)) if len(factor) > 1 else int(factor.any()),
+            rank=rank,
             size=float(1 / (vector[-1] ** 2 + MIN_ALPHA)) if criterion.has_theta else None,
             effects=modes @ root.T,
             aliased=self.aliased,
@@ -285,10 +286,9 @@ def _rough_fit(criterion: Criterion) -> tuple[Floats, Floats]:
         response = np.log(rows.y + 0.5) - rows.offset
     coef = (shares * response) @ X
     residuals = response - X @ coef
-    firsts = rows.starts[:-1][np.diff(rows.starts) > 0].astype(np.intp)
     weighted = Z * shares[:, None]
-    sums = np.add.reduceat(weighted * residuals[:, None], firsts)
-    sizes = np.add.reduceat(weighted * Z, firsts)
+    sums = rows.sums(weighted * residuals[:, None])
+    sizes = rows.sums(weighted * Z)
     # Products of different rows' residuals within a task have the task's variance as their mean.
     products = (sums**2).sum(axis=0) - residuals**2 @ weighted**2
     pairs = (sizes**2).sum(axis=0) - ((weighted * Z) ** 2).sum(axis=0)
@@ -296,19 +296,20 @@ def _rough_fit(criterion: Criterion) -> tuple[Floats, Floats]:
     return coef, np.diag(np.sqrt(np.clip(variances, 0.0, _START_REACH)))
 
 
-def _coef_covariance(criterion: Criterion, found: Minimum) -> Floats:
-    """β's block of the inverse Hessian in β and Λ, at a fixed θ, as glmer has it. A plain GLM's is as glm has it."""
-    hessian, coef, factor = found.hessian, criterion.of_coef, criterion.of_factor
-    information = hessian[coef, coef]
-    if criterion.pattern.n_parameters:
-        curvatures, axes = np.linalg.eigh(hessian[factor, factor])
-        curved = curvatures > 1e-6 * max(curvatures[-1], 1.0)  # a singular Λ can turn without changing the model
-        mixed = hessian[coef, factor] @ axes[:, curved]
-        information = information - mixed / curvatures[curved] @ mixed.T
-    elif criterion.has_theta:
-        mean, X, prior_map = found.point.mean, criterion.X, criterion.prior_map
-        expected = criterion.rows.weights * mean / (1 + found.point.alpha * mean)
-        information = (X.T * expected) @ X + (prior_map.T * criterion.precision) @ prior_map
+def _coef_covariance(criterion: Criterion, found: Minimum, regular: bool) -> Floats:
+    """As glmer has it, at a fixed θ: β's block of the inverse Hessian in β and Λ if the fit is ``regular``.
+
+    On the boundary lme4 2.0 takes the expected information at a fixed Λ, which gives smaller errors. So does glm, which
+    has no Λ.
+    """
+    if regular:
+        hessian, coef, factor = found.hessian, criterion.of_coef, criterion.of_factor
+        mixed = hessian[coef, factor]
+        return _inverse(hessian[coef, coef] - mixed @ _inverse(hessian[factor, factor]) @ mixed.T)
+    return _inverse(criterion.information(found.point))
+
+
+def _inverse(information: Floats) -> Floats:
+    """Only a search that failed, or a Λ that the data do not identify, needs the floor."""
     curvatures, axes = np.linalg.eigh(information)
-    # Only a search that failed ends where the criterion is flat or concave in β.
-    return axes / np.maximum(curvatures, 1e-14 * curvatures.max(initial=1.0)) @ axes.T
+    return axes / np.maximum(np.abs(curvatures), 1e-14 * curvatures.max(initial=1.0)) @ axes.T

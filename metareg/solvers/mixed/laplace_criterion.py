@@ -42,8 +42,15 @@ class Rows:
         """A fresh C-ordered copy of an array by row, in the order of these rows."""
         return _arranged(values, self.order)
 
+    def sums(self, values: Floats) -> Floats:
+        """Each task's sum of sorted ``values`` (n, m), as (T, m)."""
+        filled = np.diff(self.starts) > 0
+        sums = np.zeros((len(filled), values.shape[1]))
+        sums[filled] = np.add.reduceat(values, self.starts[:-1][filled].astype(np.intp))
+        return sums
+
     def sort_columns(self, X: Floats) -> Floats:
-        """The same in Fortran's order."""
+        """As ``sort``, in Fortran's order."""
         if self.order is None:
             return np.array(X, dtype=float, order="F")
         return np.ascontiguousarray(X.T.take(self.order, axis=1), dtype=float).T
@@ -178,7 +185,7 @@ class Criterion:
         d_modes = d_modes.reshape(n_tasks * q, P)
         total = (total + total.T) / 2 + d_modes.T @ d_modes
         if self.precision.any():
-            total[:p, :p] += (self.prior_map.T * self.precision) @ self.prior_map
+            total[:p, :p] += self._prior_information()
         if self.pattern.shared or self.has_theta:
             spread = np.eye(self.size)[np.concatenate([np.arange(p), p + owners])]
             total, d_modes = spread.T @ total @ spread, d_modes @ spread
@@ -188,6 +195,21 @@ class Criterion:
             if near := self.at(moved, point.modes):
                 total[-1] = total[:, -1] = (near.gradient - point.gradient) / (moved[-1] - point.vector[-1])
         return total, d_modes
+
+    def information(self, point: Point) -> Floats:
+        """The expected information on β at a fixed Λ and θ, (p, p)."""
+        mean, by_m = point.mean, point.state[-1]
+        variance = mean * (1 - mean) if point.alpha == LOGISTIC else mean / (1 + point.alpha * mean)
+        weighted = self.X * (self.rows.weights * variance)[:, None]
+        information = weighted.T @ self.X + self._prior_information()
+        if point.A.any():
+            crossed = np.stack([self.rows.sums(weighted * a[:, None]) for a in point.A.T], axis=1)
+            white = (by_m @ crossed).reshape(point.modes.size, len(information))
+            information -= white.T @ white
+        return information
+
+    def _prior_information(self) -> Floats:
+        return (self.prior_map.T * self.precision) @ self.prior_map
 
 
 def _log_rising(y: Floats, theta: float) -> tuple[Floats, Floats]:
