@@ -1,17 +1,21 @@
 """Simulated studies with a known truth, in the settings of Wang and Honorio."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from metareg._checks import between, one_of, whole
+from metareg._checks import between, fraction, one_of, positive, whole
 from metareg._types import Floats, Ints
 from metareg._words import count, listing
 from metareg.design.table import check_size
 from metareg.errors import OptionError
+from metareg.families import FAMILIES, Binomial, Family, Gaussian, NegativeBinomial, get_family
 
 SETTINGS = ("gaussian", "uniform", "mixture", "correlated", "task_correlated", "dependent")
+_NOISE, _THETA = 0.1, 2.0  # the defaults
+_MOST_COUNT = 1e15  # a double holds whole numbers to 9e15
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -46,22 +50,27 @@ def simulate(
     p: int = 100,
     k: int = 5,
     effect: float = 1.0,
-    noise: float = 0.1,
+    noise: float = _NOISE,
     task_sd: float = 0.2,
     intercept_sd: float = 0.0,
     correlation: float = 0.0,
     setting: str = "gaussian",
     perturbation: float = 0.05,
+    family: str = "gaussian",
+    baseline: float | None = None,
+    theta: float | None = None,
     seed: int = 0,
 ) -> Simulation:
     """Draw y = b_t + x·(w + Δ_t) + noise, where the first ``k`` of ``p`` entries of w equal ``effect``.
+
+    In the other families b_t + x·(w + Δ_t) is the log odds or the log of the mean, and y is drawn from the family.
 
     Parameters
     ----------
     tasks, rows_per_task, p, k : int
     effect : float
     noise, task_sd, intercept_sd : float
-        The standard deviations of the noise, of Δ_t on those k entries, and of b_t.
+        The standard deviations of the noise, of Δ_t on those k entries, and of b_t. Only the Gaussian has ``noise``.
     correlation : float
         Makes neighbouring predictors AR(1).
     setting : str
@@ -71,6 +80,11 @@ def simulate(
         - ``"task_correlated"``: the same, with another A for each task.
         - ``"dependent"``: x has mean Δ_t, and A is a rotation plus ``perturbation`` times Δ_t Δ_t'.
     perturbation : float
+    family : {"gaussian", "binomial", "poisson", "negative_binomial"}
+    baseline : float, optional
+        The mean response at x = 0 in a typical task. By default 0, a chance of 1/2, or a count of 1.
+    theta : float, optional
+        The negative binomial's variance is mean + mean² / theta. By default 2.
     seed : int
 
     Returns
@@ -97,12 +111,32 @@ def simulate(
     spreads = {"noise": noise, "task_sd": task_sd, "intercept_sd": intercept_sd, "perturbation": perturbation}
     noise, task_sd, intercept_sd, perturbation = (between(name, v, 0, np.inf) for name, v in spreads.items())
     check_size(max(T * size, p * (setting in SETTINGS[3:])), p)
-    shape = (intercept_sd, correlation, setting, perturbation)
+    distribution, level = read_family(family, baseline, theta, None if noise == _NOISE else noise)
+    shape = (intercept_sd, correlation, setting, perturbation, distribution, level)
     X, y, task, slopes = draw_study(T, size, p, k, effect, noise, task_sd, whole("seed", seed, 0), *shape)
     names = name_predictors(p)
+    y = y if isinstance(distribution, Gaussian) else y.astype(np.int64)
     data = pd.concat([pd.DataFrame({"task": task + 1, "y": y}), pd.DataFrame(X, columns=names, copy=False)], axis=1)
     coef = pd.Series(np.where(np.arange(p) < k, effect / (2 if setting == "mixture" else 1), 0.0), names, name="coef")
     return Simulation(data, coef, names[: k if effect else 0], slopes)
+
+
+def read_family(name: Any, baseline: Any, theta: Any, noise: float | None) -> tuple[Family, float]:
+    """The family with its theta, and the baseline on the link's scale. None stands for an argument not given."""
+    family = get_family(name, _THETA if theta is None else positive("theta", theta))
+    if theta is not None and not isinstance(family, NegativeBinomial):
+        raise OptionError(f'theta belongs to family="negative_binomial", not "{name}".')
+    if noise is not None and not isinstance(family, Gaussian):
+        raise OptionError(
+            f'noise belongs to family="gaussian": under "{name}" the mean fixes a row\'s variance. For overdispersed '
+            'counts, use family="negative_binomial" with theta.'
+        )
+    if baseline is None:
+        return family, 0.0
+    if isinstance(family, Gaussian):
+        return family, between("baseline", baseline, -np.inf, np.inf)
+    check = fraction if isinstance(family, Binomial) else positive
+    return family, float(family.link(np.array(check("baseline", baseline))))
 
 
 def name_predictors(p: int) -> list[str]:
@@ -112,6 +146,7 @@ def name_predictors(p: int) -> list[str]:
 def draw_study(
     T: int, rows_per_task: int, p: int, k: int, effect: float, noise: float, task_sd: float, seed: int,
     intercept_sd: float = 0.0, correlation: float = 0.0, setting: str = "gaussian", perturbation: float = 0.0,
+    family: Family = FAMILIES["gaussian"], level: float = 0.0,
 ) -> tuple[Floats, Floats, Ints, Floats]:  # fmt: skip
     """X, y, each row's task, and the tasks' slopes (T, k), for checked arguments."""
     random, size = np.random.default_rng(seed), rows_per_task
@@ -127,10 +162,18 @@ def draw_study(
     if setting in SETTINGS[3:]:
         _mix(X, deviations, setting, perturbation, random)
     task = np.repeat(np.arange(T), size)
-    y = noise * draw(T * size) + intercept_sd * draw(T)[task]
+    gaussian = isinstance(family, Gaussian)
+    eta = (noise * draw(T * size) if gaussian else 0.0) + intercept_sd * draw(T)[task] + level
     for j in range(k):
-        y += X[:, j] * slopes[task, j]
-    return X, y, task, slopes
+        eta += X[:, j] * slopes[task, j]
+    if gaussian:
+        return X, eta, task, slopes
+    mean = family.inverse(eta)
+    if mean.max() > _MOST_COUNT:
+        raise OptionError(
+            f"Some mean counts are past {_MOST_COUNT:.0e}. The effects are logs of ratios: make them smaller."
+        )
+    return X, family.draw(random, mean), task, slopes
 
 
 def _mix(X: Floats, deviations: Floats, setting: str, perturbation: float, random: np.random.Generator) -> None:
