@@ -124,7 +124,3 @@ def _on_threads(
     finally:
         stop.set()
         pool.shutdown(wait=False, cancel_futures=True)
-
-
-def announce_compiling() -> None:
-    """The kernels' cache now does this."""

@@ -2,10 +2,14 @@
 
 import io
 import json
+import os
+import signal
+import subprocess
+import sys
 
 import pandas as pd
 import pytest
-from helpers import real_path, small
+from helpers import ROOT, real_path, small
 from numpy.testing import assert_allclose
 
 import metareg as mr
@@ -101,3 +105,75 @@ def test_advice_is_in_flags_and_outputs_are_what_their_names_say(run):
     run("fit", "y ~ .", "data.csv --task time --save m")
     assert "metareg adapt and predict from that, or predict with --level common" in run("predict m new.csv", status=1)
     assert "writes CSV or JSON, not .xlsx" in run("predict m data.csv --output p.xlsx", status=1)
+
+
+def test_three_marked_cells_drop_three_rows(run):
+    small().assign(a=lambda d: d.a.mask(d.index < 3, -999)).to_csv("marked.csv", index=False)
+    assert json.loads(run("fit", "y ~ .", "marked.csv --task time --na -999 --json"))["glance"]["n_dropped"] == 3
+
+
+def test_predict_gives_every_cell_back_as_it_was_typed(run, tmp_path):
+    small().assign(time=small().time + 1.1).to_csv("data.csv", index=False)
+    run("fit", "y ~ a", "data.csv --task time --save fit")
+    lines = ["a,time,id,n", "0.50,1.10,007,1", "-1e0,1.10,1.10,2", "+2,2.1,12E3,NA", "3,2.1,9007199254740993,4"]
+    (tmp_path / "rows.csv").write_text("\n".join(lines))
+    assert [line.rpartition(",")[0] for line in run("predict fit rows.csv").splitlines()] == lines
+    rows = pd.DataFrame(json.loads(run("predict fit rows.csv --json")), dtype=object)
+    assert rows.id.tolist() == ["007", "1.10", "12E3", "9007199254740993"]
+    assert rows.a.tolist() == [0.5, -1, 2, 3] and rows.n.tolist() == [1, 2, None, 4]
+
+
+@pytest.mark.parametrize(
+    "output", ["--report new.csv", "--save new.csv", "--report notes", "--save notes", "--report fit", "--save r.html"]
+)
+def test_no_file_of_another_kind_is_overwritten(run, tmp_path, output):
+    for name, text in {"notes": "Mine", "fit": "PK", "r.html": "<!DOCTYPE html>"}.items():
+        (tmp_path / name).write_text(text)
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    assert "another name" in run("fit", "y ~ .", "data.csv --task time", output, status=1)
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_earlier_outputs_are_replaced_and_the_home_folder_is_found(run, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    for _ in range(2):
+        run("fit", "y ~ .", "~/data.csv", "--task time", "--report=~/page", "--save=~/fit")
+    mr.load("~/fit").to_html("~/r.html")
+    assert (tmp_path / "r.html").read_bytes() == (tmp_path / "page").read_bytes()
+
+
+def in_new_process(prelude, *arguments, **options):
+    code = f"{prelude}\nimport runpy; runpy.run_module('metareg', run_name='__main__')"
+    environment = os.environ | {"PYTHONPATH": str(ROOT)}
+    command = [sys.executable, "-u", "-B", "-c", code, *arguments]
+    return subprocess.run(command, env=environment, stderr=subprocess.PIPE, text=True, **options)
+
+
+@pytest.mark.skipif(not hasattr(signal, "SIGXFSZ"), reason="needs a limit on a file's size")
+def test_output_that_is_cut_short_is_a_failure(run):
+    run("fit", "y ~ .", "data.csv --task time --save fit")
+    with open("out.csv", "w") as file:
+        limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))"
+        done = in_new_process(limit, "predict", "fit", "data.csv", stdout=file)
+    assert done.returncode == 1
+    assert done.stderr == "metareg: error: Cannot write to standard output: File too large.\n"
+
+
+def test_ctrl_c_during_start_up_is_one_line():
+    prelude = """
+import signal, sys
+signal.signal(signal.SIGINT, signal.default_int_handler)
+sys.addaudithook(lambda event, about: event == "import" and about[0] == "numpy" and signal.raise_signal(signal.SIGINT))
+"""
+    done = in_new_process(prelude, "demo")
+    assert (done.returncode, done.stderr) == (130, "metareg: interrupted\n")
+
+
+def test_new_rows_are_labelled_as_the_fit_knows_them(run, tmp_path):
+    data = small().assign(time=["1.1", "1.10"] * 12, g=["2.5", "2.50", "true"] * 8)
+    data = data.assign(y=data.y + 5 * (data.time == "1.10") + 3 * (data.g == "2.50"))
+    fit = mr.fit_meta("y ~ a + C(g)", data, "time", keep=".")
+    fit.save("fit")
+    for row in (1, 5):
+        data[row : row + 1].to_csv("row.csv", index=False)
+        assert json.loads(run("predict fit row.csv --json"))[0]["fit"] == pytest.approx(fit.fitted[row])

@@ -8,7 +8,6 @@ from helpers import small
 from markdown_it import MarkdownIt
 
 import metareg as mr
-from metareg.results.table import table
 
 NAMES = ["<b>x</b>", "a|b", "$x_1$ & 50%", r"\input{x}", "[a](b) *c*", "年齢 #1", "~^--"]
 
@@ -44,7 +43,7 @@ def fit():
 @pytest.fixture(scope="module")
 def marked():
     data = mr.simulate(p=len(NAMES), k=2).data.rename(columns={f"x{j}": name for j, name in enumerate(NAMES, 1)})
-    return table({"<i>A_1|": mr.fit_meta("y ~ .", data, "task", keep=".")})
+    return mr.table({"<i>A_1|": mr.fit_meta("y ~ .", data, "task", keep=".")})
 
 
 def test_the_figures_are_the_fits_own(fit):
@@ -54,7 +53,7 @@ def test_the_figures_are_the_fits_own(fit):
         "spats": mr.fit_spats("y ~ a + b", small(), "time", lam=0.1, sparsity=0.5),
         "new": fit.adapt(small()[:5]),
     }
-    frame = table(fits, level=0.8, digits=7).to_frame()
+    frame = mr.table(fits, level=0.8, digits=7).to_frame()
     for name, each in fits.items():
         for term, row in each.tidy(0.8).set_index("term").iterrows():
             expected = row[["estimate", "lower", "upper"]].dropna().tolist()
@@ -65,18 +64,18 @@ def test_the_figures_are_the_fits_own(fit):
 
 
 def test_a_term_outside_a_formula_is_blank_and_may_be_relabelled(fit):
-    frame = table(mr.fit_meta("y ~ b", small(), "time", keep="b"), fit, labels={"a": "Age"}).to_frame()
+    frame = mr.table(mr.fit_meta("y ~ b", small(), "time", keep="b"), fit, labels={"a": "Age"}).to_frame()
     assert frame.loc["Age", "(1)"] == "" and frame.loc["Age", "(2)"].startswith("2.0")
 
 
 def test_the_notes_say_what_the_limits_are(fit):
     kept, shrunk = (mr.fit_meta("y ~ .", small(), "time", **options) for options in ({"keep": "."}, {"lam": 0.5}))
-    text = " ".join(str(table(kept, fit, shrunk)).split())
+    text = " ".join(str(mr.table(kept, fit, shrunk)).split())
     assert "For (2) and (3), the limits do not allow" in text and "For (3), the estimates are shrunk" in text
 
 
 def test_a_fit_that_selected_nothing_has_its_column():
-    frame = table(mr.fit_meta("y ~ .", small(), "time", lam=1e6)).to_frame()
+    frame = mr.table(mr.fit_meta("y ~ .", small(), "time", lam=1e6)).to_frame()
     assert frame.loc["Rows", "(1)"] == "24" and "a" not in frame.index
 
 
@@ -116,10 +115,10 @@ def test_names_stay_whole_in_text_and_a_frame(marked, tmp_path):
 )
 def test_a_wrong_option_is_named(fit, options, says):
     with pytest.raises(mr.OptionError, match=says):
-        table(fit, fit, **options)
+        mr.table(fit, fit, **options)
 
 
 def test_what_is_no_fit_is_refused(fit):
     for given in ((), (fit, small()), (mr.fit_each(["y"], "~ .", small(), "time"),)):
         with pytest.raises(mr.OptionError, match="fit"):
-            table(*given)
+            mr.table(*given)

@@ -1,12 +1,18 @@
 """The command line's grammar. A model's option that is not given is left to the function's own default."""
 
 import argparse
+import os
 from pathlib import Path
 from typing import Any
 
 from metareg._version import __version__
 
 MODEL_OPTIONS = {"meta": (), "group": ("penalty", "lam_sparse"), "spats": ("sparsity", "common", "structure", "kernel")}
+
+
+def _path(text: str) -> Path:
+    """A shell leaves the ~ of --report=~/r.html as it is."""
+    return Path(os.path.expanduser(text))
 
 
 def _number_or_name(text: str) -> float | int | str:
@@ -17,11 +23,11 @@ def _number_or_name(text: str) -> float | int | str:
 
 
 def _add_table(command: argparse.ArgumentParser, what: str) -> None:
-    command.add_argument("file", type=Path, help=f"{what}: CSV or TSV (also .gz), Excel or Parquet")
+    command.add_argument("file", type=_path, help=f"{what}: CSV or TSV (also .gz), Excel, Parquet, Stata, SPSS or R")
     group = command.add_argument_group("reading the file")
     group.add_argument("--encoding", default="utf-8-sig", help="of a text file, such as cp1252 (default: UTF-8)")
     group.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="where the file leaves it in doubt")
-    group.add_argument("--sheet", metavar="NAME", help="of a workbook")
+    group.add_argument("--sheet", metavar="NAME", help="of a workbook, or a data frame of an .RData file")
     group.add_argument("--na", action="append", metavar="TEXT", help="what marks a missing value; repeatable")
 
 
@@ -33,9 +39,9 @@ def _add_study(command: argparse.ArgumentParser) -> None:
 
 
 def _add_outputs(command: argparse.ArgumentParser, save: bool = False) -> None:
-    command.add_argument("--report", type=Path, metavar="FILE", help="write the HTML report")
+    command.add_argument("--report", type=_path, metavar="FILE", help="write the HTML report")
     if save:
-        command.add_argument("--save", type=Path, metavar="FILE", help="write the fit, for predict and adapt")
+        command.add_argument("--save", type=_path, metavar="FILE", help="write the fit, for predict and adapt")
         command.add_argument("--no-data", action="store_true", help="keep no rows in the saved fit")
     command.add_argument("--json", action="store_true", help="print JSON in place of the summary")
 
@@ -77,7 +83,7 @@ def _add_plan(command: argparse.ArgumentParser) -> None:
     add("--noise", type=float, help="the SD of the noise")
     add("--task-sd", type=float, metavar="SD", help="the SD of an effect across tasks")
     add("--power", type=float, help="the wanted chance of the exact support (default: 0.8)")
-    add("--pilot", type=Path, metavar="MODEL", help="a saved fit that supplies whatever is not given")
+    add("--pilot", type=_path, metavar="MODEL", help="a saved fit that supplies whatever is not given")
     _add_running(command)
     _add_outputs(command)
 
@@ -96,17 +102,17 @@ def parser() -> argparse.ArgumentParser:
     _add_fit(command("fit", "fit a model to a table"))
 
     predict = command("predict", "predict new rows from a saved fit")
-    predict.add_argument("model", type=Path, help="from fit --save or adapt --save")
+    predict.add_argument("model", type=_path, help="from fit --save or adapt --save")
     _add_table(predict, "the rows to predict")
     predict.add_argument("--level", choices=["task", "common"], help="common ignores the tasks (default: task)")
     predict.add_argument("--interval", nargs="?", const="prediction", choices=["prediction", "confidence"])
     predict.add_argument("--confidence", type=float, help="of the interval (default: 0.95)")
     predict.add_argument("--type", choices=["score", "class"], help="for a two-level response (default: score)")
-    predict.add_argument("--output", type=Path, metavar="FILE", help="write here in place of standard output")
+    predict.add_argument("--output", type=_path, metavar="FILE", help="write here in place of standard output")
     predict.add_argument("--json", action="store_true", help="give JSON in place of CSV")
 
     adapt = command("adapt", "fit a new task from a few of its rows")
-    adapt.add_argument("model", type=Path, help="from fit --save")
+    adapt.add_argument("model", type=_path, help="from fit --save")
     _add_table(adapt, "the new task's rows")
     adapt.add_argument("--method", choices=["shrink", "lasso"], help="(default: shrink)")
     _add_outputs(adapt, save=True)

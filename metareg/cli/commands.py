@@ -1,6 +1,5 @@
 """What each command does."""
 
-import json
 import sys
 from argparse import Namespace
 from collections.abc import Iterable
@@ -12,17 +11,15 @@ import pandas as pd
 import metareg
 from metareg._atomic import replacing
 from metareg.cli.arguments import MODEL_OPTIONS
-from metareg.design.formula import names_in
-from metareg.errors import DataError, FileError, OptionError
+from metareg.cli.inputs import measured_columns, read_for, read_study
+from metareg.cli.output import FORMATS, check_outputs, emit, json_cells, records, to_csv, to_json
+from metareg.errors import DataError, OptionError
 from metareg.report.page import write_page
 from metareg.results.novel import NovelFit
 from metareg.results.predictor import model_of
 from metareg.results.result import summary_of
-from metareg.storage.tables import Source, read_table, to_csv
 
 _FIT_OPTIONS = ("lam", "intercept", "standardize", "weights", "folds", "keep", "tol", "seed", "n_jobs")
-_OUTPUTS = {"report": "HTML", "save": "metareg's own format", "output": "CSV or JSON"}
-_NOT_WRITTEN = (".xlsx", ".xls", ".ods", ".tsv", ".parquet", ".gz", ".pdf", ".docx", ".png")
 
 
 def run(arguments: Namespace) -> None:
@@ -36,53 +33,11 @@ def _given(arguments: Namespace, names: Iterable[str]) -> dict[str, Any]:
 
 
 def _check_outputs(arguments: Namespace) -> None:
-    """Before any long work, so that none is lost and no input is overwritten."""
     inputs = ["file", "pilot", *(["model"] if arguments.command != "fit" else [])]
-    taken = {path.resolve() for path in _given(arguments, inputs).values()}
-    for name, path in _given(arguments, _OUTPUTS).items():
-        if path.resolve() in taken:
-            raise FileError(f"--{name} would overwrite {path}, which this command also uses. Choose another name.")
-        if path.suffix.lower() in _NOT_WRITTEN:
-            raise FileError(f"--{name} writes {_OUTPUTS[name]}, not {path.suffix}. Choose another name.")
-        if path.is_dir() or not path.resolve().parent.is_dir():
-            raise FileError(
-                f"Cannot write {path}: " + ("it is a folder." if path.is_dir() else "there is no such folder.")
-            )
-        taken.add(path.resolve())
+    check_outputs(_given(arguments, FORMATS), _given(arguments, inputs).values())
     for flag, needs in (("no_data", "save"), ("stability", "report")):
         if getattr(arguments, flag, False) and getattr(arguments, needs) is None:
             raise OptionError(f"--{flag.replace('_', '-')} has no effect without --{needs}.")
-
-
-def _read(
-    arguments: Namespace, expected: Iterable[str], labels: Iterable[str]
-) -> tuple[pd.DataFrame, pd.Series | None]:
-    options = (arguments.encoding, arguments.decimal, arguments.sheet, arguments.na)
-    return read_table(Source(arguments.file, set(expected), set(labels), *options))
-
-
-def _read_study(arguments: Namespace) -> pd.DataFrame:
-    named, factors = names_in(arguments.formula)
-    data, row_names = _read(arguments, [arguments.task, *named], [arguments.task, *factors])
-    if row_names is not None:
-        print("metareg: the first column has no name, and was read as row names.", file=sys.stderr)
-    return data
-
-
-def _read_for(fit: Any, arguments: Namespace) -> tuple[pd.DataFrame, pd.Series | None]:
-    schema = model_of(fit).schema
-    labels = [name for name in schema.recipe.sources if not schema.recipe.numeric.get(name)]
-    return _read(arguments, map(str, schema.columns), [schema.roles.task, *labels])
-
-
-def _records(frame: pd.DataFrame) -> list[dict[str, Any]]:
-    """Not ``to_json``, which rounds."""
-    usable = frame.notna() & ~frame.isin([float("inf"), float("-inf")])
-    return frame.astype(object).where(usable, None).to_dict("records")
-
-
-def _json(value: Any) -> str:
-    return json.dumps(value, indent=2, default=str, allow_nan=False)
 
 
 def _show(result: Any, arguments: Namespace, preface: str = "", **extra: Any) -> None:
@@ -96,16 +51,16 @@ def _show(result: Any, arguments: Namespace, preface: str = "", **extra: Any) ->
     if arguments.json:
         summary = summary_of(result)
         head = {"call": summary.call, "finding": summary.finding, "notes": list(summary.notes)}
-        print(_json(head | extra))
+        emit(to_json(head | extra))
     else:
-        print(f"{preface}\n\n{result}".lstrip())
+        emit(f"{preface}\n\n{result}\n".lstrip())
     for name, path in _given(arguments, ("save", "report")).items():
         print(f"metareg: wrote the {'fit' if name == 'save' else name} to {path}", file=sys.stderr)
 
 
 def _fit_tables(fit: Any) -> dict[str, Any]:
-    tables = {"glance": _records(fit.glance())[0], "support": fit.support, "terms": _records(fit.tidy())}
-    return tables | ({"relations": _records(fit.relations())} if hasattr(fit, "relations") else {})
+    tables = {"glance": records(fit.glance())[0], "support": fit.support, "terms": records(fit.tidy())}
+    return tables | ({"relations": records(fit.relations())} if hasattr(fit, "relations") else {})
 
 
 def _demo(arguments: Namespace) -> None:
@@ -120,7 +75,7 @@ def _fit(arguments: Namespace) -> None:
             raise OptionError(f"--{name.replace('_', '-')} is for --model {model}.")
     options = _given(arguments, [*_FIT_OPTIONS, *MODEL_OPTIONS[arguments.model]])
     fit = getattr(metareg, f"fit_{arguments.model}")(
-        arguments.formula, _read_study(arguments), arguments.task, **options
+        arguments.formula, read_study(arguments), arguments.task, **options
     )
     _show(fit, arguments, **_fit_tables(fit))
 
@@ -129,14 +84,18 @@ def _predict(arguments: Namespace) -> None:
     fit = metareg.load(arguments.model)
     if arguments.level is not None and isinstance(fit, NovelFit):
         raise OptionError("--level is not for an adapted fit, which has one task.")
-    data, row_names = _read_for(fit, arguments)
+    contents = read_for(model_of(fit).schema, arguments)
+    data = contents.data
     added = pd.DataFrame(fit.predict(data, **_given(arguments, ("level", "interval", "confidence", "type"))))
     for name in added.columns.intersection(data.columns):
         raise DataError(f"{arguments.file} already has a column {name!r}, which the output needs. Rename it.")
-    table = pd.concat([*([] if row_names is None else [row_names.rename("")]), data, added], axis=1)
-    text = _json(_records(table)) + "\n" if arguments.json else to_csv(table)
+    if arguments.json:
+        measured = measured_columns(model_of(fit).schema)
+        text = to_json(records(pd.concat([json_cells(contents, measured), added], axis=1)))
+    else:
+        text = to_csv(pd.concat([contents.cells, added], axis=1))
     if arguments.output is None:
-        sys.stdout.write(text)
+        emit(text, "utf-8")
         return
     with replacing(arguments.output) as file:
         file.write(text.encode())
@@ -146,17 +105,17 @@ def _adapt(arguments: Namespace) -> None:
     fit = metareg.load(arguments.model)
     if isinstance(fit, NovelFit):
         raise OptionError(f"{arguments.model} is already adapted to one task. Give the file from fit --save.")
-    novel = fit.adapt(_read_for(fit, arguments)[0], **_given(arguments, ["method"]))
+    novel = fit.adapt(read_for(model_of(fit).schema, arguments).data, **_given(arguments, ["method"]))
     _show(novel, arguments, **_fit_tables(novel))
 
 
 def _compare(arguments: Namespace) -> None:
     options = _given(arguments, ("models", "holdout", "shots", "splits", "weights", "seed", "n_jobs"))
-    result = metareg.compare(arguments.formula, _read_study(arguments), arguments.task, **options)
-    _show(result, arguments, best=result.best, table=_records(result.table.reset_index()))
+    result = metareg.compare(arguments.formula, read_study(arguments), arguments.task, **options)
+    _show(result, arguments, best=result.best, table=records(result.table.reset_index()))
 
 
 def _plan(arguments: Namespace) -> None:
     options = _given(arguments, ("p", "k", "rows_per_task", "effect", "noise", "task_sd", "power", "seed", "n_jobs"))
     result = metareg.plan(pilot=arguments.pilot and metareg.load(arguments.pilot), **options)
-    _show(result, arguments, tasks=result.tasks, curve=_records(result.curve))
+    _show(result, arguments, tasks=result.tasks, curve=records(result.curve))

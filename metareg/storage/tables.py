@@ -2,53 +2,38 @@
 
 import csv
 import gzip
-import io
 import itertools
 import re
-import warnings
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, TextIO
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 import pandas as pd
 
-from metareg._words import clip, count, listing
-from metareg.errors import FileError, MetaregError, MetaregWarning
+from metareg._words import clip, listing
+from metareg.design.values import key
+from metareg.errors import FileError, MetaregError
+from metareg.storage.cells import interpret
+from metareg.storage.table_source import Contents, Source
+from metareg.storage.typed_tables import READERS, read_typed
 
-_SPREADSHEETS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+SPREADSHEETS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _SEPARATORS = ",;\t| "
 _LOOK_AHEAD = 60
-_MISSING = ("NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>")
 _COMMA = re.compile(r"[-+]?[0-9]*,[0-9]+([eE][-+]?[0-9]+)?")
 _POINT = re.compile(r"[-+]?[0-9]*\.[0-9]+([eE][-+]?[0-9]+)?")
 _THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 
-
-@dataclass(frozen=True)
-class Source:
-    path: Path
-    expected: Collection[str]
-    """Names that the header should hold."""
-    labels: Collection[str] = ()
-    """Columns of labels, in which 007 is not 7."""
-    encoding: str = "utf-8-sig"
-    decimal: str | None = None
-    sheet: str | None = None
-    missing: Sequence[str] | None = None
+Rows = dict[int, list[str]]
+"""The header's cells and then each row's, by the line on which they start."""
 
 
-def read_table(source: Source) -> tuple[pd.DataFrame, pd.Series | None]:
-    """The table, with the file's line numbers as its index, and its unnamed column of row names if it has one."""
+def read_table(source: Source) -> Contents:
     path = source.path
     try:
-        if path.suffix.lower() in (".parquet", ".pq"):
-            frame = pd.read_parquet(path)
-            named = [name for name in frame.index.names if name in source.expected and name not in frame]
-            return frame.reset_index(named) if named else frame, None
-        header, cells, decimal = _read_sheet(source) if path.suffix.lower() in _SPREADSHEETS else _read_text(source)
-    except MetaregError:
+        if path.suffix.lower() in READERS:
+            return read_typed(source)
+        rows, decimal = _read_sheet(source) if path.suffix.lower() in SPREADSHEETS else _read_text(source)
+    except (MetaregError, MemoryError):
         raise
     except UnicodeError:
         raise FileError(
@@ -56,89 +41,110 @@ def read_table(source: Source) -> tuple[pd.DataFrame, pd.Series | None]:
             "--encoding cp1252 for Excel's CSV on Windows, or --encoding utf-16 for its Unicode Text."
         ) from None
     except Exception as error:  # each reader has its own errors
-        reason = getattr(error, "strerror", None) or str(error).removeprefix("Error tokenizing data. C error: ")
+        reason = getattr(error, "strerror", None) or str(error) or "it is damaged, or of another format"
         raise FileError(f"Cannot read {path}: {clip(reason.strip().rstrip('.'), 200)}.") from None
-    return _tidy(header, cells, decimal, source)
+    return _contents(rows, decimal, source)
 
 
-def _spaced(text: str) -> str:
-    """A pasted non-breaking space looks like a space, and must not make a second label."""
-    return text.replace("\xa0", " ").strip()
+def _name(cell: str) -> str:
+    """A heading on one line, and without the non-breaking spaces that look like spaces."""
+    return re.sub(r"\s*[\r\n]\s*|\xa0", " ", cell).strip()
 
 
-def _name(cell: Any) -> str:
-    return "" if pd.isna(cell) else _spaced(str(cell))
-
-
-def _header_score(row: Sequence[Any], expected: Collection[str]) -> tuple[int, int]:
+def _header_score(row: Sequence[str], expected: Collection[str]) -> tuple[int, int]:
     """How many expected names a row holds; a title that merely mentions one loses to a row of more cells."""
-    names = {_name(cell) for cell in row} - {""}
+    names = set(map(_name, row)) - {""}
     found = len(names.intersection(expected))
     return found, sum(any(map(str.isalnum, name)) for name in names) if found else min(len(names), 2)
 
 
-def _read_sheet(source: Source) -> tuple[list[str], pd.DataFrame, str]:
-    sheets = pd.read_excel(
-        source.path, sheet_name=source.sheet and [source.sheet], header=None, dtype=object, engine="calamine",
-        keep_default_na=False, na_values=[""],
-    )  # fmt: skip
+def _read_sheet(source: Source) -> tuple[Rows, str]:
+    from python_calamine import CalamineWorkbook, SheetTypeEnum
+
+    with source.path.open("rb") as file:
+        book = CalamineWorkbook.from_filelike(file)
+    names = [sheet.name for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
+    if source.sheet not in (None, *names):
+        raise FileError(f"{source.path} has no sheet {source.sheet!r}, only {listing(names)}.")
+    sheets = {name: book.get_sheet_by_name(name) for name in names if source.sheet in (None, name)}
     scores = {
-        name: [_header_score(row, source.expected) for row in sheet.head(_LOOK_AHEAD).to_numpy()]
+        name: [_header_score(list(map(key, row)), source.expected) for row in sheet.to_python(False, _LOOK_AHEAD)]
         for name, sheet in sheets.items()
-        if len(sheet)
+        if sheet.height
     }
     if not scores:
         raise FileError(f"{source.path} is empty.")
     most = max(max(rows)[0] for rows in scores.values())
-    best = [name for name, rows in scores.items() if max(rows)[0] == most]
-    if len(best) > 1:
-        raise FileError(f"{source.path} has several sheets that could be meant: {listing(best)}. Choose with --sheet.")
-    sheet, at = sheets[best[0]], scores[best[0]].index(max(scores[best[0]]))
-    cells = sheet.iloc[at + 1 :].infer_objects()
-    return [_name(cell) for cell in sheet.iloc[at]], cells.set_axis(cells.index + 1), source.decimal or "."
+    name, *others = [name for name, rows in scores.items() if max(rows)[0] == most]
+    if others:
+        choices = listing([name, *others])
+        raise FileError(f"{source.path} has several sheets that could be meant: {choices}. Choose with --sheet.")
+    at, decimal = scores[name].index(max(scores[name])), source.decimal or "."
+    grid = np.array(sheets[name].to_python(False), dtype=object)
+    if source.path.suffix.lower() in (".xlsx", ".xlsm") and (grid[at + 1 :] == "").any():
+        for row, column, error in _spreadsheet_errors(source, name):
+            grid[row : row + 1, column : column + 1] = error
+    for (top, left), (bottom, right) in sheets[name].merged_cell_ranges or ():
+        if at < top < len(grid) and left < grid.shape[1]:
+            grid[top : bottom + 1, left : right + 1] = grid[top, left]
+    cells = ([key(c).replace(".", decimal) if isinstance(c, float) else key(c) for c in row] for row in grid[at:])
+    return dict(enumerate(cells, at + 1)), decimal
 
 
-def _open(source: Source) -> TextIO:
-    if source.path.suffix.lower() == ".gz":
-        return gzip.open(source.path, "rt", encoding=source.encoding)
-    return source.path.open(encoding=source.encoding)
+def _spreadsheet_errors(source: Source, sheet: str) -> list[tuple[int, int, str]]:
+    """Calamine, which is far quicker, gives #DIV/0! as a blank."""
+    import openpyxl
+
+    with source.path.open("rb") as file:
+        cells = openpyxl.load_workbook(file, read_only=True, data_only=True)[sheet]
+        cells.reset_dimensions()  # some programs record the wrong size
+        return [(c.row - 1, c.column - 1, c.value) for row in cells.iter_rows() for c in row if c.data_type == "e"]
 
 
-def _split(line: str, separator: str) -> list[str]:
-    return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-
-
-def _read_text(source: Source) -> tuple[list[str], pd.DataFrame, str]:
-    with _open(source) as file:
-        text = file.read()
-    lines = [line.rstrip("\n") for line in itertools.islice(io.StringIO(text), _LOOK_AHEAD)]
-    if not text.strip():
+def _read_text(source: Source) -> tuple[Rows, str]:
+    opener = gzip.open if source.path.suffix.lower() == ".gz" else open
+    with opener(source.path, "rt", encoding=source.encoding) as file:
+        lines = file.readlines()
+    if not any(map(str.strip, lines)):
         raise FileError(f"{source.path} is empty.")
-    if "\0" in text:
+    if any("\0" in line for line in lines):
         raise UnicodeError
-    csv.field_size_limit(max(csv.field_size_limit(), *map(len, lines)) + 1)
-    candidates = [(at, separator) for separator in _SEPARATORS for at in range(len(lines))]
-    at, separator = max(candidates, key=lambda c: _header_score(_split(lines[c[0]], c[1]), source.expected))
-    rest = text.split("\n", at)[-1]
-    rows = csv.reader(io.StringIO(rest), delimiter=separator, skipinitialspace=True)
-    header = [_spaced(name) for name in next(rows)]
-    skipped = at + rows.line_num
-    sample = [row for row in itertools.islice(rows, 200) if any(map(str.strip, row))]
-    if not sample:
-        raise FileError(f"{source.path} has no rows below its header, which seems to be on line {at + 1}.")
-    decimal = source.decimal or _decimal_mark([cell.strip() for row in sample for cell in row], separator, source)
-    width = max(len(header), len(sample[0]))
-    body = text.split("\n", skipped)[-1]
+    csv.field_size_limit(max(csv.field_size_limit(), sum(map(len, lines))))
+
+    def score(at: int, separator: str) -> tuple[int, int]:
+        rows = csv.reader(lines[at : at + _LOOK_AHEAD], delimiter=separator, skipinitialspace=True)
+        return _header_score(next(rows), source.expected)
+
+    candidates = [(at, separator) for separator in _SEPARATORS for at in range(min(len(lines), _LOOK_AHEAD))]
+    at, separator = max(candidates, key=lambda candidate: score(*candidate))
+    rows = dict(_records(lines, at, separator, source))
+    sample = {n: row for n, row in itertools.islice(rows.items(), 1, 201) if any(map(str.strip, row))}
     # R's write.table leaves the row names' heading out. Unquoted among commas, a further cell is a stray comma.
-    one_more = width == len(header) + 1 and all(len(row) == width for row in sample)
-    if one_more and any(row[-1].strip() for row in sample) and (separator != "," or body.lstrip().startswith('"')):
-        header = ["", *header]
-    cells = pd.read_csv(
-        io.StringIO("\n" * skipped + body), sep=separator, skiprows=skipped, header=None, names=range(width),
-        index_col=False, decimal=decimal, dtype={j: str for j, name in enumerate(header) if name in source.labels},
-        keep_default_na=False, na_values=[""], skip_blank_lines=False, skipinitialspace=True, low_memory=False,
-    )  # fmt: skip
-    return header + [""] * (width - len(header)), cells.set_axis(cells.index + skipped + 1), decimal
+    one_more = all(len(row) == len(rows[at + 1]) + 1 for row in sample.values())
+    if one_more and any(row[-1].strip() for row in sample.values()):
+        rows[at + 1][:0] = [""] if separator != "," or lines[min(sample) - 1].lstrip().startswith('"') else []
+    cells = [cell.strip() for row in sample.values() for cell in row]
+    return rows, source.decimal or _decimal_mark(cells, separator, source)
+
+
+def _records(lines: list[str], at: int, separator: str, source: Source) -> Iterator[tuple[int, list[str]]]:
+    padded = separator == " " or any(f'{separator} "' in line for line in lines)
+    reader = csv.reader(lines[at:], delimiter=separator, skipinitialspace=padded)
+    header = next(reader)
+    yield at + 1, header
+    start = at + reader.line_num
+    for row in reader:
+        end = at + reader.line_num
+        # A quoted cell may hold line breaks, but not lines that look like whole rows.
+        if end > start + 1:
+            whole = [line.count(separator) >= len(header) - 1 for line in lines[start:end] if line.strip()]
+            if sum(whole) > max(1, len(whole) / 2):
+                raise FileError(
+                    f'A quotation mark (") on line {start + 1} of {source.path} makes one row of lines {start + 1} '
+                    f'to {end}. Remove it, or write it twice inside a quoted value, as in "5"" nail".'
+                )
+        yield start + 1, row
+        start = end
 
 
 def _decimal_mark(cells: list[str], separator: str, source: Source) -> str:
@@ -156,81 +162,25 @@ def _decimal_mark(cells: list[str], separator: str, source: Source) -> str:
     )
 
 
-def _tidy(
-    header: list[str], cells: pd.DataFrame, decimal: str, source: Source
-) -> tuple[pd.DataFrame, pd.Series | None]:
-    texts = {j: cells[j].map(_strip) for j, dtype in cells.dtypes.items() if dtype.kind == "O"}
-    cells = _replace(cells, texts)
-    filled = cells.notna()
-    cells = cells[filled.any(axis=1)]
-    unnamed = [j for j, name in enumerate(header) if name in ("", "Unnamed: 0")]
-    held = filled.any().to_numpy() | [bool(name) for name in header]
-    row_names = None
-    for j in unnamed:
-        if held[j] and held[:j].any():
-            line = filled[j].idxmax()
+def _contents(rows: Rows, decimal: str, source: Source) -> Contents:
+    first = min(rows)
+    header = ["" if name == "Unnamed: 0" else name for name in map(_name, rows.pop(first))]
+    rows = {line: row for line, row in rows.items() if any(map(str.strip, row))}
+    if not rows:
+        raise FileError(f"{source.path} has no rows below its header, which seems to be on line {first}.")
+    lines = pd.Index(list(rows))
+    columns: list[tuple[str, list[str]]] = []
+    for at, (name, *cells) in enumerate(itertools.zip_longest(header, *rows.values(), fillvalue="")):
+        filled = next((place for place, cell in enumerate(cells) if cell.strip()), None)
+        if not name and filled is not None and columns:  # only the first column may be row names
             raise FileError(
-                f"Column {j + 1} of {source.path} has no name, but holds {clip(cells[j][line])!r} on line {line}. "
-                "Name it, delete it, or quote values that contain the separator."
+                f"Column {at + 1} of {source.path} has no name, but holds {clip(cells[filled].strip())!r} on line "
+                f"{lines[filled]}. Name it, delete it, or quote values that contain the separator."
             )
-        if held[j]:
-            row_names = cells[j]
-    typed = {j: _typed(cells[j], header[j], decimal, source) for j in texts if j not in unnamed}
-    frame = _replace(cells, typed).drop(columns=unnamed)
-    return frame.set_axis([header[j] for j in frame.columns], axis=1), row_names
-
-
-def _replace(frame: pd.DataFrame, columns: dict[int, pd.Series]) -> pd.DataFrame:
-    return pd.concat([frame.drop(columns=list(columns)), pd.DataFrame(columns, frame.index)], axis=1)[frame.columns]
-
-
-def _strip(cell: Any) -> Any:
-    return _spaced(cell) or np.nan if isinstance(cell, str) else cell
-
-
-def _typed(column: pd.Series, name: str, decimal: str, source: Source) -> pd.Series:
-    """A column that the reader left as text: numbers with marks for missing ones, or really text."""
-    column = column.astype(object)
-    present = column.mask(column.isin(_MISSING if source.missing is None else source.missing))
-    text = present.dropna().astype(str)
-    if len(text) and text.str.upper().isin(["TRUE", "FALSE"]).all():
-        return (text.str.upper() == "TRUE").reindex(column.index)
-    if decimal == "," and name not in source.labels:
-        dotted = text[text.str.fullmatch(r"[-+]?[0-9]*(\.[0-9]+)+(,[0-9]+)?") & present.map(type).eq(str)[text.index]]
-        if len(dotted):
-            raise FileError(
-                f"{source.path} has decimal commas, but column {clip(name)!r} has {dotted.iloc[0]} on line "
-                f"{dotted.index[0]}. Save the file with one decimal mark and no thousands separators."
-            )
-    spelt = text.str.replace("−", "-").str.replace(decimal, ".")
-    numbers = pd.to_numeric(spelt, errors="coerce")
-    if numbers.notna().all():
-        if numbers.dtype.kind == "f":
-            numbers = spelt.astype(float)  # to_numeric is not exact in the last digit
-        # Labels stay text where numbers would merge them or spell them otherwise.
-        distinct = numbers.nunique() == text.nunique()
-        if name not in source.labels or (distinct and not text.str.match("0[0-9]|[0-9]{16}").any()):
-            return numbers.reindex(column.index)
-    if source.missing is not None or numbers.notna().mean() > 0.5:
-        return present
-    if (blanked := int((column == "NA").sum())) > 0:
-        warnings.warn(
-            f"NA in column {clip(name)!r} was read as missing in {count(blanked, 'row')}. If it is a category, "
-            'give --na "".',
-            MetaregWarning,
-            stacklevel=1,
-        )
-    return column.mask(column == "NA")
-
-
-def to_csv(frame: pd.DataFrame) -> str:
-    """CSV in which a spreadsheet finds no formula: text that could start one gets an apostrophe."""
-
-    def inert(cell: Any) -> Any:
-        return "'" + cell if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
-
-    texts = {
-        j: frame.iloc[:, j].astype(object).map(inert) for j, dtype in enumerate(frame.dtypes) if dtype.kind in "OU"
-    }
-    safe = _replace(frame.set_axis(range(frame.shape[1]), axis=1), texts)
-    return safe.to_csv(index=False, header=[inert(str(name)) for name in frame.columns], lineterminator="\n")
+        if name or filled is not None:
+            columns.append((name, cells))
+    named = [(name, cells) for name, cells in columns if name]
+    values = {at: interpret(cells, lines, name, decimal, source) for at, (name, cells) in enumerate(named)}
+    data = pd.DataFrame(values, lines).set_axis([name for name, _ in named], axis=1)
+    typed = np.array([cells for _, cells in columns], dtype=object).T
+    return Contents(data, pd.DataFrame(typed, lines, [name for name, _ in columns], dtype=object))

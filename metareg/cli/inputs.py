@@ -1,0 +1,51 @@
+"""The table that a command names, read in the light of its formula or of a saved fit."""
+
+import sys
+from argparse import Namespace
+from collections.abc import Iterable, Sequence
+
+import pandas as pd
+
+from metareg.design.formula import names_in
+from metareg.design.schema import Schema
+from metareg.design.values import key
+from metareg.storage.table_source import Contents, Source
+from metareg.storage.tables import read_table
+
+
+def _read(arguments: Namespace, expected: Iterable[str], labels: Iterable[str], texts: Iterable[str] = ()) -> Contents:
+    options = (arguments.encoding, arguments.decimal, arguments.sheet, arguments.na)
+    return read_table(Source(arguments.file, set(expected), set(labels), set(texts), *options))
+
+
+def read_study(arguments: Namespace) -> pd.DataFrame:
+    named, factors = names_in(arguments.formula)
+    contents = _read(arguments, [arguments.task, *named], [arguments.task, *factors])
+    if "" in contents.cells:
+        print("metareg: the first column has no name, and was read as row names.", file=sys.stderr)
+    return contents.data
+
+
+def read_for(schema: Schema, arguments: Namespace) -> Contents:
+    """New rows, with labels read as the fit knows them: its task 1.10 is not its task 1.1."""
+    levels = {schema.roles.task: [key(label) for label in schema.task_labels]}
+    for variable in schema.recipe.variables:
+        if variable.levels is not None:
+            levels |= dict.fromkeys(names_in(variable.text)[0], list(variable.levels))
+    measured = measured_columns(schema)
+    labels = [name for name in (schema.roles.task, *schema.recipe.sources) if name not in measured]
+    texts = [name for name in labels if not _are_values(levels.get(name, ()))]
+    return _read(arguments, map(str, schema.columns), labels, texts)
+
+
+def measured_columns(schema: Schema) -> set[str]:
+    """Those that the fit takes as numbers."""
+    return {*schema.recipe.plain, *(name for name, numeric in schema.recipe.numeric.items() if numeric)}
+
+
+def _are_values(levels: Sequence[str]) -> bool:
+    """Whether levels are spelt just as numbers or truth values would be."""
+    try:
+        return set(levels) <= {"True", "False"} or all(key(float(level)) == level for level in levels)
+    except ValueError:
+        return False
