@@ -52,7 +52,7 @@ def test_the_demo_says_that_it_is_simulated(run, tmp_path):
     ],
 )
 def test_fit_predict_and_adapt_equal_pythons(run, tmp_path, flags, model, options):
-    data = pd.read_csv("data.csv")
+    data = small()
     fit = model("y ~ .", data, "time", **options)
     assert run("fit", "y ~ .", "data.csv --task time --save fit --report fit.html", flags) == f"{fit}\n"
     assert (tmp_path / "fit.html").read_text("utf-8") == fit.to_html()

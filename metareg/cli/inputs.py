@@ -28,10 +28,10 @@ def read_study(arguments: Namespace) -> pd.DataFrame:
 
 def read_for(schema: Schema, arguments: Namespace) -> Contents:
     """New rows, with labels read as the fit knows them: its task 1.10 is not its task 1.1."""
-    levels = {schema.roles.task: [key(label) for label in schema.task_labels]}
+    levels = {schema.roles.task: tuple(map(key, schema.task_labels))}
     for variable in schema.recipe.variables:
         if variable.levels is not None:
-            levels |= dict.fromkeys(names_in(variable.text)[0], list(variable.levels))
+            levels |= dict.fromkeys(names_in(variable.text)[0], variable.levels)
     measured = measured_columns(schema)
     labels = [name for name in (schema.roles.task, *schema.recipe.sources) if name not in measured]
     texts = [name for name in labels if not _are_values(levels.get(name, ()))]
