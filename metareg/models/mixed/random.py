@@ -5,7 +5,7 @@ from typing import Protocol, Self
 
 import numpy as np
 
-from metareg._types import Floats
+from metareg._types import Floats, Ints
 from metareg.inference.mixed.model import MixedModel
 from metareg.inference.mixed.variation import TaskVariation
 
@@ -34,6 +34,12 @@ class RandomPart:
     def effects(self) -> Floats:
         """Each task's departure from the common model, (T, q)."""
         return self.model.effects if self.to_data is None else self.model.effects @ self.to_data.T
+
+    @property
+    def positions(self) -> Ints:
+        """Where each random column is among the fixed ones; -1 if it is not."""
+        at = {name: j for j, name in enumerate(self.fixed_names)}
+        return np.array([at.get(name, -1) for name in self.names], dtype=int)
 
     @property
     def has_task_sums(self) -> bool:
