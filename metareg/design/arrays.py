@@ -10,9 +10,11 @@ from metareg._lazy import lazy
 from metareg._types import Bools, Floats, Ints
 from metareg._words import clip, listing
 from metareg.design.recipe import Recipe, Variable
-from metareg.design.schema import Census, Roles, Schema, require_rows, row_weights
+from metareg.design.response import check_range, successes_and_trials
+from metareg.design.schema import Census, Roles, Schema, prior_weights, require_rows, row_weights
 from metareg.design.spread import Spread, check_reach, measure, require_variation
 from metareg.design.table import Table, column_names, require_columns
+from metareg.design.values import key
 from metareg.errors import DataError
 from metareg.intercepts import Intercept
 
@@ -26,10 +28,15 @@ class Cases:
     index: pd.Index
     offset: Floats | None = field(default=None, kw_only=True)
     """A part of the linear predictor that is known, and not fitted."""
+    Z: Floats | None = field(default=None, kw_only=True)
+    """(n, q): the columns of the formula's bar terms."""
+    trials: Floats | None = field(default=None, kw_only=True)
+    """How many trials a proportion is of, where the rows say so."""
 
     def cases_at(self, rows: Ints) -> "Cases":
         X = self.X.T.take(rows, axis=1).T if isinstance(self.X, np.ndarray) else self.X[rows]
-        return Cases(X, self.index[rows], offset=None if self.offset is None else self.offset[rows])
+        extras = {"offset": self.offset, "Z": self.Z, "trials": self.trials}
+        return Cases(X, self.index[rows], **{name: None if v is None else v[rows] for name, v in extras.items()})
 
 
 @dataclass(frozen=True)
@@ -39,6 +46,25 @@ class NovelRows(Cases):
     """On the scale on which the training rows' mean is 1."""
     label: str | None
     census: Census
+    tasks: Ints | None = None
+    """For the rows of many tasks, each row's place in ``task_labels``. Every task has a row."""
+    task_labels: pd.Index | None = None
+
+    @property
+    def net(self) -> "NovelRows":
+        """With the offset taken from the response, which for a Gaussian model is the same problem."""
+        return self if self.offset is None else replace(self, y=self.y - self.offset, offset=None)
+
+    def each_task(self) -> list["NovelRows"]:
+        """The rows of each of many tasks, in the order of ``task_labels``."""
+        if self.tasks is None or self.task_labels is None:
+            return [self]
+        groups = np.split(np.argsort(self.tasks, kind="stable"), np.cumsum(np.bincount(self.tasks))[:-1])
+        return [
+            NovelRows(y=self.y[at], weights=self.weights[at], label=key(label), census=Census(len(at), {}, 0, ()),
+                      **vars(self.cases_at(at)))
+            for label, at in zip(self.task_labels, groups, strict=True)
+        ]  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -57,9 +83,25 @@ class Design(Cases):
     def spread(self) -> Spread:
         return measure(self.X, self.tasks, self.weights, self.schema.intercept, self.schema.names)
 
+    @property
+    def net(self) -> "Design":
+        """With the offset taken from the response, which for a Gaussian model is the same problem."""
+        return self if self.offset is None else self._net
+
+    @lazy
+    def _net(self) -> "Design":
+        assert self.offset is not None
+        return replace(self, y=self.y - self.offset, offset=None)
+
+    @property
+    def counts(self) -> Floats:
+        """The prior weights in their own units: for a binomial response, the trials."""
+        return self.weights * self.schema.mean_weight
+
     def check_response(self) -> None:
         names = pd.Index([self.schema.recipe.response_name])
-        spread = measure(self.y[:, None], self.tasks, self.weights, self.schema.intercept, names)
+        y = self.net.y if self.schema.family == "gaussian" else self.y
+        spread = measure(y[:, None], self.tasks, self.weights, self.schema.intercept, names)
         require_variation(self.schema, spread, names[0])
 
     def rows(self, chosen: Bools) -> "Design":
@@ -94,46 +136,86 @@ def make_design(schema: Schema, table: Table, tasks: Ints | None = None) -> Desi
     if tasks is None:
         tasks = schema.task_codes(table.labels(roles.task))
     folds = None if roles.folds is None else table.labels(roles.folds).codes
-    y = schema.recipe.y(table)
+    y = _response(schema, table, roles)
     check_reach(np.abs(y).max(initial=0, keepdims=True), [schema.recipe.response_name])
-    weights = row_weights(table, roles.weights) / schema.mean_weight
-    return Design(schema.recipe.X(table), table.index, schema, y, tasks, weights, folds)
+    weights = prior_weights(table, roles) / schema.mean_weight
+    return Design(schema=schema, y=y, tasks=tasks, weights=weights, folds=folds, **vars(_cases(schema, table, False)))
 
 
-def plain_design(X: Floats, y: Floats, tasks: Ints, names: list[str]) -> Design:
-    """Of arrays that need no coding, such as simulated ones, with an intercept for each task."""
+def _response(schema: Schema, table: Table, roles: Roles, allow_missing: bool = False) -> Floats:
+    y = schema.recipe.y(table, allow_missing)
+    has_trials = roles.weights is not None or roles.trials is not None
+    check_range(schema.family, y, schema.recipe.response_name, table.index, has_trials)
+    return y
+
+
+def _trial_columns(schema: Schema) -> list[str]:
+    if schema.roles.trials is not None:
+        return schema.recipe.response_sources
+    return [schema.roles.weights] if schema.has_trials and schema.roles.weights is not None else []
+
+
+def _cases(schema: Schema, table: Table, allow_missing: bool) -> Cases:
+    recipe, roles, trials = schema.recipe, schema.roles, None
+    if (columns := _trial_columns(schema)) and all(name in table.others for name in columns):
+        trials = successes_and_trials(roles.trials, table)[1] if roles.trials else row_weights(table, roles.weights)
+    X, Z, offset = (part(table, allow_missing) for part in (recipe.X, recipe.Z, recipe.offset))
+    return Cases(X, table.index, offset=offset, Z=Z, trials=trials)
+
+
+def plain_design(
+    X: Floats, y: Floats, tasks: Ints, names: list[str], intercept: Intercept = Intercept.TASK, family: str = "gaussian"
+) -> Design:
+    """Of arrays that need no coding, such as simulated ones. A binomial ``y`` is 0 or 1."""
+    classes = pd.Index([0, 1]) if family == "binomial" else None
     n, labels, sizes = len(y), pd.Index(names), np.bincount(tasks)
-    recipe = Recipe(Variable("y"), "y", None, labels, tuple(names), np.arange(len(names)), (), (), 0, {}, {})
+    recipe = Recipe(Variable("y"), "y", classes, labels, tuple(names), np.arange(len(names)), (), (), 0, {}, {})
     schema = Schema(
-        recipe, Roles("task"), Intercept.TASK, np.empty(0, dtype=int), pd.RangeIndex(len(sizes)), sizes, 1.0,
-        Census(n, {}, 0, ()), labels, (), False,
+        recipe, Roles("task"), intercept, np.empty(0, dtype=int), pd.RangeIndex(len(sizes)), sizes, 1.0,
+        Census(n, {}, 0, ()), labels, (), False, family=family,
     )  # fmt: skip
     return Design(np.asfortranarray(X), pd.RangeIndex(n), schema, y, tasks, np.ones(n), None)
 
 
 def new_cases(schema: Schema, data: Any, features: Any = None) -> Cases:
     """Rows to predict. A missing value stays NaN."""
-    table = schema.read(data, [], features)
-    return Cases(schema.recipe.X(table, allow_missing=True), table.index)
+    known = column_names(data)
+    return _cases(schema, schema.read(data, [name for name in _trial_columns(schema) if name in known], features), True)
 
 
-def novel_rows(schema: Schema, data: Any, needed: Ints, features: Any = None) -> NovelRows:
-    """The rows of one new task that have a response and the design's columns ``needed``."""
+def novel_rows(schema: Schema, data: Any, needed: Ints, features: Any = None, *, many: bool = False) -> NovelRows:
+    """The rows of one new task, or of ``many``, that have a response and the design's columns ``needed``."""
     known = column_names(data)
     require_columns(data, known, schema.recipe.response_sources, "adapt needs the response")
+    if many:
+        require_columns(data, known, [schema.roles.task], "it says which new task a row belongs to")
     task, weights = (name if name in known else None for name in (schema.roles.task, schema.roles.weights))
     table = schema.read(data, [*schema.recipe.response_sources, *filter(None, [task, weights])], features)
-    labels = [] if task is None else table.labels(task).keys
-    if len(labels) > 1:
+    labels = None if task is None else table.labels(task)
+    names = [] if labels is None else labels.keys
+    if len(names) > 1 and not many:
         raise DataError(
-            f"adapt takes the rows of one task, but column {clip(task)!r} has {len(labels):,}: "
-            f"{listing(labels, 4)}. Adapt to each in turn."
+            f"adapt takes the rows of one task, but column {clip(task)!r} has {len(names):,}: "
+            f"{listing(names, 4)}. Adapt to each in turn."
         )
-    X, y = schema.recipe.X(table, allow_missing=True), schema.recipe.y(table, allow_missing=True)
-    w = row_weights(table, weights) / (schema.mean_weight if weights else 1)
-    complete = ~np.isnan(y + w + X[:, needed] @ np.ones(len(needed)))
+    roles = replace(schema.roles, weights=weights)
+    cases, y = _cases(schema, table, True), _response(schema, table, roles, True)
+    # Without their column, Gaussian weights are the average one, and other families' rows count once.
+    average = weights is None and schema.family == "gaussian"
+    w = prior_weights(table, roles) / (1 if average else schema.mean_weight)
+    extras = [part for part in (cases.offset, cases.Z) if part is not None]
+    parts = [np.where(w == 0, 0, y), w, cases.X[:, needed] @ np.ones(len(needed)), *extras]
+    complete = ~np.isnan(np.column_stack(parts)).any(axis=1)
+    if many and labels is not None:
+        complete &= labels.codes >= 0
     used = np.flatnonzero(complete & (w > 0))
-    missing = {name: n for name, n in table.missing()[1].items() if name != task and not complete.all()}
+    missing = {name: n for name, n in table.missing()[1].items() if (many or name != task) and not complete.all()}
     census = Census(len(y), missing, int(complete.sum()) - len(used), ())
     require_rows(census, len(used))
-    return NovelRows(X[used], table.index[used], y[used], w[used], labels[0] if labels else None, census)
+    label = names[0] if len(names) == 1 else None
+    rows = NovelRows(y=y[used], weights=w[used], label=label, census=census, **vars(cases.cases_at(used)))
+    if not many or labels is None:
+        return rows
+    present, tasks = np.unique(labels.codes[used], return_inverse=True)
+    census = replace(census, lost_tasks=tuple(map(key, labels.levels.delete(present))))
+    return replace(rows, census=census, tasks=tasks, task_labels=labels.levels[present].rename(schema.task_labels.name))

@@ -46,15 +46,22 @@ _OPERATORS: dict[str, Any] = {
     **{"==": np.equal, "!=": np.not_equal, "<": np.less, "<=": np.less_equal, ">": np.greater},
     **{">=": np.greater_equal, "%in%": np.isin},
 }
+_PLACES = {
+    "offset": "offset() is a term of its own, as in y ~ x + offset(log(exposure)).",
+    "cbind": "cbind() is a whole response, as in cbind(successes, failures) ~ x.",
+}
 _HELPERS = ("I", *FACTORS, *TRANSFORMS, *_FUNCTIONS)
 
 
 def check_calls(tree: Node) -> None:
     for node in walk(tree):
+        if node.kind == "call" and node.value in _PLACES:
+            raise FormulaError(_PLACES[node.value])
         if node.kind == "call" and node.value not in ("", *_HELPERS, *CONTRASTS):
             raise FormulaError(
                 f"{clip(node.value)}() is not a helper that formulas may call."
-                f"{suggestion(node.value, _HELPERS, likeness=0.6)} Compute anything else as a column of the data."
+                f"{suggestion(node.value, [*_HELPERS, *_PLACES], likeness=0.6)} "
+                "Compute anything else as a column of the data."
             )
 
 
@@ -89,6 +96,13 @@ class Evaluator:
         except (TypeError, ValueError, OverflowError) as error:
             raise FormulaError(f"Cannot compute {clip(spell(node))}: {error}.") from None
         return value
+
+    def numbers(self, node: Node) -> Floats:
+        """One column of numbers."""
+        value = self.variable(node)
+        if isinstance(value, Labels) or value.ndim > 1:
+            raise FormulaError(f"{clip(spell(node))} must be one column of numbers.")
+        return np.asarray(value, dtype=float)
 
     def _value(self, node: Node) -> Any:
         match node.kind:
@@ -200,11 +214,17 @@ def recode(labels: Labels, levels: list[str], name: str) -> Any:
     return np.array([*(position[level] for level in labels.keys), -1])[labels.codes]
 
 
-def check_finite(values: Floats, name: str, rows: pd.Index, allow_missing: bool) -> None:
+def check_finite(
+    values: Floats,
+    name: str,
+    rows: pd.Index,
+    allow_missing: bool,
+    advice: str = "Correct or drop such rows, or change the transform (log(x + 1) where x can be 0).",
+) -> None:
     bad = np.argwhere(np.isinf(values) if allow_missing else ~np.isfinite(values))
     if len(bad):
         raise DataError(
             f"{clip(name)} is {values[tuple(bad[0])]} in row {clip(rows[bad[0][0]])}"
             + (f" and in {len(bad) - 1:,} more" if len(bad) > 1 else "")
-            + ". Correct or drop such rows, or change the transform (log(x + 1) where x can be 0)."
+            + f". {advice}"
         )

@@ -1,10 +1,12 @@
 """R's algebra of terms: a formula and the data's column names to a response and a list of terms."""
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NoReturn
 
 from metareg._words import clip, suggestion
 from metareg.design.evaluate import FACTORS, check_calls, columns_in
+from metareg.design.response import is_cbind
 from metareg.design.syntax import Node, Reader, quote, spell, unquote
 from metareg.errors import FormulaError, LimitError
 
@@ -23,6 +25,16 @@ _NO_INTERCEPT: frozenset[Factor] = frozenset([Node("literal", "0")])
 
 
 @dataclass(frozen=True)
+class Bar:
+    """Random effects that may be correlated: the left of ``(1 + x | group)``. Equal whatever the terms' order."""
+
+    group: str
+    intercept: bool
+    keys: frozenset[frozenset[Factor]]
+    terms: tuple[Term, ...] = field(compare=False)
+
+
+@dataclass(frozen=True)
 class Formula:
     text: str
     response: Factor
@@ -30,6 +42,19 @@ class Formula:
     intercept: bool
     named: frozenset[str]
     """The columns that the text spells out, whether it adds or removes them."""
+    bars: tuple[Bar, ...] = ()
+    """All on one column; one with an intercept comes first."""
+    offsets: tuple[Node, ...] = ()
+
+    @property
+    def group(self) -> str | None:
+        """The column after the bars."""
+        return self.bars[0].group if self.bars else None
+
+    @property
+    def extras(self) -> list[Factor]:
+        """What the random slopes and the offsets read."""
+        return [*(factor for bar in self.bars for term in bar.terms for factor in term), *self.offsets]
 
 
 def spell_factor(factor: Factor) -> str:
@@ -47,14 +72,27 @@ def factor_columns(factor: Factor) -> list[str]:
 def parse_formula(
     text: object, columns: Sequence[str], reserved: Collection[str] = (), response: str | None = None
 ) -> Formula:
-    """Expand ``text``. The dot stands for ``columns`` less the response's and the ``reserved`` ones.
+    """Expand ``text``. The dot stands for ``columns`` less the ``reserved`` ones, and those of the response,
+    of offsets and after bars.
 
     With a ``response``, the text is ~ and a right-hand side for several responses, none of which the dot leaves out.
     """
     if not isinstance(text, str):
         raise FormulaError(f'The first argument must be a formula such as "y ~ .", not a {type(text).__name__}.')
     parser = _Parser(text, columns, reserved)
-    return parser.formula() if response is None else parser.explaining(response)
+    formula = parser.formula() if response is None else parser.explaining(response)
+    if parser.dotted and not parser.set_aside <= parser.reserved:  # a dot may come before what it must leave out
+        return parse_formula(text, columns, {*reserved, *parser.set_aside}, response)
+    return formula
+
+
+def second_group(first: str, second: str) -> FormulaError:
+    a, b = clip(first, 30), clip(second, 30)
+    return FormulaError(
+        f"One grouping column is supported, and this has two: {a!r} and {b!r}. To group by each pair, combine them: "
+        f'data["pair"] = data[{a!r}].astype(str) + "/" + data[{b!r}].astype(str), and write (1 | pair). '
+        f"Or make one a fixed factor, as in + C({clip(quote(second), 30)})."
+    )
 
 
 def parse_terms(text: str, columns: Sequence[str], dot: Iterable[Term]) -> list[Term]:
@@ -63,10 +101,11 @@ def parse_terms(text: str, columns: Sequence[str], dot: Iterable[Term]) -> list[
 
 
 def names_in(text: str) -> tuple[set[str], set[str]]:
-    """Before the data are read: the words that may be columns, and those of them that ``C()`` makes factors."""
+    """Before the data are read: the words that may be columns, and those of them that ``C()`` or a bar makes factors."""
     tokens = Reader(text).tokens
     names = {at: unquote(token) for at, token in enumerate(tokens) if token.kind in ("name", "quoted")}
-    return set(names.values()), {name for at, name in names.items() if names.get(at - 2) in FACTORS}
+    grouping = {at for at in names if tokens[at - 1].text == "|" and tokens[at + 1].text == ")"}
+    return set(names.values()), {name for at, name in names.items() if at in grouping or names.get(at - 2) in FACTORS}
 
 
 def updated(old: str, new: str) -> str:
@@ -105,8 +144,12 @@ class _Parser(Reader):
         self.known = set(columns)
         self.reserved = set(reserved)
         self.named: set[str] = set()
+        self.dotted = False
+        self.set_aside: set[str] = set()
         self.products = 0
         self.expanded = 0
+        # Bars and offsets are added and removed as terms are, but take no part in interactions.
+        self.special: set[frozenset[Factor]] = set()
         self._check_unquoted_names()
 
     def _check_unquoted_names(self) -> None:
@@ -130,7 +173,10 @@ class _Parser(Reader):
     def formula(self) -> Formula:
         if not _sides(self.text)[0]:
             self.fail("the response must stand before the ~")
-        response = self._factor(self.expression())
+        node = self.expression()
+        if is_cbind(node):
+            self._check_arguments(node, 2, "cbind(successes, failures). For several responses use fit_each")
+        response = node if is_cbind(node) else self._factor(node)
         self.reserved.update(factor_columns(response))
         formula = self.explaining(response)
         if (response,) in formula.terms:
@@ -142,12 +188,21 @@ class _Parser(Reader):
     def explaining(self, response: Factor) -> Formula:
         self.expect("~")
         terms = self.right_side()
-        intercept = terms.pop(_NO_INTERCEPT, None) is None
-        terms.pop(_INTERCEPT, None)
-        return Formula(self.text, response, tuple(terms.values()), intercept, frozenset(self.named))
+        intercept = _pop_intercept(terms)
+        special = [terms.pop(key)[0] for key in list(terms) if key in self.special] if self.special else []
+        nodes = [node for node in special if isinstance(node, Node)]
+        bars = sorted((node.value for node in nodes if node.kind == "bar"), key=lambda bar: not bar.intercept)
+        for bar in bars:
+            if bar.group != bars[0].group:
+                raise second_group(bars[0].group, bar.group)
+        offsets = tuple(node.children[0] for node in nodes if node.kind == "call")
+        named = frozenset(self.named)
+        return Formula(self.text, response, tuple(terms.values()), intercept, named, tuple(bars), offsets)
 
     def right_side(self) -> Terms:
         terms = self._sum()
+        if self.next.text == "|":
+            self.fail("put a random effect in brackets, as in y ~ x + (1 | group)")
         if self.next.kind != "end":
             self.fail("expected an operator such as +. Put a name with spaces or signs in `backticks`")
         return terms
@@ -165,11 +220,12 @@ class _Parser(Reader):
                     terms[_INTERCEPT if (key == _INTERCEPT) == (sign == "+") else _NO_INTERCEPT] = ()
                 elif sign == "+":
                     terms.setdefault(key, term)
-                else:
-                    terms.pop(key, None)
+                elif terms.pop(key, None) is None and key in self.special:
+                    raise FormulaError(
+                        f"The formula {clip(self.text)!r} takes away an offset or a bar term that it does not have. "
+                        "Write it as it was added; for a negative offset write + offset(-x)."
+                    )
             sign = self.accept("+", "-")
-        if self.next.text == "|":
-            self.fail("metareg needs no (1 | group) terms. Name the grouping column with task=")
         return terms
 
     def _product(self) -> Terms:
@@ -179,7 +235,7 @@ class _Parser(Reader):
             if symbol == "*":
                 terms = _by_order(terms | right | self._cross(terms, right))
             else:
-                everything = tuple(dict.fromkeys(factor for term in terms.values() for factor in term))
+                everything = tuple(dict.fromkeys(factor for term in self._plain(terms).values() for factor in term))
                 terms = terms | self._cross({frozenset(everything): everything}, right)
         return terms
 
@@ -208,9 +264,12 @@ class _Parser(Reader):
         if self.accept("("):
             with self.nested():
                 terms = self._sum()
+                if self.accept("|"):
+                    terms = self._bars(terms)
             self.expect(")")
             return terms
         if self.accept("."):
+            self.dotted = True
             return self._spend(self.dot or _single(name for name in self.columns if name not in self.reserved))
         token = self.next
         if token.kind == "number" and token.text in ("0", "1"):
@@ -218,7 +277,66 @@ class _Parser(Reader):
             return {_INTERCEPT if token.text == "1" else _NO_INTERCEPT: ()}
         if token.kind in ("number", "text"):
             self.fail("a number or text is no term. Put a column's name in `backticks`, and arithmetic in I()")
-        return _single([self._factor(self.atom())])
+        node = self.atom()
+        if node.kind == "call" and node.value == "offset":
+            self._check_arguments(node, 1, "offset(log(exposure))")
+            self.set_aside.update(columns_in(node))
+            return self._set_apart([node])
+        return _single([self._factor(node)])
+
+    def _check_arguments(self, call: Node, number: int, example: str) -> None:
+        if len(call.children) != number or any(child.kind == "keyword" for child in call.children):
+            raise FormulaError(f"Cannot read {clip(spell(call))}: write it as {example}.")
+        for child in call.children:
+            self._factor(child)
+
+    def _set_apart(self, nodes: list[Node]) -> Terms:
+        terms = _single(nodes)
+        self.special.update(terms)
+        return terms
+
+    def _bars(self, effects: Terms) -> Terms:
+        """After the bar. As in lme4, ``(x || g)`` is ``(1 | g) + (0 + x | g)``."""
+        independent = self.accept("|")
+        group = self._group()
+        intercept = _pop_intercept(effects)
+        if not self.special.isdisjoint(effects):
+            self.fail("a bar term cannot hold an offset or another bar term")
+        if not effects and not intercept:
+            self.fail("this bar term has no effect in it. For a random intercept write (1 | group)")
+        if (group,) in effects.values() and not self.dotted:
+            self.fail("the grouping column cannot have a slope within its own groups")
+        if independent:
+            bars = [Bar(group, True, frozenset(), ())] if intercept else []
+            bars += [Bar(group, False, frozenset([key]), (term,)) for key, term in effects.items()]
+        else:
+            bars = [Bar(group, intercept, frozenset(effects), tuple(effects.values()))]
+        return self._set_apart([Node("bar", bar) for bar in bars])
+
+    def _group(self) -> str:
+        if self.next.text in (".", "(") or self.next.kind == "number":
+            self._no_group()
+        factors = list(dict.fromkeys(factor for term in self._sum().values() for factor in term))
+        names = list(dict.fromkeys(name for factor in factors for name in factor_columns(factor)))
+        if len(names) > 1:
+            raise second_group(*names[:2])
+        column = [Node("column", name) for name in names]
+        if not names or factors[0] not in (names[0], *(Node("call", helper, tuple(column)) for helper in FACTORS)):
+            self._no_group()
+        self.set_aside.update(names)
+        return names[0]
+
+    def _no_group(self) -> NoReturn:
+        self.fail("after the bar comes the name of the grouping column, as in (1 | school)")
+
+    def _plain(self, terms: Terms) -> Terms:
+        """The terms that can be crossed."""
+        if self.special.isdisjoint(terms):
+            return terms
+        plain = {key: term for key, term in terms.items() if key not in self.special}
+        if not plain:
+            self.fail("an offset or a bar term cannot be part of an interaction. Add it with +")
+        return plain
 
     def _factor(self, node: Node) -> Factor:
         check_calls(node)
@@ -245,6 +363,7 @@ class _Parser(Reader):
     def _cross(self, left: Terms, right: Terms) -> Terms:
         if any(key in side for key in (_INTERCEPT, _NO_INTERCEPT) for side in (left, right)):
             self.fail("0 and 1 cannot be part of an interaction. Put them at the end of the formula")
+        left, right = self._plain(left), self._plain(right)
         self.products += len(left) * len(right)
         if self.products > MAX_PRODUCTS:
             raise LimitError(
@@ -259,6 +378,12 @@ class _Parser(Reader):
                     raise LimitError(f"An interaction joins more than {MAX_ORDER} variables. Join fewer.")
                 crossed.setdefault(both, term + tuple(factor for factor in other if factor not in key))
         return crossed
+
+
+def _pop_intercept(terms: Terms) -> bool:
+    """Take 0 and 1 out of ``terms``, and say whether they leave an intercept."""
+    terms.pop(_INTERCEPT, None)
+    return terms.pop(_NO_INTERCEPT, None) is None
 
 
 def _single(factors: Iterable[Factor]) -> Terms:

@@ -14,7 +14,7 @@ from metareg.design.evaluate import FACTORS, Evaluator
 from metareg.design.formula import factor_columns, spell_factor
 from metareg.design.prepare import Request, task_labels
 from metareg.design.recipe import MAX_LEVELS
-from metareg.design.schema import Census, Schema, require_rows, row_weights, usable_rows
+from metareg.design.schema import Census, Schema, prior_weights, require_rows, usable_rows
 from metareg.design.syntax import Node, parse_expression, quote, walk
 from metareg.design.table import Table, copy_table
 from metareg.design.transforms import TRANSFORMS
@@ -53,7 +53,7 @@ def scan(part: pd.DataFrame, request: Request) -> Scan:
     used, census = usable_rows(table, request.roles)
     sizes = np.bincount(labels.codes[used], minlength=len(labels.levels))
     usable = table.only(used)
-    weight = float(row_weights(usable, request.roles.weights).sum())
+    weight = float(prior_weights(usable, request.roles).sum())
     sample = part.iloc[used[_showing_levels(usable, request)] if len(used) else []].copy()
     return Scan(census, weight, pd.Series(labels.levels, name=request.roles.task), sizes, sample)
 

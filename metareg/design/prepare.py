@@ -12,12 +12,22 @@ from metareg._checks import column_name
 from metareg._types import Ints
 from metareg._words import clip, listing, suggestion
 from metareg.design.arrays import Design, make_design
-from metareg.design.formula import Formula, factor_columns, parse_formula, parse_terms, term_name
+from metareg.design.formula import (
+    Formula,
+    factor_columns,
+    parse_formula,
+    parse_terms,
+    second_group,
+    spell_factor,
+    term_name,
+)
 from metareg.design.recipe import Recipe, learn_recipe
-from metareg.design.schema import Census, Roles, Schema, require_rows, row_weights, usable_rows
+from metareg.design.response import is_cbind
+from metareg.design.schema import Census, Roles, Schema, prior_weights, require_rows, usable_rows
 from metareg.design.table import Table, column_names, copy_table, require_columns
 from metareg.design.values import Labels, holds_plain_numbers, key
 from metareg.errors import DataError, FormulaError, MetaregWarning, OptionError
+from metareg.families import get_family
 from metareg.intercepts import Intercept
 
 
@@ -34,6 +44,8 @@ class Request:
     columns: pd.Index
     """The labels of the used columns, in the data's order: numbers as they were, and the rest as text."""
     sparse: bool
+    family: str = "gaussian"
+    allow_empty: bool = False
 
     def copy(self, data: pd.DataFrame, features: Any = None) -> Table:
         return copy_table(data, self.plain, self.others, sparse=self.sparse, features=features)
@@ -43,7 +55,8 @@ class Request:
         n = int(sizes.sum())
         labels = {str(label): label for label in self.columns.tolist() if not isinstance(label, str)}
         recipe = learn_recipe(self.formula, sample, labels, self.intercept.present, n)
-        if not len(recipe.names):
+        recipe = _for_family(recipe, self.family)
+        if not len(recipe.names) and not self.allow_empty:
             raise FormulaError(f"The formula {clip(self.formula.text)!r} leaves no predictor in these data.")
         removed = tuple(sorted(self.formula.named.difference(self.plain, self.others)))
         tasks = task_labels.rename(labels.get(self.roles.task, self.roles.task))
@@ -63,6 +76,7 @@ class Request:
             self.columns,
             removed,
             self.sparse,
+            family=self.family,
         )
 
     def columns_of(self, recipe: Recipe, entries: Sequence[str], option: str = "keep") -> Ints:
@@ -90,6 +104,18 @@ class Request:
         return np.unique(np.array(columns, dtype=int))
 
 
+def _for_family(recipe: Recipe, family: str) -> Recipe:
+    """Counts and proportions that happen to take two values are not classes."""
+    if family == "gaussian" or recipe.classes is None or (family == "binomial" and recipe.class_values == (0, 1)):
+        return recipe
+    if recipe.response.levels:
+        raise DataError(
+            f"The response {clip(recipe.response_name)} holds the labels {listing(recipe.response.levels)}, and "
+            f'family="{family}" takes counts. Use family="binomial".'
+        )
+    return replace(recipe, classes=None)
+
+
 def _warn_of_stray_spaces(name: str, labels: Iterable[Any]) -> None:
     seen: dict[str, str] = {}
     for label in labels:
@@ -106,31 +132,33 @@ def _warn_of_stray_spaces(name: str, labels: Iterable[Any]) -> None:
 def read_request(
     formula: object,
     header: Any,
-    task: object,
+    task: object = None,
     *,
-    intercept: str = "task",
+    intercept: str | None = None,
+    family: str = "gaussian",
     weights: object = None,
     folds: object = None,
     keep: tuple[str, ...] = (),
     sparse: bool = False,
     response: str | None = None,
+    allow_empty: bool = False,
 ) -> Request:
     """``header`` is the frame, or an empty one with its columns. ``folds`` counts only if it is a name.
 
-    ``response`` is for a formula that is a right-hand side alone.
+    ``response`` is for a formula that is a right-hand side alone. ``allow_empty`` lets it have no predictor.
     """
     if isinstance(formula, pd.DataFrame):
         raise FormulaError('The formula comes first and the data second: fit_meta("y ~ .", data, task="time").')
     known = column_names(header)
-    roles = Roles(
-        _role(header, known, task, "task"),
-        None if weights is None else _role(header, known, weights, "weights"),
-        _role(header, known, folds, "folds") if isinstance(folds, str) else None,
-    )
-    parsed = parse_formula(formula, known, roles.columns, response)
+    given = {"task": task, "weights": weights, "folds": folds if isinstance(folds, str) else None}
+    named = {role: _role(header, known, value, role) for role, value in given.items() if value is not None}
+    parsed = parse_formula(formula, known, named.values(), response)
+    trials = _trials(parsed, get_family(family).name)
+    roles = Roles(_task(named.get("task"), parsed.group), named.get("weights"), named.get("folds"), trials)
     if parsed.response == roles.task:
         raise FormulaError(f"{clip(roles.task)!r} cannot be both the response and the task.")
     plain, others = [], dict.fromkeys([*factor_columns(parsed.response), *roles.columns])
+    others.update((name, None) for factor in parsed.extras for name in factor_columns(factor))
     for term in parsed.terms:
         if len(term) == 1 and isinstance(term[0], str):
             plain.append(term[0])
@@ -142,8 +170,41 @@ def read_request(
         for label, name in zip(header.columns.tolist(), known, strict=True)
         if name in used
     ]
-    kind = Intercept(intercept) if parsed.intercept else Intercept.NONE
-    return Request(parsed, roles, kind, keep, plain, list(others), pd.Index(columns, dtype=object), sparse)
+    kind, labels = choose_intercept(parsed, intercept, family), pd.Index(columns, dtype=object)
+    return Request(parsed, roles, kind, keep, plain, list(others), labels, sparse, family, allow_empty)
+
+
+def choose_intercept(formula: Formula, option: str | None, family: str) -> Intercept:
+    if formula.bars and option not in (None, "random"):
+        raise OptionError(
+            f'A bar term makes the tasks\' effects random, which contradicts intercept="{option}". Leave one out.'
+        )
+    if not formula.intercept:
+        return Intercept.NONE
+    if option is None:
+        return Intercept.RANDOM if formula.bars or family != "gaussian" else Intercept.TASK
+    return Intercept(option)
+
+
+def _task(given: str | None, group: str | None) -> str:
+    if given is not None and group not in (None, given):
+        raise second_group(given, str(group))
+    name = group if given is None else given
+    if name is None:
+        raise OptionError(
+            'Name the column that says which task a row belongs to: task="school", or + (1 | school) in the formula.'
+        )
+    return name
+
+
+def _trials(formula: Formula, family: str) -> str | None:
+    if not is_cbind(formula.response):
+        return None
+    if family != "binomial":
+        raise FormulaError(
+            'cbind(successes, failures) is a response for family="binomial". For several responses use fit_each.'
+        )
+    return spell_factor(formula.response)
 
 
 def _role(header: pd.DataFrame, known: list[str], value: object, role: str) -> str:
@@ -172,7 +233,7 @@ def prepare(request: Request, data: pd.DataFrame, features: Any = None) -> tuple
     usable = table.only(used)
     sizes = np.bincount(labels.codes[used], minlength=len(labels.levels))
     census = replace(census, lost_tasks=tuple(key(label) for label in labels.levels[sizes == 0]))
-    weight = float(row_weights(usable, request.roles.weights).sum())
+    weight = float(prior_weights(usable, request.roles).sum())
     schema = request.schema(usable, labels.levels[sizes > 0], sizes[sizes > 0], weight, census)
     return table, make_design(schema, usable, (np.cumsum(sizes > 0) - 1)[labels.codes[used]])
 

@@ -3,7 +3,8 @@
 import itertools
 import math
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,8 @@ from metareg._words import clip, count, listing
 from metareg.design.contrasts import choose_codings, contrast_matrix
 from metareg.design.evaluate import Evaluator, check_finite, columns_in, recode
 from metareg.design.formula import Factor, Formula, Term, spell_factor, term_name
-from metareg.design.syntax import parse_expression, quote
+from metareg.design.response import is_cbind, successes_and_trials
+from metareg.design.syntax import parse_expression, quote, spell
 from metareg.design.table import Table, check_size
 from metareg.design.transforms import Memory
 from metareg.design.values import Labels, key
@@ -23,6 +25,7 @@ from metareg.errors import DataError, FormulaError, LimitError
 
 MAX_LEVELS = 3_000
 MAX_PREDICTORS = 2_000_000
+INTERCEPT = "(Intercept)"
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,33 @@ class Product:
 
 
 @dataclass(frozen=True)
+class RandomTerms:
+    """The columns of Z, which a formula's bar terms make."""
+
+    names: pd.Index
+    """``"(Intercept)"`` first, if there is one; slopes are named as the design's columns are."""
+    blocks: tuple[int, ...]
+    """The sizes of the runs of columns whose effects may be correlated."""
+    columns: Ints
+    """For each, the design's column that equals it, or -1."""
+    variables: tuple[Variable, ...] = ()
+    products: tuple[Product, ...] = ()
+
+    @property
+    def has_intercept(self) -> bool:
+        return bool(self.names[0] == INTERCEPT)
+
+    @property
+    def has_slopes(self) -> bool:
+        return len(self.names) > self.has_intercept
+
+    def among(self, at: Ints) -> "RandomTerms":
+        """Beside a design that holds only the columns ``at``."""
+        found = [np.flatnonzero(at == column) for column in self.columns]
+        return replace(self, columns=np.array([places[0] if len(places) else -1 for places in found]))
+
+
+@dataclass(frozen=True)
 class Recipe:
     response: Variable
     response_name: str
@@ -62,11 +92,19 @@ class Recipe:
     n_features: int
     numeric: dict[str, bool]
     memories: dict[str, Memory]
+    offsets: tuple[str, ...] = ()
+    """The expressions within ``offset()``."""
+    random: RandomTerms | None = None
 
     @lazy
     def sources(self) -> list[str]:
-        """The data's columns that ``variables`` read."""
-        return list(dict.fromkeys(c for v in self.variables for c in columns_in(parse_expression(v.text))))
+        """The data's columns that ``variables``, the random slopes and the offsets read."""
+        variables = [*self.variables, *(self.random.variables if self.random else ())]
+        return list(dict.fromkeys([*_sources([variable.text for variable in variables]), *self.offset_sources]))
+
+    @property
+    def offset_sources(self) -> list[str]:
+        return _sources(list(self.offsets))
 
     @lazy
     def terms(self) -> pd.Index:
@@ -96,7 +134,26 @@ class Recipe:
         assert self.classes is not None
         return (0.0, 1.0) if self.response.levels else (float(self.classes[0]), float(self.classes[1]))
 
+    def offset(self, table: Table, allow_missing: bool = False) -> Floats | None:
+        total = None
+        for text in self.offsets:
+            node = parse_expression(text)
+            values = self._evaluator(table, text).numbers(node)
+            advice = "Correct or drop such rows: one with no exposure says nothing about a rate."
+            check_finite(values, f"offset({text})", table.index, allow_missing, advice)
+            total = values.copy() if total is None else total + values
+        return total
+
+    def Z(self, table: Table, allow_missing: bool = False) -> Floats | None:
+        if self.random is None:
+            return None
+        parts = self._products(self.random, table, allow_missing)
+        return np.ascontiguousarray(np.hstack([columns for _, columns in parts]))
+
     def y(self, table: Table, allow_missing: bool = False) -> Floats:
+        if is_cbind(parse_expression(self.response.text)):
+            successes, trials = successes_and_trials(self.response.text, table)
+            return successes / np.where(trials > 0, trials, np.nan)
         value = self._evaluate(table, self.response, allow_missing)
         return np.where(value < 0, np.nan, value) if self.response.levels else np.array(value, dtype=float)
 
@@ -133,28 +190,36 @@ class Recipe:
         for name, at in zip(self.plain, self.plain_at, strict=True):
             if name not in in_block:  # numbers at the fit, but text or objects in these rows
                 yield np.array([at]), self._evaluate(table, Variable(quote(name)), allow_missing)[:, None]
-        values = [self._evaluate(table, variable, allow_missing) for variable in self.variables]
-        for product in self.products:
+        yield from self._products(self, table, allow_missing)
+
+    def _products(self, of: "Recipe | RandomTerms", table: Table, allow_missing: bool) -> Iterator[tuple[Ints, Floats]]:
+        values = [self._evaluate(table, variable, allow_missing) for variable in of.variables]
+        for product in of.products:
             columns = np.ones((len(table.index), 1))
             with np.errstate(over="ignore"):
                 for at, full in zip(product.variables, product.full, strict=True):
-                    part = _coded(self.variables[at], values[at], full)
+                    part = _coded(of.variables[at], values[at], full)
                     width = part.shape[1] * columns.shape[1]
                     columns = (part[:, :, None] * columns[:, None, :]).reshape(len(part), width)
             if columns.size:
-                check_finite(columns, str(self.names[product.start]), table.index, True)
+                check_finite(columns, str(of.names[product.start]), table.index, True)
             yield product.start + np.arange(columns.shape[1]), columns
 
+    def _evaluator(self, table: Table, text: str) -> Evaluator:
+        return Evaluator(table, {name: self.numeric.get(name, True) for name in _sources([text])}, self.memories)
+
     def _evaluate(self, table: Table, variable: Variable, allow_missing: bool) -> Any:
-        node = parse_expression(variable.text)
-        numeric = {name: self.numeric.get(name, True) for name in columns_in(node)}
-        value = Evaluator(table, numeric, self.memories).variable(node)
+        value = self._evaluator(table, variable.text).variable(parse_expression(variable.text))
         if isinstance(value, Labels):
             codes = recode(value, list(variable.levels or ()), variable.text)
             check_finite(np.where(codes < 0, np.nan, 0), variable.text, table.index, allow_missing)
             return codes
         check_finite(value, variable.text, table.index, allow_missing)
         return value
+
+
+def _sources(texts: list[str]) -> list[str]:
+    return list(dict.fromkeys(name for text in texts for name in columns_in(parse_expression(text))))
 
 
 def _check_block(table: Table, allow_missing: bool) -> None:
@@ -172,6 +237,54 @@ def _coded(variable: Variable, value: Any, full: bool) -> Floats:
     return np.where(value[:, None] < 0, np.nan, matrix[value])
 
 
+class _Columns:
+    """The columns of a matrix, X or Z, as its terms are added."""
+
+    def __init__(self, evaluator: Evaluator, n_rows: int) -> None:
+        self.evaluator, self.n_rows = evaluator, n_rows
+        self.names: list[str] = []
+        self.plain_at: list[int] = []
+        self.products: list[Product] = []
+        self.learned: dict[Factor, tuple[Variable, int | None]] = {}
+        self.parts: dict[int, tuple[str, ...]] = {}
+
+    @property
+    def variables(self) -> tuple[Variable, ...]:
+        return tuple(variable for variable, _ in self.learned.values())
+
+    def add(self, terms: tuple[Term, ...], intercept: bool, in_block: set[str]) -> None:
+        is_plain = [len(term) == 1 and term[0] in in_block for term in terms]
+        for factor in {f: None for term, plain in zip(terms, is_plain, strict=True) if not plain for f in term}:
+            self.learned[factor] = _learn_variable(factor, self.evaluator, self.n_rows)
+        number = {factor: at for at, factor in enumerate(self.learned)}
+        codings = _codings(terms, {f for f, (variable, _) in self.learned.items() if variable.levels}, intercept)
+        for term, plain in zip(terms, is_plain, strict=True):
+            if plain:
+                self.plain_at.append(len(self.names))
+                self.names.append(str(term[0]))
+                continue
+            for coding in codings.get(term, [dict.fromkeys(term, False)]):
+                members = tuple(number[f] for f in coding)
+                self.products.append(Product(term_name(term), len(self.names), members, tuple(coding.values())))
+                self._add_product([_column_names(f, *self.learned[f], full) for f, full in coding.items()])
+
+    def _add_product(self, parts: list[list[str]]) -> None:
+        width = len(self.names) + math.prod(map(len, parts))
+        if width > MAX_PREDICTORS:
+            raise LimitError(f"The formula makes over {MAX_PREDICTORS:,} predictors. Cross fewer levels.")
+        check_size(self.n_rows, width - len(self.plain_at))
+        for words in itertools.product(*reversed(parts)):
+            self.parts[len(self.names)] = words
+            self.names.append(":".join(reversed(words)))
+
+    def meaning(self, at: int) -> frozenset[str]:
+        """What equal columns share, although a:b may be written b:a, and the dummy f[T.b] as f[b]."""
+        return frozenset(word.replace("[T.", "[", 1) for word in self.parts.get(at, [self.names[at]]))
+
+    def index(self, labels: dict[str, Any]) -> pd.Index:
+        return pd.Index([labels.get(name, name) for name in self.names] if labels else self.names)
+
+
 def learn_recipe(formula: Formula, table: Table, labels: dict[str, Any], intercept: bool, n_rows: int) -> Recipe:
     """Learn from complete rows, which stand for ``n_rows`` in all.
 
@@ -179,44 +292,58 @@ def learn_recipe(formula: Formula, table: Table, labels: dict[str, Any], interce
     """
     evaluator = Evaluator(table, {}, {})
     response, classes = _learn_response(formula.response, evaluator)
-    in_block = set(table.names)
-    is_plain = [len(term) == 1 and term[0] in in_block for term in formula.terms]
-    factors = {f: None for term, plain in zip(formula.terms, is_plain, strict=True) if not plain for f in term}
-    learned = {factor: _learn_variable(factor, evaluator, n_rows) for factor in factors}
-    number = {factor: at for at, factor in enumerate(learned)}
-    codings = _codings(formula.terms, {f for f, (v, _) in learned.items() if v.levels}, intercept)
-
-    names: list[Any] = []
-    plain_at, products = [], []
-    for term, plain in zip(formula.terms, is_plain, strict=True):
-        if plain:
-            plain_at.append(len(names))
-            names.append(term[0])
-            continue
-        for coding in codings.get(term, [dict.fromkeys(term, False)]):
-            members = tuple(number[f] for f in coding)
-            products.append(Product(term_name(term), len(names), members, tuple(coding.values())))
-            parts = [_column_names(f, *learned[f], full) for f, full in coding.items()]
-            width = len(names) + math.prod(map(len, parts))
-            if width > MAX_PREDICTORS:
-                raise LimitError(f"The formula makes over {MAX_PREDICTORS:,} predictors. Cross fewer levels.")
-            check_size(n_rows, width - len(plain_at))
-            names += [":".join(reversed(words)) for words in itertools.product(*reversed(parts))]
+    fixed = _Columns(evaluator, n_rows)
+    fixed.add(formula.terms, intercept, set(table.names))
     n_features = 0 if table.features is None else table.features.shape[1]
-    names += [f"features[{at}]" for at in range(n_features)]
-    index = pd.Index([labels.get(name, name) for name in names] if labels else names)
+    fixed.names += [f"features[{at}]" for at in range(n_features)]
+    index = fixed.index(labels)
     if index.has_duplicates:
         raise FormulaError(f"Two predictors would be named {clip(index[index.duplicated()][0])!r}. Rename one.")
-    name = formula.response if isinstance(formula.response, str) else response.text
-    variables = tuple(variable for variable, _ in learned.values())
+    for offset in formula.offsets:
+        evaluator.numbers(offset)
     return Recipe(
-        response, name, classes, index, table.names, np.array(plain_at, dtype=int), variables,
-        tuple(products), n_features, evaluator.numeric, evaluator.memories,
-    )  # fmt: skip
+        response,
+        formula.response if isinstance(formula.response, str) else response.text,
+        classes,
+        index,
+        table.names,
+        np.array(fixed.plain_at, dtype=int),
+        fixed.variables,
+        tuple(fixed.products),
+        n_features,
+        evaluator.numeric,
+        evaluator.memories,
+        tuple(map(spell, formula.offsets)),
+        _learn_random(formula, fixed, labels) if formula.bars else None,
+    )
+
+
+def _learn_random(formula: Formula, fixed: _Columns, labels: dict[str, Any]) -> RandomTerms:
+    """As in lme4, each bar term is coded as a formula of its own would be."""
+    random, blocks = _Columns(fixed.evaluator, fixed.n_rows), []
+    for bar in formula.bars:
+        start = len(random.names)
+        if bar.intercept:
+            random.products.append(Product(INTERCEPT, start, (), ()))
+            random.names.append(INTERCEPT)
+        random.add(bar.terms, bar.intercept, set())
+        blocks.append(len(random.names) - start)
+    meanings = [random.meaning(at) for at in range(len(random.names))]
+    twice = np.flatnonzero(pd.Index(meanings).duplicated())
+    if len(twice):
+        raise FormulaError(
+            f"Two bar terms give {clip(random.names[twice[0]])} a random effect, and they cannot be told apart. "
+            "A bar term has an intercept unless it starts with 0 +, as in (1 | g) + (0 + x | g)."
+        )
+    position = {fixed.meaning(at): at for at in range(len(fixed.names))}
+    columns = np.array([position.get(meaning, -1) for meaning in meanings])
+    return RandomTerms(random.index(labels), tuple(blocks), columns, random.variables, tuple(random.products))
 
 
 def _learn_response(factor: Factor, evaluator: Evaluator) -> tuple[Variable, pd.Index | None]:
     text = spell_factor(factor)
+    if is_cbind(factor):
+        return Variable(text), None
     value = evaluator.variable(parse_expression(text))
     if isinstance(value, Labels):
         if len(value.levels) != 2:

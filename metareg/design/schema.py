@@ -9,7 +9,8 @@ import pandas as pd
 from metareg._types import Bools, Floats, Ints
 from metareg._words import clip, count, listing
 from metareg.design.evaluate import check_finite
-from metareg.design.recipe import Recipe
+from metareg.design.recipe import RandomTerms, Recipe
+from metareg.design.response import successes_and_trials
 from metareg.design.table import Table, column_names, copy_table, labels_in, require_columns
 from metareg.design.values import Labels, as_numbers, key
 from metareg.errors import DataError
@@ -23,6 +24,8 @@ class Roles:
     task: str
     weights: str | None = None
     folds: str | None = None
+    trials: str | None = None
+    """The response, if it is a ``cbind()``, whose trials multiply the weights."""
 
     @property
     def columns(self) -> list[str]:
@@ -59,6 +62,18 @@ class Schema:
     sparse: bool
     subset: Ints | None = None
     """The recipe's columns that the design holds, if not all."""
+    family: str = "gaussian"
+
+    @property
+    def random(self) -> RandomTerms | None:
+        """What the formula's bar terms ask for."""
+        random = self.recipe.random
+        return random if random is None or self.subset is None else random.among(self.subset)
+
+    @property
+    def has_trials(self) -> bool:
+        """Whether the response is a share of several trials in a row, which the prior weights then count."""
+        return self.family == "binomial" and self.recipe.classes is None
 
     @property
     def names(self) -> pd.Index:
@@ -85,6 +100,8 @@ class Schema:
 
     def read(self, data: Any, also: list[str], features: Any = None) -> Table:
         """New rows' predictors, and the columns ``also``."""
+        if self.recipe.offsets:
+            require_columns(data, column_names(data), self.recipe.offset_sources, "the offset needs it")
         others = [*self.recipe.sources, *also]
         return copy_table(data, self.recipe.plain, others, sparse=self.sparse, features=features)
 
@@ -116,6 +133,12 @@ class Schema:
         return codes
 
 
+def prior_weights(table: Table, roles: Roles) -> Floats:
+    """The caller's weights, times a ``cbind()``'s trials."""
+    weights = row_weights(table, roles.weights)
+    return weights if roles.trials is None else weights * successes_and_trials(roles.trials, table)[1]
+
+
 def row_weights(table: Table, name: str | None) -> Floats:
     if name is None:
         return np.ones(len(table.index))
@@ -133,7 +156,7 @@ def row_weights(table: Table, name: str | None) -> Floats:
 def usable_rows(table: Table, roles: Roles) -> tuple[Ints, Census]:
     """The positions of the rows with no missing value and a positive weight."""
     lacking, missing = table.missing()
-    weightless: Bools = ~lacking & (row_weights(table, roles.weights) == 0)
+    weightless: Bools = ~lacking & (prior_weights(table, roles) == 0)
     return np.flatnonzero(~lacking & ~weightless), Census(len(lacking), missing, int(weightless.sum()), ())
 
 
@@ -143,7 +166,7 @@ def require_rows(census: Census, used: int) -> None:
     if not census.given:
         raise DataError("The data have no rows.")
     if census.zero_weight:
-        raise DataError("No rows are left: every complete row has a weight of 0.")
+        raise DataError("No rows are left: every complete row has a weight of 0, or no trials.")
     worst = sorted(census.missing, key=lambda name: -census.missing[name])
     raise DataError(
         f"No rows are left: each of the {count(census.given, 'row')} lacks a value, in "

@@ -126,7 +126,7 @@ def test_a_long_formula_leaves_the_recursion_limit_alone():
         ("y ~ a b", "backticks"),
         ("y ~ a + 2", "backticks"),
         ("y ~ a^2", r"I\(x\^2\)"),
-        ("y ~ a + (1 | time)", "task="),
+        ("y ~ a + 1 | time", "in brackets"),
         ("y ~ y + a", "also a predictor"),
         ("y ~ 1", "no predictor"),
         ("y ~ lgo(a)", "Did you mean 'log'"),
