@@ -101,7 +101,7 @@ def parse_terms(text: str, columns: Sequence[str], dot: Iterable[Term]) -> list[
 
 
 def names_in(text: str) -> tuple[set[str], set[str]]:
-    """Before the data are read: the words that may be columns, and those of them that ``C()`` or a bar makes factors."""
+    """Before the data are read: the words that may be columns, and those that ``C()`` or a bar makes factors."""
     tokens = Reader(text).tokens
     names = {at: unquote(token) for at, token in enumerate(tokens) if token.kind in ("name", "quoted")}
     grouping = {at for at in names if tokens[at - 1].text == "|" and tokens[at + 1].text == ")"}
