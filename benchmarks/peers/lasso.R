@@ -1,5 +1,8 @@
-# Times glmnet for speed_lasso.py: Rscript lasso.R SOLVER FOLDER. lasso.py describes the exchange.
+# Times glmnet for speed_lasso.py and speed_glm.py: Rscript lasso.R FAMILY FOLDER.
+# lasso.py describes the exchange.
 suppressMessages(library(glmnet))
+family <- commandArgs(trailingOnly = TRUE)[1]
+intercept <- family != "gaussian"
 folder <- commandArgs(trailingOnly = TRUE)[2]
 read <- function(name) {
   path <- file.path(folder, name)
@@ -23,12 +26,12 @@ while (length(line <- readLines(input, 1))) {
     start <- cpu()
     for (i in seq_len(bunch)) {
       fit <- suppressWarnings(glmnet(
-        X, y, lambda = lams, standardize = FALSE, intercept = FALSE, thresh = request[3], maxit = 1e8
+        X, y, family, lambda = lams, standardize = FALSE, intercept = intercept, thresh = request[3], maxit = 1e8
       ))
     }
     best <- min(best, (cpu() - start) / bunch)
   }
-  writeBin(as.vector(as.matrix(fit$beta)), file.path(folder, "coef"))
+  writeBin(as.vector(as.matrix(if (intercept) coef(fit) else fit$beta)), file.path(folder, "coef"))
   cat(best, "\n")
   flush(stdout())
 }

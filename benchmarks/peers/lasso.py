@@ -75,13 +75,12 @@ def adelie(X, y, lams, tol):
     return ad.grpnet(X, ad.glm.gaussian(y), lmda_path=lams, tol=tol, **options).betas.toarray()
 
 
-def serve(name, folder):
+def serve(name, folder, solve):
     # "metareg_rows" is the same solver on a matrix stored row by row.
-    solve = globals()[name.removesuffix("_rows")]
     order = "C" if name.endswith("_rows") else "F"
     warnings.simplefilter("ignore")  # the caller judges convergence
     small = np.random.default_rng(0).normal(size=(40, 20))
-    solve(np.asarray(small, order=order), small[:, :3].sum(axis=1), np.geomspace(0.5, 0.01, 5), 1e-6)
+    solve(np.asarray(small, order=order), 1.0 * (small[:, :3].sum(axis=1) > 0), np.geomspace(0.5, 0.01, 5), 1e-6)
     print("ready", flush=True)
     for line in sys.stdin:
         n, p, tol, runs = line.split()
@@ -97,4 +96,4 @@ def serve(name, folder):
 
 
 if __name__ == "__main__":
-    serve(sys.argv[1], Path(sys.argv[2]))
+    serve(sys.argv[1], Path(sys.argv[2]), globals()[sys.argv[1].removesuffix("_rows")])
