@@ -13,12 +13,13 @@ import numpy as np
 
 from metareg._types import Bools, Floats, Ints
 from metareg.families import Family
+from metareg.intercepts import Intercept
+from metareg.solvers.free_terms import inverse_root
 from metareg.solvers.irls import Irls, IrlsSolution, Outcome, Step, finite_levels
 from metareg.solvers.irls_effects import Effects, FreeLevels, RandomEffects
 from metareg.solvers.lasso.frame import Frame
 from metareg.solvers.lasso.gram_solver import GramSolver
 from metareg.solvers.lasso.path import LassoPath
-from metareg.solvers.lasso.pooled import inverse_root
 from metareg.solvers.lasso.screening import Point, as_path, follow
 from metareg.solvers.mixed.records import covariance_root
 from metareg.solvers.penalty import Penalty
@@ -78,7 +79,7 @@ class _Point(Point):
 class GlmProblem:
     """A penalised generalised linear model, with its null model fitted.
 
-    ``intercept`` is "none", "common" or "task"; ``random`` goes with the first two. ``keep`` lists the unpenalised
+    ``random`` holds every random effect, and does not go with task intercepts. ``keep`` lists the unpenalised
     columns, and the mask ``exclude`` those that stay at zero. A row of weight 0 is left out, which serves for folds.
     A free intercept that would be infinite takes its rows out of the objective, and is given a finite value.
     """
@@ -91,7 +92,7 @@ class GlmProblem:
         family: Family,
         penalty: Penalty,
         *,
-        intercept: str = "common",
+        intercept: Intercept = Intercept.COMMON,
         random: RandomPart | None = None,
         weights: Floats | None = None,
         offset: Floats | None = None,
@@ -100,13 +101,13 @@ class GlmProblem:
         exclude: Bools | None = None,
     ) -> None:
         n, p = X.shape
-        self.X, self.n_tasks, self.by_task = X, int(tasks.max()) + 1, intercept == "task"
+        self.X, self.n_tasks, self.by_task = X, int(tasks.max()) + 1, intercept.by_task
         self.counts = np.ones(n) if weights is None else weights
         self.offset = np.zeros(n) if offset is None else offset
         self.factor = np.ones(p) if scale is None else 1 / scale
         self.keep = np.array(keep, dtype=np.intp)
-        n_levels = {"none": 0, "common": 1, "task": self.n_tasks}[intercept]
-        self.levels = FreeLevels(tasks if self.by_task else np.zeros_like(tasks), n_levels)
+        n_levels = intercept.count(self.n_tasks)
+        self.levels = FreeLevels(intercept.groups(tasks), n_levels)
 
         self.outcome = Outcome(family, y, self.counts / self.counts.sum())
         self.unbounded = self.outcome.unbounded(self.levels.groups, max(n_levels, 1)) & (n_levels > 0)

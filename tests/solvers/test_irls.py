@@ -4,6 +4,7 @@ import pytest
 import statsmodels.api as sm
 
 from metareg.families import get_family
+from metareg.intercepts import Intercept
 from metareg.solvers.irls_path import GlmProblem, RandomPart
 from metareg.solvers.penalty import Block, Penalty
 
@@ -37,7 +38,7 @@ def test_path_agrees_with_cvxpy_and_its_gap_is_a_bound(family, kind, p):
     Z, scale, total = np.column_stack([np.ones(len(y)), X[:, 0]]), np.linspace(0.5, 2, p), weights.sum()
     random = RandomPart(Z, COVARIANCE) if kind == "random" else None
     options = {"weights": weights, "offset": offset, "scale": scale, "keep": [1], "random": random}
-    problem = GlmProblem(X, y, tasks, family, Penalty(l1_ratio=0.8), intercept="common" if random else kind, **options)
+    problem = GlmProblem(X, y, tasks, family, Penalty(l1_ratio=0.8), intercept=Intercept(kind), **options)
     lams = problem.largest * np.array([1, 0.99, 0.3, 0.1, 0.05])
     path, rough = problem.path(lams, 1e-9), problem.path(lams, 1e-3)
     assert path.converged.all()
@@ -81,8 +82,8 @@ def test_a_task_of_zeros_gets_a_finite_intercept_and_changes_no_slope(family):
     X, y, tasks, _, _ = data(family)
     y[tasks == 5] = 0
     lams, rest = np.array([0.05, 0.01]), tasks < 5
-    path = GlmProblem(X, y, tasks, family, Penalty(), intercept="task").path(lams, 1e-10)
-    without = GlmProblem(X[rest], y[rest], tasks[rest], family, Penalty(), intercept="task")
+    path = GlmProblem(X, y, tasks, family, Penalty(), intercept=Intercept.TASK).path(lams, 1e-10)
+    without = GlmProblem(X[rest], y[rest], tasks[rest], family, Penalty(), intercept=Intercept.TASK)
     assert np.allclose(path.coef, without.path(lams * 6 / 5, 1e-10).coef, atol=1e-5)
     assert np.allclose(family.inverse(path.eta(X, tasks))[:, ~rest].sum(axis=1), 0.5 * 20 / 21)
 
