@@ -1,18 +1,25 @@
 """Least squares on the support, with errors from leaving out one task at a time."""
 
-import warnings
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from metareg._moments import triangle
 from metareg._runtime import checkpoint
-from metareg._types import Bools, Floats
-from metareg.inference.task_rows import TaskRows
+from metareg._types import Bools, Floats, Ints
+from metareg.inference.task_rows import Batch, TaskRows
 from metareg.intercepts import Intercept
 
+ERRORS = ("task", "model")
 # Directions in which unit-length columns are shorter than this count as exactly collinear.
 _RANK = 1e-6
+# A term rests on one task when that task holds more than twice as much of it as all the others together.
+ONE_TASK_SHARE = 2 / 3
+# The chance of calling any effect clear when every slope merely varies around zero.
+_FALSE_ALARM = 0.05
+# The first release allowed for at most this many unselected predictors, and its saved fits keep their flags.
+_FAMILY_IN_1 = 10
 
 
 @dataclass(frozen=True)
@@ -25,65 +32,149 @@ class Refit:
     inverse: Floats
     """The pseudo-inverse of the predictors' sums of squares and products."""
     rank: int
+    own_df: Floats | None = None
+    """Each term's degrees of freedom. This and the next two are None in a fit that the first release saved."""
+    leader: Ints | None = None
+    """For each term, the task that holds most of what is known about it."""
+    leader_share: Floats | None = None
 
-    def half_width(self, level: float, family: int = 1) -> Floats:
+    @property
+    def term_df(self) -> Floats:
+        return np.full(len(self.estimate), float(self.df)) if self.own_df is None else self.own_df
+
+    @property
+    def one_task(self) -> Bools:
+        """The terms that rest on their ``leader``."""
+        if self.leader_share is None:
+            return np.zeros(len(self.estimate), dtype=bool)
+        return self.leader_share > ONE_TASK_SHARE
+
+    def half_width(self, level: float, family: Ints | int = 1) -> Floats:
         """Of intervals that hold jointly over ``family`` terms, by Bonferroni's rule."""
-        return self.error * t_quantile(1 - (1 - level) / (2 * max(1, family)), self.df)
+        return self.error * t_quantile(1 - (1 - level) / (2 * np.maximum(1, family)), self.term_df)
+
+    def unclear(self, p: int, kept: Bools | None = None) -> Bools:
+        """The terms that chance could explain, as the best of ``p``. The ``kept`` ones were not picked from those."""
+        family: Ints | int = p if kept is None else np.where(kept, kept.sum(), p - kept.sum())
+        if self.own_df is None:
+            family = max(len(self.estimate), min(p, _FAMILY_IN_1))
+        return ~(np.abs(self.estimate) > self.half_width(1 - _FALSE_ALARM, family))
+
+    def without_first(self) -> "Refit":
+        """The slopes alone, where the first column was an intercept's."""
+        by_term = ("estimate", "error", "own_df", "leader", "leader_share")
+        rest = {name: getattr(self, name)[1:] for name in by_term}
+        return replace(self, inverse=self.inverse[1:, 1:], rank=max(self.rank - 1, 0), **rest)
 
 
-def t_quantile(probability: float, df: Floats | float) -> Floats:
+def t_quantile(probability: Floats | float, df: Floats | float) -> Floats:
     from scipy.special import stdtrit
 
     return stdtrit(np.where(np.greater(df, 0), df, np.nan), probability)
 
 
-def refit(rows: TaskRows, intercept: Intercept) -> Refit:
-    from statsmodels.regression.linear_model import OLS
+def share_df(concentration: Floats) -> Floats:
+    """A term's degrees of freedom, from the sum of the squares of its tasks' shares: its effective tasks, less one.
 
-    k = rows.means.shape[1] - 1
+    Setting the largest task against all the others is always worth one.
+    """
+    return np.maximum(1 / np.maximum(concentration, np.finfo(float).eps) - 1, 1)
+
+
+def refit(rows: TaskRows, intercept: Intercept, errors: str = "task", dispersion: float | None = None) -> Refit:
+    """With ``errors="model"`` the rows are taken as independent, with variance ``dispersion`` if that is known."""
+    k = rows.means.shape[1] - 1 + intercept.common
     informative = int(intercept.informative(rows.sizes).sum())
-    if not k:
-        return Refit(np.empty(0), np.empty(0), informative - 1, np.empty((0, 0)), 0)
-    pooled: Floats = np.zeros((k + 2, k + 1 + intercept.common))
-    for _, batch in rows.as_fitted(intercept):
-        checkpoint()
-        pooled = triangle(np.concatenate([pooled, batch.reshape(-1, batch.shape[2])]))
+    pooled = _pool(rows.as_fitted(intercept), k + 1)
     length = np.linalg.norm(pooled[:, :-1], axis=0)
     length[length == 0] = 1
-    _, singular, axes = np.linalg.svd(pooled[:, :-1] / length, full_matrices=False)
-    spanned = singular > _RANK
-    if not spanned.any():
-        return Refit(np.zeros(k), np.full(k, np.nan), informative - 1, np.zeros((k, k)), 0)
-    # In these coordinates the pooled predictors are orthonormal.
-    whiten = axes[spanned].T / singular[spanned] / length[:, None]
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", RuntimeWarning)  # a perfect fit has no residual variance
-        estimate = whiten @ OLS(pooled[:, -1], pooled[:, :-1] @ whiten, hasconst=False).fit().params
-    error, one_task = _jackknife(rows, intercept, whiten, estimate, length, informative)
-    error[one_task | ((axes[~spanned] ** 2).sum(axis=0) > 1e-8) | (informative < 2)] = np.nan
-    rank = int(spanned.sum()) - intercept.common
-    return Refit(estimate[-k:], error[-k:], informative - 1, (whiten @ whiten.T)[-k:, -k:], rank)
-
-
-def _jackknife(
-    rows: TaskRows, intercept: Intercept, whiten: Floats, estimate: Floats, length: Floats, n_tasks: int
-) -> tuple[Floats, Bools]:
-    """Leaving out a task with whitened rows A and residuals e moves the estimate by A'(I - AA')⁻¹e."""
-    total, squares = np.zeros(len(estimate)), np.zeros(len(estimate))
-    one_task = np.zeros(len(estimate), dtype=bool)
-    for _, batch in rows.as_fitted(intercept):
+    whiten, collinear = _whitening(pooled[:-1, :-1] / length)
+    whiten /= length[:, None]
+    estimate = whiten @ (pooled[:, -1] @ (pooled[:, :-1] @ whiten))
+    inverse, rank = whiten @ whiten.T, whiten.shape[1]
+    found = _Jackknife(whiten, estimate, length)
+    for tasks, batch in rows.as_fitted(intercept):
         checkpoint()
-        A = batch[:, :, :-1] @ whiten
-        residual = batch[:, :, -1] - batch[:, :, :-1] @ estimate
-        rest = np.eye(A.shape[1]) - A @ A.transpose(0, 2, 1)
-        for t in np.flatnonzero((A**2).sum(axis=(1, 2)) > 0.99):  # less leverage cannot make it singular
+        found.add(tasks, batch)
+    if errors == "model":
+        left = int(rows.sizes.sum()) - rank - len(rows.sizes) * intercept.by_task
+        df = np.full(k, float(left) if dispersion is None else np.inf)
+        if dispersion is None:
+            dispersion = float(((pooled @ np.append(-estimate, 1)) ** 2).sum()) / left if left > 0 else np.nan
+        error = np.sqrt(dispersion * np.diag(inverse))
+    else:
+        df = share_df(found.concentration)
+        error = np.sqrt(found.squares * (1 - 1 / max(informative, 1)))
+        error[found.alone | (informative < 2)] = np.nan
+    error[collinear] = np.nan
+    fit = Refit(estimate, error, informative - 1, inverse, rank, df, found.leader, found.leader_share * ~collinear)
+    return fit.without_first() if intercept.common else fit
+
+
+def _pool(batches: Iterable[Batch], width: int) -> Floats:
+    """A square triangle with the sums of squares and products of all rows."""
+    pooled: Floats = np.zeros((0, width))
+    for rows in _piles(batches, 4 * width):
+        checkpoint()
+        pooled = triangle(np.concatenate([pooled, *rows]))
+    return np.concatenate([pooled, np.zeros((width - len(pooled), width))])
+
+
+def _piles(batches: Iterable[Batch], least: int) -> Iterator[list[Floats]]:
+    """At ``least`` so many rows at a time, since each factorisation also pays for the triangle so far."""
+    pile: list[Floats] = []
+    for _, batch in batches:
+        pile.append(batch.reshape(-1, batch.shape[2]))
+        if sum(map(len, pile)) >= least:
+            yield pile
+            pile = []
+    if pile:
+        yield pile
+
+
+def _whitening(root: Floats) -> tuple[Floats, Bools]:
+    """W such that ``root`` @ W is orthonormal and spans the same, and the columns that others can stand in for."""
+    if (np.abs(np.diag(root)) > _RANK).all():
+        inverse = np.linalg.inv(root)
+        if np.linalg.norm(inverse) < 1 / _RANK:  # which bounds the least singular value
+            return inverse, np.zeros(len(root), dtype=bool)
+    _, singular, axes = np.linalg.svd(root)
+    spanned = singular > _RANK
+    return axes[spanned].T / singular[spanned], (axes[~spanned] ** 2).sum(axis=0) > 1e-8
+
+
+class _Jackknife:
+    """Sums over tasks. Leaving out one with whitened rows A and residuals e moves the estimate by A'(I - AA')⁻¹e.
+
+    The moves are measured from the full estimate: their own mean would follow a dominant task, and hide it.
+    """
+
+    def __init__(self, whiten: Floats, estimate: Floats, length: Floats) -> None:
+        self.whiten, self.estimate, self.length = whiten, estimate, length
+        self.total = np.maximum((whiten**2).sum(axis=1), np.finfo(float).tiny)
+        self.squares, self.concentration, self.leader_share = np.zeros((3, len(estimate)))
+        self.leader = np.zeros(len(estimate), dtype=np.int64)
+        self.alone = np.zeros(len(estimate), dtype=bool)
+
+    def add(self, tasks: Ints, batch: Floats) -> None:
+        m, r, k = len(batch), batch.shape[1], len(self.estimate)
+        flat = batch.reshape(m * r, k + 1)
+        A = flat[:, :-1] @ self.whiten
+        # Each column less its fit on the others, times a constant.
+        own = (A @ self.whiten.T).reshape(m, r, k)
+        A = A.reshape(m, r, A.shape[1])
+        residual = (flat @ np.append(-self.estimate, 1)).reshape(m, r, 1)
+        rest = np.eye(r) - A @ A.transpose(0, 2, 1)
+        for t in np.flatnonzero(np.einsum("mrr->m", rest) < r - 0.99):  # less leverage cannot make it singular
             values, vectors = np.linalg.eigh(rest[t])
             lost = vectors[:, values < 1e-8]
-            directions = length[:, None] * (whiten @ A[t].T @ lost)
-            one_task |= (np.abs(directions) > 1e-4 * np.linalg.norm(directions, axis=0)).any(axis=1)
+            directions = self.length[:, None] * (own[t].T @ lost)
+            self.alone |= (np.abs(directions) > 1e-4 * np.linalg.norm(directions, axis=0)).any(axis=1)
             rest[t] += lost @ lost.T
-        moves = (np.linalg.solve(rest, residual[:, :, None]) * A).sum(axis=1) @ whiten.T
-        total += moves.sum(axis=0)
-        squares += (moves**2).sum(axis=0)
-    n_tasks = max(n_tasks, 1)
-    return np.sqrt(np.maximum(squares - total**2 / n_tasks, 0) * (n_tasks - 1) / n_tasks), one_task
+        moves = np.einsum("mr,mrk->mk", np.linalg.solve(rest, residual)[:, :, 0], own)
+        self.squares += (moves**2).sum(axis=0)
+        shares = np.einsum("mrk,mrk->mk", own, own) / self.total
+        self.concentration += (shares**2).sum(axis=0)
+        larger = shares.max(axis=0) > self.leader_share
+        self.leader[larger] = tasks[shares.argmax(axis=0)[larger]]
+        self.leader_share[larger] = shares.max(axis=0)[larger]

@@ -22,11 +22,6 @@ from metareg.models.spats.support import is_quick, support_relations
 from metareg.solvers.free_terms import Kept
 from metareg.solvers.lasso.quadratic import Quadratic
 
-# The chance of calling any effect clear when every selected slope merely varies around zero.
-_FALSE_ALARM = 0.05
-# The selected terms are the most extreme of all those whose slopes vary, so allow for at least this many.
-_LEAST_FAMILY = 10
-
 
 @dataclass(frozen=True, eq=False)
 class SparseFitted(PenalisedFitted):
@@ -64,9 +59,14 @@ class SparseFitted(PenalisedFitted):
         design = self.design
         return task_rows(design.X.T[self.common[0]].T, design.y, design.tasks, design.weights, len(self.schema.sizes))
 
+    @property
+    def errors(self) -> str:
+        """Where the refit's errors come from. Only fit_meta offers a choice."""
+        return getattr(self.spec, "errors", "task")
+
     @stored
     def refit(self) -> Refit:
-        return refit(self.task_rows, self.schema.intercept)
+        return refit(self.task_rows, self.schema.intercept, self.errors)
 
     @stored
     def variation(self) -> Variation:
@@ -110,7 +110,7 @@ class SparseFitted(PenalisedFitted):
     @property
     def unclear(self) -> Bools:
         """The support's terms whose common effect the tasks' disagreement could explain."""
-        return unclear(self.refit, len(self.schema.names))
+        return self.refit.unclear(len(self.schema.names), np.isin(self.common[0], self.schema.keep))
 
     def term_figures(self) -> dict[str, Any]:
         task_sd = np.sqrt(self.variation.variances[1:])
@@ -138,5 +138,4 @@ class SparseFitted(PenalisedFitted):
 
 
 def unclear(fit: Refit, p: int) -> Bools:
-    family = max(len(fit.estimate), min(p, _LEAST_FAMILY))
-    return ~(np.abs(fit.estimate) > fit.half_width(1 - _FALSE_ALARM, family))
+    return fit.unclear(p)
