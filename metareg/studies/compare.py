@@ -1,28 +1,28 @@
 """Scoring several models on the same held-out data."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice, product
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from metareg._checks import one_of, runner, whole
-from metareg._types import Floats
+from metareg._runtime import checkpoint
 from metareg.design.arrays import Design
-from metareg.design.prepare import Request, prepare, read_request
-from metareg.errors import DataError, LimitError
-from metareg.inference.refit import t_quantile
+from metareg.design.prepare import prepare, read_request
+from metareg.errors import DataError, LimitError, OptionError
+from metareg.intercepts import Intercept
 from metareg.models.spec import Call, spell_option
 from metareg.report.summary import Summary
 from metareg.results.result import Result
 from metareg.studies.compare_summary import describe_comparison
-from metareg.studies.contenders import Contender, read_models, train
-from metareg.studies.scores import clearly_positive, nmse, paired_error
-from metareg.studies.standings import Splits, Standings
+from metareg.studies.contenders import Trained, read_models, specify, train
+from metareg.studies.standings import Outcome, Splits, Standings, tabulate
 from metareg.tuning.folds import NEVER_HELD_OUT, random_places, row_folds, task_folds
-from metareg.tuning.spats import mean_auc
 
 # Fewer tasks than this cannot serve as the units of a standard error.
 _LEAST_UNITS = 3
@@ -37,12 +37,12 @@ class Comparison(Result):
 
     @property
     def table(self) -> pd.DataFrame:
-        """A row a model. ``difference`` is its ``mse`` less the lowest, and ``se`` that difference's error."""
+        """A row a model. ``difference`` is its ``mse`` or ``deviance`` less the lowest, with the error ``se``."""
         return self._standings.table.copy()
 
     @property
     def by_task(self) -> pd.DataFrame:
-        """Mean squared errors, tasks by models."""
+        """Mean squared errors or mean deviances, tasks by models."""
         return self._standings.by_task.copy()
 
     @property
@@ -57,9 +57,11 @@ class Comparison(Result):
 def compare(
     formula: str,
     data: pd.DataFrame,
-    task: str,
+    task: str | None = None,
     *,
     models: Sequence[str] | Mapping[str, Any] | None = None,
+    family: str = "gaussian",
+    intercept: str | None = None,
     holdout: str = "rows",
     shots: int = 5,
     splits: int = 5,
@@ -77,6 +79,10 @@ def compare(
     models : list or dict, optional
         Some of "mean", "separate", "pooled", "meta", "group" and "spats"; or labels with settings, as in
         ``{"meta": {}, "dirty": {"model": "group", "penalty": "dirty"}}``.
+    family : {"gaussian", "binomial", "poisson", "negative_binomial"}
+        Of every model. The error is the squared one for the Gaussian, and otherwise the deviance.
+    intercept : {"task", "random", "common", "none"}, optional
+        Of the models that share between tasks, unless their own settings give another.
     holdout : {"rows", "tasks"}
         Ask about new rows of known tasks, or about new tasks.
     shots : int
@@ -96,21 +102,53 @@ def compare(
     'meta'
     """
     contenders, run = read_models(models), runner(n_jobs, progress)
-    request = read_request(formula, data, task, weights=weights)
+    if intercept is not None:
+        one_of("intercept", intercept, [kind.value for kind in Intercept])
+    request = read_request(formula, data, task, intercept=intercept, family=family, weights=weights)
+    seed = whole("seed", seed, 0)
+    specs, left_out = {}, {}
+    for label, contender in contenders.items():
+        try:
+            specs[label] = specify(contender, family, intercept, seed)
+        except OptionError as error:
+            if models is not None:
+                raise
+            left_out[label] = str(error)  # of the default list, a model that lacks this family
     _, design = prepare(request, data)
     design.check_response()
     plan = _split(
-        design, one_of("holdout", holdout, ("rows", "tasks")), whole("shots", shots, 1), whole("splits", splits, 2),
-        whole("seed", seed, 0),
-    )  # fmt: skip
-    jobs = [(contender, split) for contender in contenders.values() for split in range(plan.count)]
-    outcomes = run.map(lambda job: _score(job[0], request, design, plan, job[1]), jobs, "Comparing")
-    given = {"holdout": holdout, "shots": shots, "splits": splits, "weights": weights, "seed": seed}
-    call = Call.of(compare, formula, request.roles.task, given)
+        design,
+        one_of("holdout", holdout, ("rows", "tasks")),
+        whole("shots", shots, 1),
+        whole("splits", splits, 2),
+        seed,
+    )
+
+    def attempt(job: tuple[str, int]) -> Outcome | DataError | LimitError:
+        label, split = job
+        try:
+            return _predict(
+                partial(train, contenders[label].kind, specs[label], request, seed=seed), design, plan, split
+            )
+        except (DataError, LimitError) as error:  # the others can still be compared
+            return error
+
+    done = iter(run.map(attempt, list(product(specs, range(plan.count))), "Comparing"))
+    outcomes, errors = {}, {}
+    for label in specs:
+        own = list(islice(done, plan.count))
+        outcomes[label] = [each for each in own if isinstance(each, Outcome)]
+        if len(outcomes[label]) < plan.count:
+            errors[label] = next(each for each in own if isinstance(each, Exception))
+            del outcomes[label]
+    if not outcomes:
+        raise next(iter(errors.values()))
+    given = {"family": family, "intercept": intercept, "holdout": holdout, "shots": shots, "splits": splits}
+    call = Call.of(compare, formula, request.roles.task, given | {"weights": weights, "seed": seed})
     if models is not None:
         call = replace(call, shown=(*call.shown, f"models={spell_option(tuple(contenders))}"))
-    by_model = {label: outcomes[at * plan.count : (at + 1) * plan.count] for at, label in enumerate(contenders)}
-    return Comparison(call, _tabulate(design, plan, contenders, by_model))
+    failures = left_out | {label: str(error) for label, error in errors.items()}
+    return Comparison(call, tabulate(design, plan, contenders, outcomes, failures))
 
 
 def _split(design: Design, holdout: str, shots: int, count: int, seed: int) -> Splits:
@@ -129,83 +167,19 @@ def _split(design: Design, holdout: str, shots: int, count: int, seed: int) -> S
     return Splits(holdout, shots, seed, fold[tasks], random_places(tasks, np.random.default_rng(seed)) >= shots)
 
 
-@dataclass(frozen=True)
-class _Outcome:
-    predictions: Floats
-    """For the split's tested rows, in their order."""
-    size: float
-    seconds: float
-
-
-def _score(
-    contender: Contender, request: Request, design: Design, plan: Splits, split: int
-) -> _Outcome | DataError | LimitError:
+def _predict(fit_to: Callable[[Design], Trained], design: Design, plan: Splits, split: int) -> Outcome:
     inside = plan.fold == split
     tested = np.flatnonzero(inside & plan.tested)
     start = time.thread_time()
-    try:
-        training = design.rows(~inside)
-        model = train(contender, request, training, plan.seed)
-        if plan.holdout == "rows":  # every task is in every training part, and keeps its number
-            predictions = model.predict(design.cases_at(tested), design.tasks[tested])
-        else:
-            predictions = np.empty(len(tested))
-            for task in np.unique(design.tasks[tested]):
-                seen = design.as_novel(np.flatnonzero((design.tasks == task) & ~plan.tested), training.schema)
-                own = design.tasks[tested] == task
-                predictions[own] = model.predict_new(seen, design.cases_at(tested[own]))
-    except (DataError, LimitError) as error:  # the others can still be compared
-        return error
-    return _Outcome(predictions, model.size, time.thread_time() - start)
-
-
-def _tabulate(
-    design: Design, plan: Splits, contenders: dict[str, Contender], outcomes: dict[str, list[Any]]
-) -> Standings:
-    errors = {label: [o for o in done if isinstance(o, Exception)] for label, done in outcomes.items()}
-    failures = {label: str(found[0]) for label, found in errors.items() if found}
-    if len(failures) == len(contenders):
-        raise next(iter(errors.values()))[0]
-    rows = np.concatenate([np.flatnonzero((plan.fold == split) & plan.tested) for split in range(plan.count)])
-    y, weights = design.y[rows], design.weights[rows]
-    scored, tasks = np.unique(design.tasks[rows], return_inverse=True)
-    predictions = {
-        k: np.concatenate([o.predictions for o in done]) for k, done in outcomes.items() if k not in failures
-    }
-    squares = {label: (y - values) ** 2 for label, values in predictions.items()}
-    mse = {label: float(np.average(values, weights=weights)) for label, values in squares.items()}
-    lowest = min(mse, key=mse.__getitem__)
-    # New rows are drawn within the tasks that there are; new tasks are themselves the draw.
-    units = tasks if plan.holdout == "tasks" else np.arange(len(rows))
-
-    def relative(label: str) -> dict[str, float]:
-        if design.schema.recipe.classes is None:
-            return {"nmse": nmse(y, squares[label], tasks, weights)}
-        # Scores from different fits are never ranked against each other.
-        cells = tasks * plan.count + plan.fold[rows]
-        auc = mean_auc(y, predictions[label], np.ones(len(y)), cells, cells)
-        return {"auc": np.nan if auc is None else auc}
-
-    table = {
-        label: {
-            "mse": mse[label],
-            "difference": mse[label] - mse[lowest],
-            "se": paired_error(squares[label] - squares[lowest], weights, units),
-            **relative(label),
-            "support_size": np.mean([outcome.size for outcome in outcomes[label]]),
-            "seconds": np.mean([outcome.seconds for outcome in outcomes[label]]),
-        }
-        for label in predictions
-    }
-    names = pd.Index(list(contenders), name="model")
-    by_task = {label: np.bincount(tasks, weights * v) / np.bincount(tasks, weights) for label, v in squares.items()}
-    alone = [label for label in mse if contenders[label].kind in ("mean", "separate")]
-    hurt = None
-    if alone and len(alone) < len(mse):
-        sharing, own = (min(group, key=mse.__getitem__) for group in ([k for k in mse if k not in alone], alone))
-        hurt = sharing, own, clearly_positive(squares[sharing] - squares[own], tasks, weights)
-    return Standings(
-        design.schema, plan, contenders, pd.DataFrame.from_dict(table, orient="index").reindex(names),
-        pd.DataFrame(by_task, design.schema.task_labels[scored]).reindex(columns=names),
-        float(t_quantile(0.975, float(units.max()))), failures, hurt,
-    )  # fmt: skip
+    training = design.rows(~inside)
+    model = fit_to(training)
+    if plan.holdout == "rows":  # every task is in every training part, and keeps its number
+        links = model.predict(design.cases_at(tested), design.tasks[tested])
+    else:
+        links, shots = np.empty(len(tested)), np.flatnonzero(inside & ~plan.tested)
+        seen_by_task = pd.Series(shots).groupby(design.tasks[shots]).indices
+        for task, own in pd.Series(tested).groupby(design.tasks[tested]).indices.items():
+            checkpoint()
+            seen = design.as_novel(shots[seen_by_task[task]], training.schema)
+            links[own] = model.predict_new(seen, design.cases_at(tested[own]))
+    return Outcome(links, model.size, time.thread_time() - start, model.converged)

@@ -6,19 +6,27 @@ import numpy as np
 
 from metareg._words import clip, count, listing, number
 from metareg.describe.common import dropped, response_name
+from metareg.describe.family import model_name, response_facts
 from metareg.design.values import key
+from metareg.families import Gaussian, NegativeBinomial
 from metareg.models.spec import Call, spell_option
 from metareg.report import charts
 from metareg.report.summary import Block, Chart, Facts, Grid, Section, Summary
+from metareg.report.wording import Worded, advised
 from metareg.studies.standings import Standings
 
 _MEANING = {
     "mean": "each task's own mean",
     "separate": "a Lasso for each task alone",
     "pooled": "one Lasso that ignores tasks",
-    "meta": "fit_meta",
-    "group": "fit_group",
-    "spats": "fit_spats",
+    "meta": "a few predictors that all tasks share",
+    "group": "shared predictors, with each task's own slopes",
+    "spats": "each task's own slopes, and learned relations between tasks",
+}
+_SECOND_SCORES = {
+    "auc": "AUC is within tasks.",
+    "nmse": "NMSE is a task's MSE over its variance, averaged.",
+    "mse": "MSE is the mean squared error.",
 }
 
 
@@ -33,13 +41,15 @@ def describe_comparison(result: Standings, call: Call) -> Summary:
             f"{count(schema.n, 'row')} in {count(len(schema.sizes), 'task')}; {count(len(schema.names), 'predictor')}",
         ),
         ("Dropped", dropped(schema.census, schema.n)),
+        *_deviance_facts(result),
         ("Scored on", f"{question}, in {plan.count} folds, with all tuning inside each training part"),
     ]
     models = [(clip(label, 20), _meaning(result, label)) for label in result.contenders]
+    error = "mean squared error" if _error_name(result) == "MSE" else f"mean {_deviance_name(result)}"
     methods = (
         f"We compared models of {response_name(schema)} by {plan.count}-fold cross-validation on {question}, using "
         f"{count(schema.n, 'observation')} in {count(len(schema.sizes), 'task')}. Every model saw the same folds, and "
-        "was tuned within each training part. Differences in mean squared error have paired standard errors over "
+        f"was tuned within each training part. Differences in {error} have paired standard errors over "
         f"held-out {plan.holdout}. The analysis used {call.software}, with seed {plan.seed}."
     )
     sections = [
@@ -52,28 +62,50 @@ def describe_comparison(result: Standings, call: Call) -> Summary:
     return Summary(title, str(call), _finding(result, question), sections, _notes(result), methods)
 
 
+def _error_name(result: Standings) -> str:
+    return "MSE" if isinstance(result.family, Gaussian) else "deviance"
+
+
+def _deviance_name(result: Standings) -> str:
+    return "binomial deviance" if result.family.name == "binomial" else f"{model_name(result.family)} deviance"
+
+
+def _deviance_facts(result: Standings) -> list[tuple[str, str]]:
+    family = result.family
+    if isinstance(family, Gaussian):
+        return []
+    text = f"the mean {_deviance_name(result)} of a held-out {'trial' if result.schema.has_trials else 'row'}"
+    if isinstance(family, NegativeBinomial):
+        text += f", at theta = {number(family.theta)} for every model"
+    elif result.schema.recipe.classes is not None:
+        text += ", which is twice the log loss"
+    return [*response_facts(result.schema, family), ("Error", text)]
+
+
 def _meaning(result: Standings, label: str) -> str:
     contender = result.contenders[label]
+    meaning = _MEANING[contender.kind]
     if contender.kind in ("mean", "separate"):
-        return _MEANING[contender.kind]
+        return meaning
     options = ", ".join(f"{name}={spell_option(value)}" for name, value in ({"lam": "cv"} | contender.options).items())
-    return f"{_MEANING[contender.kind]}, with {options}"
+    call = f"{meaning if contender.kind == 'pooled' else f'fit_{contender.kind}'}, with {options}"
+    return Worded(call, meaning, f"It is {call}.")
 
 
 def _finding(result: Standings, question: str) -> str:
-    table, best, tied = result.table.dropna(subset="mse"), result.best, result.tied
-    lowest = table["mse"].idxmin()
+    errors, best, tied, name = result.errors, result.best, result.tied, _error_name(result)
+    lowest = errors.idxmin()
     text = f"For {question}, use {clip(best)}"
     if best == lowest:
-        text += f": it has the lowest error (MSE {number(table['mse'][best])})."
+        text += f": it has the lowest error ({name} {number(errors[best])})."
     else:
         text += (
-            f" (MSE {number(table['mse'][best])}): it is the simplest of the best, though {clip(lowest)} scored"
-            f" {number(table['mse'][lowest])}."
+            f" ({name} {number(errors[best])}): it is the simplest of the best, though {clip(lowest)} scored"
+            f" {number(errors[lowest])}."
         )
     if len(tied) > 1:
         text += f" The differences between {listing(tied)} are within noise."
-    if worse := [label for label in table.sort_values("mse").index if label not in tied]:
+    if worse := [label for label in errors.sort_values().index if label not in tied]:
         text += f" Clearly worse than {clip(lowest)}: {listing(worse)}."
     if result.hurt is not None:
         sharing, own, hurt = result.hurt
@@ -89,23 +121,23 @@ def _finding(result: Standings, question: str) -> str:
 
 
 def _score_blocks(result: Standings) -> list[Block]:
-    table = result.table.dropna(subset="mse").sort_values("mse")
-    relative = "auc" if "auc" in table else "nmse"
+    table, error = result.table.loc[result.errors.sort_values().index], _error_name(result)
+    first, second = table.columns[[0, 3]]
     rows = [
-        [clip(label), number(row["mse"], 4), *(number(row[name]) for name in ("difference", "se", relative)),
+        [clip(label), number(row[first], 4), *(number(row[name]) for name in ("difference", "se", second)),
          f"{row['support_size']:,.1f}", f"{row['seconds']:.2f}"]
         for label, row in table.iterrows()
     ]  # fmt: skip
     caption = (
-        "Above best is the difference from the lowest MSE, with its paired standard error. "
-        + ("AUC is within tasks. " if relative == "auc" else "NMSE is a task's MSE over its variance, averaged. ")
-        + "Support and seconds are for one fit."
+        f"Above best is the difference from the lowest {error}, with its paired standard error. "
+        f"{_SECOND_SCORES[second]} Support and seconds are for one fit."
     )
     gap, half = table["difference"].to_numpy(), result.margin * table["se"].to_numpy()
     worse = ~table.index.isin(result.tied)
-    draw = partial(charts.intervals, list(table.index), gap, gap - half, gap + half, worse, "MSE above the lowest")
+    title = error[0].upper() + error[1:]
+    draw = partial(charts.intervals, list(table.index), gap, gap - half, gap + half, worse, f"{title} above the lowest")
     legend = "Each model's held-out error above the lowest, with 95% limits. Hollow orange models are clearly worse."
-    header = ["", "MSE", "Above best", "Std. err.", relative.upper(), "Support", "Seconds"]
+    header = ["", title, "Above best", "Std. err.", second.upper(), "Support", "Seconds"]
     return [Grid(header, rows, caption, source="table"), Chart("scores", legend, draw, charts.height(len(rows)))]
 
 
@@ -117,7 +149,7 @@ def _task_blocks(result: Standings) -> list[Block]:
     ratio = (errors[sharing] / errors[own]).sort_values(ascending=False).iloc[: charts.MOST_ROWS]
     if not len(ratio):
         return []
-    label = f"MSE of {clip(sharing, 15)} over MSE of {clip(own, 15)}"
+    label = f"Error of {clip(sharing, 15)} over that of {clip(own, 15)}"
     draw = partial(charts.bars, [key(task) for task in ratio.index], np.asarray(ratio), 1.0, label)
     caption = (
         "What sharing does for each task"
@@ -128,7 +160,15 @@ def _task_blocks(result: Standings) -> list[Block]:
 
 
 def _notes(result: Standings) -> list[str]:
-    notes = [f"{clip(label)} could not be fitted: {reason}" for label, reason in result.failures.items()]
+    notes: list[str] = []
+    for label, reason in result.failures.items():
+        printed = f"{clip(label)} could not be fitted: {reason}"
+        notes.append(Worded(printed, f"{clip(label)} could not be fitted to these data, and is left out.", reason))
+    if result.unconverged:
+        notes.append(f"Some fits of {listing(result.unconverged)} did not converge, so their errors may be too high.")
+    if isinstance(result.family, Gaussian) and result.schema.recipe.classes is not None:
+        advice = 'family="binomial" compares logistic models.'
+        notes.append(advised("The response has two levels, and was fitted by least squares.", advice))
     if result.contenders[result.tied[0]].kind == "mean" and len(result.table) > 1:
         notes.append("No model clearly beats the tasks' own means, so these predictors may do little for prediction.")
     if result.splits.holdout == "tasks" and len(result.by_task) < 10:
@@ -138,5 +178,7 @@ def _notes(result: Standings) -> list[str]:
             f"{count(unscored, 'task has', 'tasks have')} too few rows to be scored, and served only for training."
         )
     if result.splits.holdout == "rows":
-        notes.append('These scores are for tasks that the model has seen. For new ones, use holdout="tasks".')
+        notes.append(
+            advised("These scores are for tasks that the model has seen.", 'For new ones, use holdout="tasks".')
+        )
     return notes

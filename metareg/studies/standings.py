@@ -2,11 +2,17 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 
-from metareg._types import Bools, Ints
+from metareg._types import Bools, Floats, Ints
+from metareg.design.arrays import Design
 from metareg.design.schema import Schema
+from metareg.families import Family, Gaussian, get_family
+from metareg.inference.refit import t_quantile
 from metareg.studies.contenders import KINDS, Contender
+from metareg.studies.scores import clearly_positive, nmse, paired_error
+from metareg.tuning.spats import mean_auc
 
 # The share by which a simpler model's error may exceed the lowest, and the model still be recommended.
 _NEAR = 0.05
@@ -27,9 +33,21 @@ class Splits:
         return int(self.fold.max()) + 1
 
 
+@dataclass(frozen=True)
+class Outcome:
+    """What one model made of one split. ``links`` is the linear predictor of its tested rows, in their order."""
+
+    links: Floats
+    size: float
+    seconds: float
+    converged: bool
+
+
 @dataclass(frozen=True, eq=False)
 class Standings:
     schema: Schema
+    family: Family
+    """The one whose deviance is the error."""
     splits: Splits
     contenders: dict[str, Contender]
     table: pd.DataFrame
@@ -37,14 +55,22 @@ class Standings:
     margin: float
     """The standard errors by which a difference is more than noise."""
     failures: dict[str, str]
+    unconverged: list[str]
     hurt: tuple[str, str, Ints] | None
     """A model that shares, one that does not, and the rows of ``by_task`` in which the first is clearly worse."""
+
+    @property
+    def errors(self) -> pd.Series:
+        """The held-out error of each model that could be fitted: the table's first column."""
+        return self.table.iloc[:, 0].dropna()
 
     @property
     def tied(self) -> list[str]:
         """The models within noise of the lowest error, the simplest first."""
         close = self.table[self.table["difference"] <= self.margin * self.table["se"]]
-        return sorted(close.sort_values("mse").index, key=lambda name: KINDS.index(self.contenders[name].kind))
+        return sorted(
+            self.errors[close.index].sort_values().index, key=lambda name: KINDS.index(self.contenders[name].kind)
+        )
 
     @property
     def best(self) -> str:
@@ -52,6 +78,74 @@ class Standings:
 
         An erratic model is within noise of anything, so it must also beat every model that is clearly worse.
         """
-        mse, tied = self.table["mse"].dropna(), self.tied
-        most = min([(1 + _NEAR) * mse.min(), *mse.drop(tied)])
-        return next(name for name in tied if mse[name] <= most)
+        errors, tied = self.errors, self.tied
+        most = min([(1 + _NEAR) * errors.min(), *errors.drop(tied)])
+        return next(name for name in tied if errors[name] <= most)
+
+
+def tabulate(
+    design: Design,
+    plan: Splits,
+    contenders: dict[str, Contender],
+    outcomes: dict[str, list[Outcome]],
+    failures: dict[str, str],
+) -> Standings:
+    rows = np.concatenate([np.flatnonzero((plan.fold == split) & plan.tested) for split in range(plan.count)])
+    y, weights = design.y[rows], design.weights[rows]
+    scored, tasks = np.unique(design.tasks[rows], return_inverse=True)
+    links = {label: np.concatenate([each.links for each in done]) for label, done in outcomes.items()}
+    family = _scoring_family(get_family(design.schema.family), y, list(links.values()), weights)
+    losses = {label: family.deviance(y, eta) for label, eta in links.items()}
+    errors = {label: float(np.average(values, weights=weights)) for label, values in losses.items()}
+    lowest = min(errors, key=errors.__getitem__)
+    # New rows are drawn within the tasks that there are; new tasks are themselves the draw.
+    units = tasks if plan.holdout == "tasks" else np.arange(len(rows))
+
+    def second_score(label: str) -> dict[str, float]:
+        if design.schema.recipe.classes is not None:
+            # Scores from different fits are never ranked against each other.
+            auc = mean_auc(y, links[label], weights, tasks * plan.count + plan.fold[rows], tasks)
+            return {"auc": np.nan if auc is None else auc}
+        if isinstance(family, Gaussian):
+            return {"nmse": nmse(y, losses[label], tasks, weights)}
+        return {"mse": float(np.average((y - family.inverse(links[label])) ** 2, weights=weights))}
+
+    table = {
+        label: {
+            "mse" if isinstance(family, Gaussian) else "deviance": errors[label],
+            "difference": errors[label] - errors[lowest],
+            "se": paired_error(losses[label] - losses[lowest], weights, units),
+            **second_score(label),
+            "support_size": np.mean([each.size for each in done]),
+            "seconds": np.mean([each.seconds for each in done]),
+        }
+        for label, done in outcomes.items()
+    }
+    names = pd.Index(list(contenders), name="model")
+    by_task = {label: np.bincount(tasks, weights * v) / np.bincount(tasks, weights) for label, v in losses.items()}
+    alone = [label for label in errors if contenders[label].kind in ("mean", "separate")]
+    hurt = None
+    if alone and len(alone) < len(errors):
+        sharing = min((label for label in errors if label not in alone), key=errors.__getitem__)
+        own = min(alone, key=errors.__getitem__)
+        hurt = sharing, own, clearly_positive(losses[sharing] - losses[own], tasks, weights)
+    return Standings(
+        schema=design.schema,
+        family=family,
+        splits=plan,
+        contenders=contenders,
+        table=pd.DataFrame.from_dict(table, orient="index").reindex(names),
+        by_task=pd.DataFrame(by_task, design.schema.task_labels[scored]).reindex(columns=names),
+        margin=float(t_quantile(0.975, float(units.max()))),
+        failures=failures,
+        unconverged=[label for label, done in outcomes.items() if not all(each.converged for each in done)],
+        hurt=hurt,
+    )
+
+
+def _scoring_family(family: Family, y: Floats, links: list[Floats], weights: Floats) -> Family:
+    """Deviances compare only at one theta. It is that of the model with the highest held-out likelihood."""
+    fits = [(family.refit(y, eta, weights), eta) for eta in links]
+    if all(each is family for each, _ in fits):
+        return family
+    return max(fits, key=lambda fit: fit[0].loglik(y, fit[1], weights))[0]

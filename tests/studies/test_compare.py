@@ -5,6 +5,7 @@ import pytest
 from helpers import small, words
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
+from sklearn.metrics import mean_poisson_deviance
 
 import metareg as mr
 
@@ -77,3 +78,24 @@ def test_bad_options(options, says):
 def test_an_erratic_model_is_not_recommended_for_its_large_standard_error():
     result = mr.compare("y ~ .", small(), "time", models=["separate", "pooled"], holdout="tasks", shots=3, splits=4)
     assert result.best == "pooled" and "between separate and pooled are within noise" in words(result)
+
+
+@pytest.mark.parametrize("holdout", ["rows", "tasks"])
+def test_weights_count_in_the_auc(holdout):
+    data = study(rows_per_task=30, intercept_sd=0, k=1).assign(y=lambda rows: rows.y > 0)
+    spoilt = np.arange(len(data)) % 2 == 0
+    data = data.assign(y=data.y ^ spoilt, w=np.where(spoilt, 1e-6, 1))
+    result = mr.compare("y ~ x1", data, "task", models=["pooled"], weights="w", holdout=holdout, splits=2)
+    assert result.table.auc["pooled"] > 0.85
+
+
+def test_the_means_deviance_is_that_of_leaving_out_one_row_at_its_exposure():
+    data = mr.simulate(tasks=12, rows_per_task=4, p=2, k=1, family="poisson", baseline=30).data
+    data["days"] = np.resize([1.0, 2, 3], len(data))
+    totals = data.groupby("task")[["y", "days"]].transform("sum")
+    mean = data.days * (totals.y - data.y) / (totals.days - data.days)
+    result = mr.compare("y ~ . + offset(log(days))", data, "task", family="poisson", models=["mean"], splits=4)
+    assert list(result.table.columns) == ["deviance", "difference", "se", "mse", "support_size", "seconds"]
+    assert result.table.deviance["mean"] == pytest.approx(mean_poisson_deviance(data.y, mean), rel=1e-3)
+    assert result.table.mse["mean"] == pytest.approx(((data.y - mean) ** 2).mean(), rel=1e-3)
+    assert "mean Poisson deviance" in words(result)
