@@ -1,12 +1,15 @@
-"""A new task's own model, from a few of its rows on the support."""
+"""New tasks' own models, from a few of their rows on the support."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from metareg._moments import centred, group_moments, triangle
-from metareg._types import Bools, Floats
+from metareg._moments import centred, group_moments
+from metareg._runtime import checkpoint
+from metareg._types import Bools, Floats, Ints
 from metareg.inference.incoherence import incoherence, linf_bound
+from metareg.inference.task_rows import compress
 from metareg.inference.variation import Variation, departures, own_noise
 from metareg.solvers.free_terms import Kept, inverse_root
 from metareg.solvers.lasso.path import solve_lasso
@@ -27,19 +30,92 @@ class TaskModel:
     converged: bool = True
 
 
-def shrink_task(
-    X: Floats, y: Floats, weights: Floats, intercept: float, coef: Floats, variation: Variation
-) -> TaskModel:
-    """The posterior mean, with the common model (``intercept``, ``coef``) as the prior's."""
+@dataclass(frozen=True)
+class TaskErrors:
+    """Task t's errors in its level and slopes have mean square ``variation.new_task`` - G'G + bb'."""
+
+    variation: Variation
+    noise: Floats
+    gains: Floats
+    """G: (m, r, k + 1), padded with rows of zeros."""
+    bias: Floats
+    """b: (m, k + 1), how far the estimate lies from the posterior mean."""
+
+    def variance(self, X: Floats, tasks: Ints) -> Floats:
+        """Of the predicted mean at each row."""
+        Z = np.column_stack([np.ones(len(X)), X - self.variation.centre])
+        variance = ((Z @ self.variation.new_task) * Z).sum(axis=1)
+        for gain in self.gains.transpose(1, 0, 2):
+            variance -= np.einsum("ij,ij->i", Z, gain[tasks]) ** 2
+        return np.maximum(variance, 0) + np.einsum("ij,ij->i", Z, self.bias[tasks]) ** 2
+
+    @property
+    def slope_variances(self) -> Floats:
+        posterior = np.diag(self.variation.new_task) - (self.gains**2).sum(axis=1)
+        return (np.maximum(posterior, 0) + self.bias**2)[:, 1:]
+
+
+@dataclass(frozen=True)
+class TaskModels:
+    """The ``TaskModel`` of m tasks, a row each. A figure that a task lacks is NaN."""
+
+    intercept: Floats
+    coef: Floats
+    errors: TaskErrors | None = None
+    lam: Floats | None = None
+    gamma: Floats | None = None
+    linf_bound: Floats | None = None
+    converged: bool = True
+
+    @classmethod
+    def of(cls, models: Sequence[TaskModel]) -> "TaskModels":
+        """Without their errors."""
+        figures = np.array([(one.lam, one.gamma, one.linf_bound) for one in models], dtype=float).T
+        lam, gamma, bound = (None, None, None) if models[0].lam is None else figures
+        intercept, coef = np.array([one.intercept for one in models]), np.array([one.coef for one in models])
+        return cls(intercept, coef, None, lam, gamma, bound, all(one.converged for one in models))
+
+    def task(self, t: int) -> TaskModel:
+        lam, gamma, bound = (
+            None if values is None or np.isnan(values[t]) else float(values[t])
+            for values in (self.lam, self.gamma, self.linf_bound)
+        )
+        model = TaskModel(float(self.intercept[t]), self.coef[t], None, None, None, lam, gamma, bound, self.converged)
+        if self.errors is None:
+            return model
+        variation, gain, bias = self.errors.variation, self.errors.gains[t], self.errors.bias[t]
+        covariance = variation.new_task - gain.T @ gain + np.outer(bias, bias)
+        variation = replace(variation, noise=float(self.errors.noise[t]))
+        return replace(model, centre=variation.centre, covariance=covariance, variation=variation)
+
+
+def shrink_tasks(
+    X: Floats, y: Floats, weights: Floats, tasks: Ints, intercept: float, coef: Floats, variation: Variation
+) -> TaskModels:
+    """Each task's posterior mean, with the common model (``intercept``, ``coef``) as the prior's."""
     rows = np.column_stack([np.ones(len(y)), X - variation.centre, y - intercept - X @ coef])
     rows *= np.sqrt(weights)[:, None]
-    if len(rows) > rows.shape[1]:
-        rows = triangle(rows)
-    prior = variation.new_task
-    variation = replace(variation, noise=own_noise(rows[:, :-1], rows[:, -1], len(y), prior, variation))
-    (shift,), (B,) = departures(rows[None, :, :-1], rows[None, :, -1], prior, variation.noise)
-    own = intercept + shift[0] - variation.centre @ shift[1:]
-    return TaskModel(float(own), coef + shift[1:], variation.centre, prior - B.T @ B, variation)
+    sizes, prior, width = np.bincount(tasks), variation.new_task, rows.shape[1]
+    noise, shift = np.empty(len(sizes)), np.empty((len(sizes), width - 1))
+    gains = np.zeros((len(sizes), min(sizes.max(), width), width - 1))
+    for ids, batch in compress(tasks, width, lambda at: rows[at]):
+        checkpoint()
+        Z, residual = batch[:, :, :-1], batch[:, :, -1]
+        noise[ids] = own_noise(Z, residual, sizes[ids], prior, variation)
+        shift[ids], gains[ids, : Z.shape[1]] = departures(Z, residual, prior, noise[ids])
+    own = intercept + shift[:, 0] - shift[:, 1:] @ variation.centre
+    return TaskModels(own, coef + shift[:, 1:], TaskErrors(variation, noise, gains, np.zeros_like(shift)))
+
+
+def with_errors_from(own: TaskModels, posterior: TaskModels) -> TaskModels:
+    """Errors for any estimate: the posterior's, and the estimate's distance from the posterior mean.
+
+    Least-squares errors on what a Lasso kept would miss the effects that it dropped, which few rows make many.
+    """
+    assert posterior.errors is not None
+    slopes = own.coef - posterior.coef
+    level = own.intercept - posterior.intercept + slopes @ posterior.errors.variation.centre
+    return replace(own, errors=replace(posterior.errors, bias=np.column_stack([level, slopes])))
 
 
 def lasso_task(
@@ -79,10 +155,5 @@ def lasso_task(
         root = np.zeros((k, part.shape[1]))
         root[used] = part
     coef = root @ (root.T @ full.xty) / scale
-    covariance = np.zeros((k + 1, k + 1))
-    covariance[0, 0], covariance[1:, 1:] = has_intercept, root @ root.T / np.outer(scale, scale)
-    covariance *= variation.noise / weights.sum()
-    centre = means[0, :-1]
-    return TaskModel(
-        float(means[0, -1] - centre @ coef), coef, centre, covariance, variation, lam, gamma, bound, converged
-    )
+    intercept = float(means[0, -1] - means[0, :-1] @ coef)
+    return TaskModel(intercept, coef, lam=lam, gamma=gamma, linf_bound=bound, converged=converged)

@@ -37,6 +37,8 @@ class Refit:
     leader: Ints | None = None
     """For each term, the task that holds most of what is known about it."""
     leader_share: Floats | None = None
+    covariance: Floats | None = None
+    """Of the estimates, where it was asked for. It is not saved."""
 
     @property
     def term_df(self) -> Floats:
@@ -64,7 +66,8 @@ class Refit:
         """The slopes alone, where the first column was an intercept's."""
         by_term = ("estimate", "error", "own_df", "leader", "leader_share")
         rest = {name: getattr(self, name)[1:] for name in by_term}
-        return replace(self, inverse=self.inverse[1:, 1:], rank=max(self.rank - 1, 0), **rest)
+        covariance = None if self.covariance is None else self.covariance[1:, 1:]
+        return replace(self, inverse=self.inverse[1:, 1:], rank=max(self.rank - 1, 0), covariance=covariance, **rest)
 
 
 def t_quantile(probability: Floats | float, df: Floats | float) -> Floats:
@@ -81,8 +84,13 @@ def share_df(concentration: Floats) -> Floats:
     return np.maximum(1 / np.maximum(concentration, np.finfo(float).eps) - 1, 1)
 
 
-def refit(rows: TaskRows, intercept: Intercept, errors: str = "task", dispersion: float | None = None) -> Refit:
-    """With ``errors="model"`` the rows are taken as independent, with variance ``dispersion`` if that is known."""
+def refit(
+    rows: TaskRows, intercept: Intercept, errors: str = "task", dispersion: float | None = None, full: bool = False
+) -> Refit:
+    """With ``errors="model"`` the rows are taken as independent, with variance ``dispersion`` if that is known.
+
+    A ``full`` refit has the covariance too.
+    """
     k = rows.means.shape[1] - 1 + intercept.common
     informative = int(intercept.informative(rows.sizes).sum())
     pooled = _pool(rows.as_fitted(intercept), k + 1)
@@ -92,7 +100,7 @@ def refit(rows: TaskRows, intercept: Intercept, errors: str = "task", dispersion
     whiten /= length[:, None]
     estimate = whiten @ (pooled[:, -1] @ (pooled[:, :-1] @ whiten))
     inverse, rank = whiten @ whiten.T, whiten.shape[1]
-    found = _Jackknife(whiten, estimate, length)
+    found = _Jackknife(whiten, estimate, length, full)
     for tasks, batch in rows.as_fitted(intercept):
         checkpoint()
         found.add(tasks, batch)
@@ -101,13 +109,15 @@ def refit(rows: TaskRows, intercept: Intercept, errors: str = "task", dispersion
         df = np.full(k, float(left) if dispersion is None else np.inf)
         if dispersion is None:
             dispersion = float(((pooled @ np.append(-estimate, 1)) ** 2).sum()) / left if left > 0 else np.nan
-        error = np.sqrt(dispersion * np.diag(inverse))
+        error, covariance = np.sqrt(dispersion * np.diag(inverse)), dispersion * inverse
     else:
-        df = share_df(found.concentration)
-        error = np.sqrt(found.squares * (1 - 1 / max(informative, 1)))
+        df, kept = share_df(found.concentration), 1 - 1 / max(informative, 1)
+        error, covariance = np.sqrt(found.squares * kept), found.products * kept
         error[found.alone | (informative < 2)] = np.nan
     error[collinear] = np.nan
     fit = Refit(estimate, error, informative - 1, inverse, rank, df, found.leader, found.leader_share * ~collinear)
+    if full:
+        fit = replace(fit, covariance=covariance + 0 * np.add.outer(error, error))  # NaN where an error is
     return fit.without_first() if intercept.common else fit
 
 
@@ -149,11 +159,12 @@ class _Jackknife:
     The moves are measured from the full estimate: their own mean would follow a dominant task, and hide it.
     """
 
-    def __init__(self, whiten: Floats, estimate: Floats, length: Floats) -> None:
+    def __init__(self, whiten: Floats, estimate: Floats, length: Floats, full: bool) -> None:
         self.whiten, self.estimate, self.length = whiten, estimate, length
         self.total = np.maximum((whiten**2).sum(axis=1), np.finfo(float).tiny)
         self.squares, self.concentration, self.leader_share = np.zeros((3, len(estimate)))
         self.leader = np.zeros(len(estimate), dtype=np.int64)
+        self.products = np.zeros((len(estimate) * full, len(estimate) * full))
         self.alone = np.zeros(len(estimate), dtype=bool)
 
     def add(self, tasks: Ints, batch: Floats) -> None:
@@ -173,6 +184,8 @@ class _Jackknife:
             rest[t] += lost @ lost.T
         moves = np.einsum("mr,mrk->mk", np.linalg.solve(rest, residual)[:, :, 0], own)
         self.squares += (moves**2).sum(axis=0)
+        if len(self.products):
+            self.products += moves.T @ moves
         shares = np.einsum("mrk,mrk->mk", own, own) / self.total
         self.concentration += (shares**2).sum(axis=0)
         larger = shares.max(axis=0) > self.leader_share

@@ -55,7 +55,7 @@ class TaskRows:
         return TaskRows(batches, self.means, self.weight, self.sizes)
 
 
-def _compress(tasks: Ints, width: int, fetch: Callable[[Ints], Floats]) -> tuple[Batch, ...]:
+def compress(tasks: Ints, width: int, fetch: Callable[[Ints], Floats]) -> tuple[Batch, ...]:
     """``fetch`` gives the centred rows at some positions, and ``tasks`` the task at each position."""
     order = np.argsort(tasks, kind="stable")
     counts = np.bincount(tasks)
@@ -80,7 +80,7 @@ def _compress(tasks: Ints, width: int, fetch: Callable[[Ints], Floats]) -> tuple
 def task_rows(X: Floats, y: Floats, tasks: Ints, weights: Floats, n_tasks: int) -> TaskRows:
     parts = [np.asfortranarray(X), y[:, None]]
     means = [group_moments(part, tasks, weights, n_tasks)[0] for part in parts]
-    batches = _compress(tasks, X.shape[1] + 1, lambda rows: centred(parts, rows, tasks, weights, means))
+    batches = compress(tasks, X.shape[1] + 1, lambda rows: centred(parts, rows, tasks, weights, means))
     sizes = np.bincount(tasks, minlength=n_tasks)
     return TaskRows(batches, np.hstack(means), totals(tasks, weights, n_tasks), sizes)
 
@@ -99,6 +99,6 @@ def merge_task_rows(pieces: Sequence[tuple[Ints, TaskRows]]) -> tuple[Ints, Task
             rows.append(batch.reshape(-1, batch.shape[2]))
             owners.append(np.repeat(np.searchsorted(ids, own[local]), batch.shape[1]))
     stacked = np.concatenate(rows)
-    batches = _compress(np.concatenate(owners), stacked.shape[1], lambda at: stacked[at])
+    batches = compress(np.concatenate(owners), stacked.shape[1], lambda at: stacked[at])
     sizes = np.bincount(tasks, np.concatenate([piece.sizes for _, piece in pieces])).astype(int)
     return ids, TaskRows(batches, means, totals(tasks, weight), sizes)

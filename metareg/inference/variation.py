@@ -104,15 +104,20 @@ def _noise_spread(data: list[tuple[Ints, Floats, Floats]], noise: float, varianc
     return float(np.sqrt(np.log1p(max(excess, 0) / size))) if size > 0 else 0.0
 
 
-def own_noise(Z: Floats, residual: Floats, n: int, prior: Floats, variation: Variation) -> float:
-    """The posterior mean of one task's noise variance, from (r, q) rows that stand for ``n``."""
+def own_noise(Z: Floats, residual: Floats, sizes: Ints, prior: Floats, variation: Variation) -> Floats:
+    """The posterior mean of each task's noise variance, from stacks (m, r, q) of rows that stand for ``sizes``."""
     spread, normal = variation.noise_spread, np.linspace(-6, 6, 241)
+    if spread == 0:
+        return np.full(len(Z), variation.noise)
     levels = variation.noise * np.exp(spread * normal - spread**2 / 2)
-    values, vectors = np.linalg.eigh(Z @ prior @ Z.T)
-    totals = np.maximum(values, 0) + levels[:, None]
-    deviance = (np.log(totals) + (residual @ vectors) ** 2 / totals).sum(axis=1) + (n - len(Z)) * np.log(levels)
-    deviance += normal**2
-    return float(np.average(levels, weights=np.exp((deviance.min() - deviance) / 2)))
+    values, vectors = np.linalg.eigh(Z @ prior @ Z.transpose(0, 2, 1))
+    squares = np.einsum("mr,mrs->ms", residual, vectors) ** 2
+    deviance = np.outer(sizes - Z.shape[1], np.log(levels)) + normal**2
+    for value, square in zip(np.maximum(values, 0).T, squares.T, strict=True):
+        totals = value[:, None] + levels
+        deviance += np.log(totals) + square[:, None] / totals
+    chances = np.exp((deviance.min(axis=1, keepdims=True) - deviance) / 2)
+    return chances @ levels / chances.sum(axis=1)
 
 
 def _fixed_point(
@@ -146,12 +151,12 @@ def _fixed_point(
     return noise, variances, float(spent)
 
 
-def departures(Z: Floats, residual: Floats, prior: Floats, noise: float) -> tuple[Floats, Floats]:
+def departures(Z: Floats, residual: Floats, prior: Floats, noise: Floats | float) -> tuple[Floats, Floats]:
     """For stacks of tasks (m, r, q): the mean departures (m, q), and B (m, r, q) with covariance prior - B'B."""
     spread = Z @ prior
     marginal = spread @ Z.transpose(0, 2, 1)
     diagonal = np.einsum("mrr->mr", marginal)
-    diagonal += noise + 1e-13 * diagonal  # rounding must not make it indefinite
+    diagonal += np.reshape(noise, (-1, 1)) + 1e-13 * diagonal  # rounding must not make it indefinite
     whitened = np.linalg.solve(np.linalg.cholesky(marginal), np.concatenate([spread, residual[:, :, None]], axis=2))
     B = whitened[:, :, :-1]
     return (B * whitened[:, :, -1:]).sum(axis=1), B
@@ -188,8 +193,9 @@ def known_task_variance(
     order = np.argsort(tasks, kind="stable")
     starts = np.searchsorted(tasks[order], np.arange(len(rows.sizes) + 1))
     for ids, Z, e in _known_tasks(rows.of(np.unique(tasks)), refit, intercept):
-        for at, (t, B) in enumerate(zip(ids, departures(Z, e, prior, variation.noise)[1], strict=True)):
+        levels = own_noise(Z, e, rows.sizes[ids] - intercept.by_task, prior, variation)
+        for t, B, level in zip(ids, departures(Z, e, prior, variation.noise)[1], levels, strict=True):
             own = order[starts[t] : starts[t + 1]]
             variance[own] -= ((X[own] @ B.T) ** 2).sum(axis=1)
-            noise[own] = own_noise(Z[at], e[at], rows.sizes[t] - intercept.by_task, prior, variation)
+            noise[own] = level
     return np.maximum(variance, 0), noise

@@ -10,12 +10,12 @@ from metareg._types import Bools, Floats, Ints
 from metareg.design.arrays import Cases, NovelRows
 from metareg.errors import OptionError
 from metareg.inference.incoherence import Incoherence, incoherence
-from metareg.inference.novel import lasso_task, shrink_task
+from metareg.inference.novel import TaskModels, lasso_task, shrink_tasks, with_errors_from
 from metareg.inference.refit import Refit, refit
 from metareg.inference.task_rows import TaskRows, task_rows
 from metareg.inference.variation import Variation, estimate_variation
 from metareg.models.fitted import PenalisedFitted
-from metareg.models.novel import Adapted
+from metareg.models.novel import Adapted, AdaptedTasks
 from metareg.models.pooling import pool_design
 from metareg.models.spats.solve import Findings
 from metareg.models.spats.support import is_quick, support_relations
@@ -56,7 +56,7 @@ class SparseFitted(PenalisedFitted):
 
     @derived
     def task_rows(self) -> TaskRows:
-        design = self.design
+        design = self.design.net
         return task_rows(design.X.T[self.common[0]].T, design.y, design.tasks, design.weights, len(self.schema.sizes))
 
     @property
@@ -127,14 +127,23 @@ class SparseFitted(PenalisedFitted):
         return variation.half_width(variance, confidence, variation.noise * new_row)
 
     def adapt(self, novel: NovelRows, method: str = "shrink", lam: float | None = None) -> Adapted:
-        index, coef = self.common
-        X, kept = novel.X[:, index], np.isin(index, self.schema.keep)
+        own = self._new_tasks(novel, method, lam).task(0)
+        return Adapted.of(self.schema, novel, method, *self.common, own)
+
+    def adapt_tasks(self, novel: NovelRows, method: str = "shrink", lam: float | None = None) -> AdaptedTasks:
+        return AdaptedTasks.of(self.schema, novel, method, *self.common, self._new_tasks(novel, method, lam))
+
+    def _new_tasks(self, novel: NovelRows, method: str, lam: float | None) -> TaskModels:
+        (index, coef), novel, variation = self.common, novel.net, self.variation
+        tasks = np.zeros(len(novel.y), dtype=int) if novel.tasks is None else novel.tasks
+        X, y, weights = novel.X[:, index], novel.y, novel.weights
+        shrunk = shrink_tasks(X, y, weights, tasks, self.common_intercept, coef, variation)
         if method == "shrink":
-            own = shrink_task(X, novel.y, novel.weights, self.common_intercept, coef, self.variation)
-        else:
-            has_intercept, scale = self.schema.intercept.present, self.scale[index]
-            own = lasso_task(X, novel.y, novel.weights, self.variation, scale, kept, has_intercept, lam, self.spec.tol)
-        return Adapted.of(self.schema, novel, method, index, coef, own)
+            return shrunk
+        options = self.scale[index], np.isin(index, self.schema.keep), self.schema.intercept.present, lam, self.spec.tol
+        each = np.split(np.argsort(tasks, kind="stable"), np.cumsum(np.bincount(tasks))[:-1])
+        own = TaskModels.of([lasso_task(X[at], y[at], weights[at], variation, *options) for at in each])
+        return with_errors_from(own, shrunk)
 
 
 def unclear(fit: Refit, p: int) -> Bools:

@@ -1,15 +1,15 @@
 """The members of the fits that select predictors."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import pandas as pd
 
 from metareg._checks import one_of, positive
-from metareg.design.arrays import novel_rows
 from metareg.errors import OptionError
 from metareg.models.sparse import SparseFitted
 from metareg.results.fit import Fit, warn_unless_converged
-from metareg.results.novel import NovelFit, novel_fit
+from metareg.results.novel import adapt_rows
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -25,13 +25,13 @@ class SparseFit(Fit):
         warn_unless_converged(findings.solved, self._model.spec.tol, stacklevel=3)
         return self._tasks_by_tasks(findings.relations.omega)
 
-    def adapt(self, rows: pd.DataFrame, method: str = "shrink", *, lam: float | None = None) -> NovelFit:
-        """A fit for one new task, from a few of its rows.
+    def adapt(self, rows: pd.DataFrame, method: str = "shrink", *, lam: float | None = None) -> Any:
+        """A fit for a new task, or for many at once, from a few rows of each.
 
         Parameters
         ----------
         rows : DataFrame
-            With the response.
+            With the response. If the task column has several values, each gets a model of its own.
         method : {"shrink", "lasso"}
             Move the common model as far as the training tasks' variation warrants; or take Wang and Honorio's
             second step, a Lasso on the support alone and then least squares.
@@ -44,6 +44,4 @@ class SparseFit(Fit):
         """
         if one_of("method", method, ("shrink", "lasso")) == "shrink" and lam is not None:
             raise OptionError('lam is for method="lasso". Shrinking takes its strength from the training tasks.')
-        model = self._model
-        novel = novel_rows(model.schema, rows, model.common[0])
-        return novel_fit(self._call, model.adapt(novel, method, None if lam is None else positive("lam", lam)))
+        return adapt_rows(self._call, self._model, rows, method, None if lam is None else positive("lam", lam))
