@@ -5,16 +5,26 @@ from typing import Any
 
 import numpy as np
 
-from metareg._types import Floats, Ints
+from metareg._types import Ints
 from metareg._words import clip, count, listing, number
+from metareg.describe import family as family_words
+from metareg.describe.rows import FittedRows
+from metareg.describe.terms import term_labels, term_names
 from metareg.design.schema import Census, Schema
 from metareg.design.values import key
+from metareg.families import Gaussian
 from metareg.models.fitted import Fitted, PenalisedFitted, Solved
 from metareg.models.spec import Call
 from metareg.report import charts
 from metareg.report.summary import Chart, Facts, Section
+from metareg.report.wording import advised
 
-_INTERCEPTS = {"task": "one intercept a task", "common": "one intercept for all tasks", "none": "no intercept"}
+_INTERCEPTS = {
+    "task": "one intercept a task",
+    "common": "one intercept for all tasks",
+    "none": "no intercept",
+    "random": "a random intercept for each task",
+}
 _QUANTILES = (0.025, 0.25, 0.5, 0.75, 0.975)
 _MOST_MAPPED = 150
 
@@ -24,11 +34,8 @@ def response_name(schema: Schema) -> str:
 
 
 def outcome(schema: Schema) -> str:
-    """What rises when a prediction does."""
-    recipe = schema.recipe
-    if recipe.response.levels is None:
-        return response_name(schema)
-    return f"the chance that {response_name(schema)} is {clip(recipe.response.levels[1], 30)}"
+    """What rises when a prediction does, under least squares."""
+    return family_words.outcome(schema, Gaussian())
 
 
 def selection(schema: Schema, selected: int, kept: int) -> str:
@@ -63,28 +70,30 @@ def dropped(census: Census, used: int) -> str:
     return "; ".join(reasons)
 
 
-def data_section(fit: PenalisedFitted) -> Section:
-    schema, recipe = fit.schema, fit.schema.recipe
+def used(schema: Schema) -> str:
     low, high = schema.sizes.min(), schema.sizes.max()
     each = f"{low:,}" if low == high else f"{low:,} to {high:,}"
-    scaled = "standardised" if fit.spec.standardize else "not standardised"
+    return (
+        f"{count(schema.n, 'row')} in {count(len(schema.sizes), 'task')} ({clip(schema.roles.task, 30)}), {each} each"
+    )
+
+
+def _penalises(fit: Fitted) -> bool:
+    return isinstance(fit, PenalisedFitted) and not keeps_all(fit.schema)
+
+
+def data_section(fit: Fitted) -> Section:
+    schema, scaled = fit.schema, ""
+    if isinstance(fit, PenalisedFitted) and _penalises(fit):
+        scaled = ", standardised" if fit.spec.standardize else ", not standardised"
     rows = [
-        (
-            "Used",
-            (
-                f"{count(schema.n, 'row')} in {count(len(schema.sizes), 'task')} ({clip(schema.roles.task, 30)}),"
-                f" {each} each"
-            ),
-        ),
+        ("Used", used(schema)),
         ("Dropped", dropped(schema.census, schema.n)),
-        ("Predictors", f"{len(schema.names):,}, {scaled}; {_INTERCEPTS[schema.intercept.value]}"),
+        ("Predictors", f"{len(schema.names):,}{scaled}; {_INTERCEPTS[schema.intercept.value]}"),
+        *family_words.response_facts(schema, fit.family),
     ]
-    if recipe.classes is not None and recipe.class_values == (0, 1):
-        zero, one = (clip(key(level), 30) for level in recipe.classes)
-        coding = "" if (zero, one) == ("0", "1") else f": {one} is 1 and {zero} is 0"
-        rows.append(("Response", f"two levels, fitted by least squares{coding}"))
-    if len(schema.keep):
-        rows.append(("Unpenalised", listing(schema.names[schema.keep])))
+    if len(schema.keep) and isinstance(fit, PenalisedFitted):
+        rows.append(("Unpenalised", "all" if keeps_all(schema) else listing(term_names(schema, schema.keep))))
     if schema.roles.weights is not None:
         rows.append(("Weights", clip(schema.roles.weights)))
     return Section("Data", [Facts(rows)])
@@ -101,77 +110,106 @@ def convergence(fit: Fitted) -> str:
 
 def not_converged(solved: Solved, tol: float) -> str:
     if solved.gap is None or solved.gap <= tol:
-        detail = "" if solved.gap is None else " at every lambda that it tried"
+        detail = "" if solved.gap is None else " at every penalty that it tried"
     else:
-        detail = f" (duality gap {solved.gap:.1e}, tol {tol:.1e})"
-    return (
-        f"The solver did not converge{detail}, so the coefficients may be off. "
-        "Use a larger lam or tol, or standardize=True."
+        detail = f" (duality gap {solved.gap:.1e}, for a tolerance of {tol:.1e})"
+    return advised(
+        f"The solver did not converge{detail}, so the coefficients may be off.",
+        "Use a larger lam or tol, or standardize=True.",
     )
 
 
-def data_notes(fit: PenalisedFitted) -> list[str]:
-    """Convergence, and whatever in the data limits any model."""
-    schema, spread, names = fit.schema, fit.spread, fit.schema.names
-    notes = [] if fit.solved.converged else [not_converged(fit.solved, fit.spec.tol)]
-    if (lost := schema.census.given - schema.n - schema.census.zero_weight) > 0.2 * schema.census.given:
-        notes.append(
-            f"{lost / schema.census.given:.0%} of the rows were dropped for missing values. If they differ from "
-            "the rest the fit is biased: fill the gaps, or leave out the columns that have most."
-        )
+def data_notes(fit: Fitted) -> list[str]:
+    """Whatever in the data limits any model, and a penalised one's convergence."""
+    schema, notes = fit.schema, []
+    if isinstance(fit, PenalisedFitted) and not fit.solved.converged:
+        notes.append(not_converged(fit.solved, fit.spec.tol))
+    notes += row_notes(schema)
     if len(schema.sizes) == 1:
         notes.append(
-            "There is only one task, so nothing is shared, and there are no task-level errors. Check the task column."
+            advised(
+                "There is only one task, so nothing is shared, and there are no task-level errors.",
+                "Check the task column.",
+            )
         )
     if schema.intercept.by_task and (single := int((schema.sizes == 1).sum())):
         notes.append(
-            f"{count(single, 'task has', 'tasks have')} one row, which a task's own intercept fits exactly, "
-            'leaving no information on the slopes. intercept="common" would use such rows.'
+            advised(
+                f"{count(single, 'task has', 'tasks have')} one row, which a task's own intercept fits exactly, "
+                "leaving no information on the slopes.",
+                'intercept="random" would use such rows.',
+            )
         )
-    if (flat := spread.constant & spread.flat).any():
-        notes.append(f"Constant, and so left at 0: {listing(names[flat])}.")
-    if (between := spread.constant & ~spread.flat).any():
+    return notes + _column_notes(fit)
+
+
+def row_notes(schema: Schema) -> list[str]:
+    """What was met in reading the rows, whatever is then fitted to them."""
+    lost = schema.census.given - schema.n - schema.census.zero_weight
+    if lost <= 0.2 * schema.census.given:
+        return []
+    return [
+        f"{lost / schema.census.given:.0%} of the rows were dropped for missing values. If they differ from "
+        "the rest the fit is biased: fill the gaps, or leave out the columns that have most."
+    ]
+
+
+def _column_notes(fit: Fitted) -> list[str]:
+    schema, spread, notes = fit.schema, fit.spread, []
+    if len(flat := np.flatnonzero(spread.constant & spread.flat)):
+        notes.append(f"Constant, and so left at 0: {listing(term_names(schema, flat))}.")
+    if len(between := np.flatnonzero(spread.constant & ~spread.flat)):
         notes.append(
-            f"Constant within every task, and so left at 0: {listing(names[between])}. The tasks' intercepts "
-            'absorb such effects; intercept="common" estimates them.'
+            advised(
+                f"Constant within every task, and so left at 0: {listing(term_names(schema, between))}. The tasks' "
+                "intercepts absorb such effects, so this fit says nothing of them.",
+                'intercept="random" estimates them.',
+            )
         )
     if spread.twins:
-        sets = listing([" ~ ".join(charts.labels(names[members[:3]], 18)) for members in spread.twins], 3)
+        sets = [" ~ ".join(charts.labels(term_labels(schema, members[:3]), 28)) for members in spread.twins]
+        within = " within tasks" if schema.intercept.by_task else ""
         notes.append(
-            f"Some predictors cannot be told apart, being identical up to units and sign: {sets}. "
+            f"Some predictors cannot be told apart, being identical{within} up to units and sign: {listing(sets, 3)}. "
             "Credit to one is credit to the others; keep one of each set."
         )
     return notes
 
 
-def methods_opening(fit: PenalisedFitted) -> str:
-    schema = fit.schema
-    scaled = (
-        "Predictors were scaled to unit standard deviation before penalising"
-        if fit.spec.standardize
-        else "Predictors were penalised in their own units"
-    )
-    lost = schema.census.given - schema.n
-    return (
+def methods_opening(fit: Fitted) -> str:
+    schema, lost = fit.schema, fit.schema.census.given - fit.schema.n
+    text = (
         f"We modelled {response_name(schema)} on {count(len(schema.names), 'predictor')}, using"
         f" {count(schema.n, 'observation')} in {count(len(schema.sizes), 'task')} defined by"
         f" {clip(schema.roles.task, 30)}"
-        + (f" ({lost:,} more were dropped for a missing value or zero weight)" if lost else "")
-        + (f", weighted by {clip(schema.roles.weights, 30)}" if schema.roles.weights else "")
-        + f", with {_INTERCEPTS[schema.intercept.value]}. {scaled}"
-        + (f"; {listing(schema.names[schema.keep])} went unpenalised." if len(schema.keep) else ".")
     )
+    if lost:
+        text += f" ({lost:,} more {'was' if lost == 1 else 'were'} dropped for a missing value or zero weight)"
+    if schema.roles.weights:
+        text += f", weighted by {clip(schema.roles.weights, 30)}"
+    if fit.family.link_name != "identity":
+        text += f", by {family_words.model_name(fit.family)} regression"
+    text += f", with {_INTERCEPTS[schema.intercept.value]}."
+    if not isinstance(fit, PenalisedFitted) or not _penalises(fit):
+        return text
+    if fit.spec.standardize:
+        text += " Predictors were scaled to unit standard deviation before penalising"
+    else:
+        text += " Predictors were penalised in their own units"
+    return text + (f"; {listing(term_names(schema, schema.keep))} went unpenalised." if len(schema.keep) else ".")
 
 
-def methods_closing(fit: PenalisedFitted, call: Call) -> str:
-    return f"The analysis used {call.software}, with seed {fit.spec.seed}."
+def methods_closing(fit: Fitted, call: Call) -> str:
+    seed = f", with seed {fit.spec.seed}" if isinstance(fit, PenalisedFitted) else ""
+    return f"The analysis used {call.software}{seed}."
 
 
 def task_coef_chart(fit: Fitted, order: Ints) -> Chart:
     """``order`` gives the support's most important terms first."""
     schema, order = fit.schema, order[: charts.MOST_ROWS]
     index = fit.common[0][order]
-    names, label = list(schema.names[index]), "Effect of one SD"
+    names, label = term_labels(schema, index), "Effect of one SD"
+    changed = family_words.linear_name(schema, fit.family)
     mapped = len(schema.sizes) <= _MOST_MAPPED
 
     def draw(axes: Any) -> None:
@@ -181,10 +219,7 @@ def task_coef_chart(fit: Fitted, order: Ints) -> Chart:
         else:
             charts.boxes(names, np.quantile(effects, _QUANTILES, axis=1).T, label, axes)
 
-    caption = (
-        f"Each task's coefficients, as the change in {response_name(schema)} for one standard deviation of the"
-        " predictor."
-    )
+    caption = f"Each task's coefficients, as the change in {changed} for one standard deviation of the predictor."
     if not mapped:
         caption += " Bars hold half of the tasks and lines 95%."
     return Chart("task_coef", caption, draw, charts.height(len(names)) + 0.4 * mapped)
@@ -203,7 +238,8 @@ def residual_charts(fit: Fitted) -> list[Chart]:
 
 def _draw_residuals(fit: Fitted, axes: Any) -> None:
     schema, tasks = fit.schema, fit.design.tasks
-    residuals: Floats = fit.design.y - fit.fitted
+    gaussian = fit.family.link_name == "identity"
+    residuals = fit.design.y - fit.fitted if gaussian else FittedRows(fit).pearson
     shown = np.arange(len(schema.sizes))
     if len(shown) > charts.MOST_ROWS:
         shown = np.argsort(-np.bincount(tasks, residuals**2) / schema.sizes)[: charts.MOST_ROWS - 1]
@@ -212,7 +248,7 @@ def _draw_residuals(fit: Fitted, axes: Any) -> None:
         names.append("all others")
         groups.append(residuals[~np.isin(tasks, shown)])
     quantiles = np.array([np.quantile(group, _QUANTILES) for group in groups])
-    charts.boxes(names, quantiles, f"Residual of {response_name(schema)}", axes)
+    charts.boxes(names, quantiles, f"Residual of {response_name(schema)}" if gaussian else "Pearson residual", axes)
     axes.set_ylabel(clip(schema.roles.task, 20))
 
 

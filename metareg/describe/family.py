@@ -6,7 +6,7 @@ from metareg._types import Floats
 from metareg._words import clip, listing, number
 from metareg.design.schema import Schema
 from metareg.design.values import key
-from metareg.families import Family, get_family
+from metareg.families import Family
 from metareg.models.fitted import Fitted
 from metareg.report.wording import Worded, advised
 
@@ -21,7 +21,7 @@ _MODELS = {
 
 
 def family_of(fit: Fitted) -> Family:
-    return getattr(fit, "family", None) or get_family(getattr(fit.spec, "family", "gaussian"))
+    return fit.family
 
 
 def model_name(family: Family) -> str:
@@ -62,6 +62,12 @@ def outcome(schema: Schema, family: Family) -> str:
     if family.link_name == "logit":
         return f"the chance of {name}"
     return f"the rate of {name}" if family.link_name == "log" else name
+
+
+def linear_name(schema: Schema, family: Family) -> str:
+    """What a coefficient is a change in."""
+    name = clip(schema.recipe.response_name, 40)
+    return name if scale_name(family) is None else f"the {scale_name(family)} of {name}"
 
 
 def response_facts(schema: Schema, family: Family) -> list[tuple[str, str]]:

@@ -6,6 +6,7 @@ import numpy as np
 
 from metareg._words import count, listing, number
 from metareg.describe import common as describe
+from metareg.describe.checks import check_notes, check_sections
 from metareg.describe.common import response_name, share
 from metareg.describe.sparse import (
     by_strength,
@@ -36,7 +37,8 @@ def describe_meta(fit: MetaFitted, call: Call, report: bool) -> Summary:
     sections = [
         Section("Common coefficients", coefficient_blocks(fit, None if refitted else "Lasso")),
         Section("Fit", [_fit_facts(fit), *_tuning_charts(fit)]),
-        Section("Task by task", [*by_task, *describe.residual_charts(fit)], printed=False),
+        Section("Task by task", by_task, printed=False),
+        *(check_sections(fit) if report else []),
         Section("Diagnostics", [_diagnostics(fit)]),
         Section("What could stand in for the support", rival_blocks(fit), printed=False),
         *(relations_section(fit) if report else []),
@@ -167,7 +169,7 @@ def _tuning_charts(fit: MetaFitted) -> list[Block]:
 
 
 def _notes(fit: MetaFitted) -> list[str]:
-    rule, notes = fit.spec.lam, describe.data_notes(fit)
+    rule, notes = fit.spec.lam, describe.data_notes(fit) + check_notes(fit)
     if describe.keeps_all(fit.schema):
         return notes + support_notes(fit)
     if not len(fit.selected):

@@ -1,12 +1,23 @@
 """A Summary as HTML: the whole report, or a fragment for a notebook."""
 
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
 from metareg._atomic import PathLike, replacing
 from metareg.report.figures import to_svg
 from metareg.report.reader import edit_for_reader
-from metareg.report.summary import PRINTED_ROWS, REPORTED_ROWS, Summary
+from metareg.report.summary import PRINTED_ROWS, REPORTED_ROWS, Block, Chart, Summary
+
+
+def _panels(blocks: Sequence[Block]) -> list[tuple[list[Block], list[Block]]]:
+    """Words and tables, each run of them with the charts that follow it."""
+    panels: list[tuple[list[Block], list[Block]]] = [([], [])]
+    for block in blocks:
+        if panels[-1][1] and not isinstance(block, Chart):
+            panels.append(([], []))
+        panels[-1][isinstance(block, Chart)].append(block)
+    return panels
 
 
 @cache
@@ -20,7 +31,7 @@ def _environment() -> Any:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    filters: dict[str, Any] = {"svg": to_svg, "kind": lambda block: type(block).__name__}
+    filters: dict[str, Any] = {"svg": to_svg, "panels": _panels, "kind": lambda block: type(block).__name__}
     environment.filters.update(filters)
     return environment
 

@@ -28,7 +28,7 @@ class _Editor:
         if isinstance(block, Text):
             return Text(self.words(block.text, place))
         if isinstance(block, Chart):
-            return replace(block, caption=self.words(block.caption, place))
+            return replace(block, caption=self.words(block.caption, place), trouble=self.words(block.trouble, place))
         if isinstance(block, Facts):
             rows = [[self.words(text, for_reader(row[0]) or place) for text in row] for row in block.rows]
             return Facts([(label, value) for label, value in rows if label and value])

@@ -53,6 +53,8 @@ class Chart:
     draw: Callable[[Any], None]
     height: float = 3.0
     """In inches, at a width of 4.6."""
+    trouble: str = ""
+    """A sentence on what is amiss in it, if anything is."""
 
 
 Block = Text | Facts | Grid | Chart

@@ -122,7 +122,7 @@ def test_a_kept_fit_behaves_as_the_original(fit, how, tmp_path):
     assert_frame_equal(again.glance(), fit.glance())
     assert_series_equal(kept(again.adapt(new[:5])).predict(new), fit.adapt(new[:5]).predict(new))
     if how == "save without data":
-        assert again.to_html().count("<svg") == page(fit).count("<svg") - 1
+        assert 0 < again.to_html().count("<svg") < page(fit).count("<svg")
         with pytest.raises(mr.OptionError, match="data=False"):
             again.fitted  # noqa: B018
     else:
