@@ -3,14 +3,17 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from metareg._moments import group_moments, totals
 from metareg._types import Floats, Ints
 from metareg.design.arrays import Design
 from metareg.design.schema import Schema
 from metareg.design.spread import Spread, check_reach, find_twins, probes, require_variation, summarise
+from metareg.design.syntax import quote
 from metareg.intercepts import Intercept
 from metareg.solvers.lasso.pooled import Pool, RowsPool, Sums, SumsPool, recentre, sum_cells
+from metareg.solvers.penalty import Block
 
 # Past this many predictors, the few Gram columns that a path needs cost less than the whole matrix.
 _MOST_FOR_SUMS = 200
@@ -22,10 +25,33 @@ def inverse_scale(spread: Spread, standardize: bool) -> Floats:
     return ~spread.constant / spread.scale(standardize)
 
 
+def term_blocks(schema: Schema) -> tuple[Block, ...]:
+    """For ``select="terms"``: each term of several columns or with a factor, and the lower terms that it contains."""
+    recipe, terms = schema.recipe, schema.terms
+    made_of: dict[str, set[int]] = {}
+    for product in recipe.products:
+        made_of.setdefault(product.term, set()).update(product.variables)
+    texts = {term: {recipe.variables[at].text for at in used} for term, used in made_of.items()}
+    plain = {quote(name): name for name in recipe.plain} if made_of else {}
+    places = pd.Series(np.arange(len(terms))).groupby(terms.astype(str)).indices if made_of else {}
+    blocks = []
+    for term, used in made_of.items():
+        if term in places and (len(places[term]) > 1 or any(recipe.variables[at].levels for at in used)):
+            lower = [other for other in texts if texts[other] < texts[term]]
+            lower += [plain[text] for text in texts[term] if text in plain and len(used) > 1]
+            margins = [at for other in lower for at in places.get(other, ())]
+            blocks.append(Block(places[term], np.array(sorted(margins), dtype=np.intp)))
+    return tuple(blocks)
+
+
+def by_sums(design: Design) -> bool:
+    return design.X.shape[1] <= _MOST_FOR_SUMS
+
+
 def pool_design(design: Design, standardize: bool, folds: Ints | None = None) -> tuple[Pool, Spread]:
     folds = np.zeros_like(design.tasks) if folds is None else folds
     schema, X = design.schema, design.X
-    if X.shape[1] <= _MOST_FOR_SUMS:
+    if by_sums(design):
         sums = sum_cells([X, design.y[:, None]], design.tasks, folds, design.weights, int(folds.max()) + 1)
         return pool_sums(schema, sums, standardize)
     design.check_response()

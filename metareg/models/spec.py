@@ -53,7 +53,7 @@ class Spec:
 
     def request(self, formula: Any, header: Any, task: Any, **more: Any) -> Request:
         """What these options ask of a table with the columns of ``header``."""
-        return read_request(formula, header, task, weights=self.weights, **more)
+        return read_request(formula, header, task, weights=self.weights, family=self.family, **more)
 
     @property
     def runner(self) -> Runner:
@@ -69,7 +69,7 @@ class Spec:
 class PenalisedSpec(Spec):
     """The options of every model that has a λ."""
 
-    intercept: str = option("task", one_of, choices=[kind.value for kind in Intercept])
+    intercept: str | None = option(None, one_of, choices=[kind.value for kind in Intercept])
     standardize: bool = option(True, flag)
     folds: int | str | None = option(None, _folds)
     keep: Any = option((), _terms)
@@ -81,7 +81,12 @@ class PenalisedSpec(Spec):
     takes_sparse: ClassVar[bool] = False
 
     def request(self, formula: Any, header: Any, task: Any, **more: Any) -> Request:
-        layout = {"intercept": self.intercept, "folds": self.folds, "keep": self.keep, "sparse": self.takes_sparse}
+        layout = {
+            "intercept": self.intercept,
+            "folds": self.folds,
+            "keep": self.unpenalised,
+            "sparse": self.takes_sparse,
+        }
         return super().request(formula, header, task, **layout, **more)
 
     @property
@@ -91,6 +96,10 @@ class PenalisedSpec(Spec):
     @property
     def serial(self) -> Self:
         return replace(self, n_jobs=1, progress=False)
+
+    @property
+    def unpenalised(self) -> tuple[str, ...]:
+        return self.keep
 
     def n_folds(self, default: int) -> int:
         return self.folds if isinstance(self.folds, int) else default

@@ -61,8 +61,10 @@ class Working:
         """Transformed values less their part along ``level``, in place."""
         if self.level is not None:
             unit = self.level / np.linalg.norm(self.level)
-            for column in values.reshape(len(values), -1).T:
-                column -= unit * (unit @ column)
+            columns = values.reshape(len(values), -1).T
+            for start in range(0, len(columns), _BLOCK):
+                part = columns[start : start + _BLOCK]
+                part -= np.outer(part @ unit, unit)
         return values
 
     def _whiten(self, values: Floats) -> Floats:

@@ -14,7 +14,7 @@ from metareg.design.formula import right_side
 from metareg.design.table import column_names, require_columns
 from metareg.errors import OptionError
 from metareg.models.meta.each import Network, Responses
-from metareg.models.meta.solve import MetaSpec
+from metareg.models.meta.spec import MetaSpec
 from metareg.models.spec import Call
 from metareg.report.summary import Summary
 from metareg.results.fit import fit_with, warn_unless_converged
@@ -22,7 +22,9 @@ from metareg.results.meta import MetaFit, fit_meta
 from metareg.results.result import Result
 
 
-def fit_each(responses: Iterable[str], formula: str, data: pd.DataFrame, task: str, **options: Any) -> "EachFit":
+def fit_each(
+    responses: Iterable[str], formula: str, data: pd.DataFrame, task: str | None = None, **options: Any
+) -> "EachFit":
     """``fit_meta`` for each of many responses, with the same results as a loop but shared work.
 
     Parameters
@@ -91,7 +93,10 @@ class EachFit(Result):
 
     @property
     def edges(self) -> pd.DataFrame:
-        """A row for each selected predictor of each response. ``standardized`` is in SDs of both."""
+        """A row for each selected predictor of each response.
+
+        ``standardized`` is in SDs of both, and ``unclear`` marks a link with no clear common effect.
+        """
         return self._network.edges
 
     def tidy(self, level: float = 0.95) -> pd.DataFrame:

@@ -14,11 +14,11 @@ from metareg._checks import fraction as proportion
 from metareg._words import listing
 from metareg.describe.common import not_converged
 from metareg.describe.stability import stability_section
-from metareg.design.arrays import new_cases
+from metareg.design.arrays import Design, new_cases
 from metareg.design.formula import parse_formula, updated
 from metareg.design.prepare import prepare
 from metareg.design.schema import usable_rows
-from metareg.design.table import column_names
+from metareg.design.table import Table, column_names
 from metareg.errors import ConvergenceWarning, OptionError
 from metareg.models.fitted import Fitted, Solved
 from metareg.models.spec import Call, Spec
@@ -31,7 +31,7 @@ def fit_with(result: type["Fit"], formula: Any, data: Any, task: Any, spec: Spec
     """What a fit function does once it has its Spec: table, Design, Estimate, result."""
     request = spec.request(formula, data, task)
     table, design = prepare(request, data, features)
-    return finished(result, formula, result._fitted_type.of(design, spec, table), stacklevel=5)
+    return finished(result, formula, result._solve(design, spec, table), stacklevel=5)
 
 
 def finished(result: type["Fit"], formula: str, model: Fitted, stacklevel: int) -> Any:
@@ -52,6 +52,10 @@ class Fit(Predictor):
 
     _function: ClassVar[Callable[..., Any]]
     _fitted_type: ClassVar[type[Fitted]]
+
+    @classmethod
+    def _solve(cls, design: Design, spec: Any, table: Table) -> Fitted:
+        return cls._fitted_type.of(design, spec, table)
 
     @property
     def support(self) -> list[Any]:

@@ -1,6 +1,6 @@
 """Meta sparse regression: one Lasso on all tasks' rows finds the predictors that they share."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,19 +9,26 @@ import pandas as pd
 
 from metareg.describe.meta import describe_meta
 from metareg.models.meta.fitted import MetaFitted
-from metareg.models.meta.solve import MetaSpec
+from metareg.models.meta.likelihood import fit_design
+from metareg.models.meta.spec import MetaSpec
 from metareg.report.summary import Summary
 from metareg.results.fit import finished, fit_with
+from metareg.results.random import RandomMembers
 from metareg.results.sparse import SparseFit
 
 
 def fit_meta(
     formula: str,
     data: pd.DataFrame,
-    task: str,
+    task: str | None = None,
     *,
     lam: float | str = "auto",
-    intercept: str = "task",
+    intercept: str | None = None,
+    family: str = "gaussian",
+    select: str = "columns",
+    l1_ratio: float = 1.0,
+    penalty_factor: Mapping[str, float] | None = None,
+    errors: str = "task",
     standardize: bool = True,
     weights: str | None = None,
     folds: int | str | None = None,
@@ -33,20 +40,31 @@ def fit_meta(
 ) -> "MetaFit":
     """Find the predictors that matter across many small tasks.
 
-    Minimises (1/2n) Σ (y - b_t - x·w)² + λ‖w‖₁ over the common coefficients w.
+    Minimises (1/2n) Σ (y - b_t - x·w)² + λ‖w‖₁ over the common coefficients w. With random effects the rows are
+    first whitened, and in another family the loss is half the deviance.
 
     Parameters
     ----------
     formula : str
-        As in R, such as ``"y ~ ."`` or ``"log(y) ~ a * group - b"``.
+        As in R, such as ``"y ~ ."`` or ``"log(y) ~ a * group - b + (1 | school)"``.
     data : DataFrame
         One row an observation. A Dask DataFrame is reduced without being loaded.
-    task : str
-        The column that says which task a row belongs to.
+    task : str, optional
+        The column that says which task a row belongs to, if no bar term names it.
     lam : {"auto", "cv", "cv1se", "theory"} or float
         The extended BIC, for saying which predictors matter; cross-validation, for predicting; √(log p / n).
-    intercept : {"task", "common", "none"}
-        One a task, or one in all. ``- 1`` in the formula gives none.
+    intercept : {"task", "random", "common", "none"}, optional
+        A free one for each task; one for each, drawn around a common one; one in all; none, as with ``- 1``.
+        By default ``"task"``, but ``"random"`` with a bar term or outside the Gaussian family.
+    family : {"gaussian", "binomial", "poisson", "negative_binomial"}
+    select : {"columns", "terms"}
+        With ``"terms"`` a factor, spline or interaction enters or leaves whole.
+    l1_ratio : float
+        Under 1, the elastic net: the penalty is λ (l1_ratio |w| + (1 - l1_ratio) w² / 2).
+    penalty_factor : dict, optional
+        From a term to a multiplier on its penalty. 0 keeps it, and infinity leaves it out.
+    errors : {"task", "model"}
+        Standard errors from the spread between tasks, or from the model's likelihood, which suits a few tasks.
     standardize : bool
         Penalise predictors at unit standard deviation. Results are in the data's units either way.
     weights : str, optional
@@ -78,6 +96,11 @@ def fit_meta(
     """
     spec = MetaSpec(
         lam=lam,
+        family=family,
+        select=select,
+        l1_ratio=l1_ratio,
+        penalty_factor=penalty_factor,
+        errors=errors,
         intercept=intercept,
         standardize=standardize,
         weights=weights,
@@ -96,13 +119,13 @@ def fit_meta(
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class MetaFit(SparseFit):
+class MetaFit(RandomMembers, SparseFit):
     """The result of ``fit_meta``."""
 
     _model: MetaFitted
 
     _function = staticmethod(fit_meta)
-    _fitted_type = MetaFitted
+    _solve = staticmethod(fit_design)
 
     @property
     def witness(self) -> float | None:
@@ -114,14 +137,21 @@ class MetaFit(SparseFit):
         """Wang and Honorio's rescaled sample size, n / (k log(p - k)). Recovery becomes likely near 6."""
         return self._model.C
 
+    @property
+    def sigma(self) -> float | None:
+        """The residual SD. None outside the Gaussian family, where the mean sets the noise."""
+        if self._model.random is None and self._model.schema.family == "gaussian":
+            return float(np.sqrt(self._model.noise))
+        return super().sigma
+
     def _glance_extras(self) -> dict[str, Any]:
         return {
             "linf_bound_applies": self._model.bound_fails is None,
             "witness": self.witness,
             "C": self.C,
             "r_squared": self._model.estimate.explained,
-            "sigma": float(np.sqrt(self._model.variation.noise)),
-        }
+            "sigma": self.sigma,
+        } | self._random_figures()
 
     def _describe(self, report: bool) -> Summary:
         return describe_meta(self._model, self._call, report)

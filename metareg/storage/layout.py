@@ -89,7 +89,7 @@ def _matches(value: Any, hint: Any) -> bool:
         return np.issubdtype(value.dtype, typing.get_origin(scalar) or scalar)
     if origin is tuple and parts[-1] is ...:
         return all(_matches(item, parts[0]) for item in value)
-    return origin is not dict or all(_matches(item, parts[1]) for item in value.values())
+    return origin not in (dict, Mapping) or all(_matches(item, parts[1]) for item in value.values())
 
 
 def _check_shape(shape: tuple[int, ...], letters: list[str], sizes: dict[str, int], key: str) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from metareg._lazy import lazy
-from metareg._types import Floats, Ints
+from metareg._types import Bools, Floats, Ints
 from metareg._words import clip
 from metareg.design.arrays import Design
 from metareg.design.formula import factor_columns
@@ -19,10 +19,13 @@ from metareg.design.table import column_names
 from metareg.design.values import holds_plain_numbers
 from metareg.errors import DataError
 from metareg.inference.refit import Refit
+from metareg.models.meta.estimate import MetaEstimate
 from metareg.models.meta.fitted import MetaFitted
-from metareg.models.meta.solve import MetaEstimate, MetaSpec, fold_of_rows, plan_folds, select
+from metareg.models.meta.likelihood import fit_design
+from metareg.models.meta.pooled import fold_of_rows, plan_folds, select
+from metareg.models.meta.solve import is_least_squares
+from metareg.models.meta.spec import MetaSpec
 from metareg.models.pooling import inverse_scale, spread_of_sums
-from metareg.models.sparse import unclear
 from metareg.solvers.lasso.pooled import SumsPool, sum_cells
 
 # Past this many columns the shared Gram matrix costs more than it saves.
@@ -37,6 +40,7 @@ class Part:
     predictors: list[Any]
     standardized: Floats
     p: int
+    kept: Bools
     columns: Ints | None = None
     """The support's, and then the response's."""
     refit: Refit | None = None
@@ -55,15 +59,18 @@ class Responses:
         formula = f"{quote(name)} {self.request.formula.text}"
         if name in self.request.formula.named:
             formula += f" - {quote(name)}"
-        return formula, replace(self.spec.serial, keep=[term for term in self.spec.keep if term != name])
+        keep = [term for term in self.spec.keep if term != name]
+        factors = {term: size for term, size in (self.spec.penalty_factor or {}).items() if term != name}
+        return formula, replace(self.spec.serial, keep=keep, penalty_factor=factors or None)
 
     def shareable(self, names: list[str]) -> list[str]:
         """The responses whose own design would be the shared one less their column, on the same rows."""
         terms, plain, data = self.request.formula.terms, set(self.request.plain), self.data
-        if data.columns.has_duplicates:
+        if data.columns.has_duplicates or self.spec.family != "gaussian":  # each such response has its own checks
             return []
         built = [term for term in terms if len(term) > 1 or not isinstance(term[0], str)]
         sources = {column for term in built for factor in term for column in factor_columns(factor)}
+        sources.update(column for factor in self.request.formula.extras for column in factor_columns(factor))
         label = dict(zip(column_names(data), data.columns, strict=True))
         dtypes, complete = data.dtypes, data.notna().all()
         return [
@@ -111,12 +118,14 @@ class Network:
     @property
     def edges(self) -> pd.DataFrame:
         parts = self.parts.values()
+        doubts = [one.unclear(part.p, part.kept) for one, part in zip(self.refits, parts, strict=True)]
         return pd.DataFrame(
             {
                 "response": [name for name, part in zip(self.responses, parts, strict=True) for _ in part.predictors],
                 "predictor": [name for part in parts for name in part.predictors],
                 "estimate": np.concatenate([part.estimate.coef for part in parts]),
                 "standardized": np.concatenate([part.standardized for part in parts]),
+                "unclear": np.concatenate(doubts),
             }
         )
 
@@ -135,11 +144,9 @@ class Network:
     def tidy(self, level: float) -> pd.DataFrame:
         estimate = np.concatenate([one.estimate for one in self.refits])
         half = np.concatenate([one.half_width(level) for one in self.refits])
-        doubts = [unclear(one, part.p) for one, part in zip(self.refits, self.parts.values(), strict=True)]
         error = np.concatenate([one.error for one in self.refits])
-        return self.edges.assign(
-            std_error=error, lower=estimate - half, upper=estimate + half, unclear=np.concatenate(doubts)
-        )
+        table = self.edges.assign(std_error=error, lower=estimate - half, upper=estimate + half)
+        return table.assign(unclear=table.pop("unclear"))
 
     def glance(self) -> pd.DataFrame:
         estimates = [part.estimate for part in self.parts.values()]
@@ -158,10 +165,18 @@ def _regression(design: Design, at: Ints) -> Design:
 
 
 def _part(design: Design, spec: MetaSpec) -> Part:
-    fit = MetaFitted.of(design, spec)
+    fit = fit_design(design, spec)
     (index, coef), names = fit.common, design.schema.names
     y_sd = np.sqrt(np.cov(design.y, aweights=design.weights, ddof=0))
-    return Part(fit.estimate, names[index].tolist(), coef * fit.spread.sd[index] / y_sd, len(names), refit=fit.refit)
+    standardized = coef * fit.spread.sd[index] / (y_sd if spec.family == "gaussian" else 1.0)
+    return Part(
+        replace(fit.estimate, coef=coef),
+        names[index].tolist(),
+        standardized,
+        len(names),
+        np.isin(index, design.schema.keep),
+        refit=fit.refit,
+    )
 
 
 def _apart(source: Responses, name: str) -> Part:
@@ -184,7 +199,7 @@ def _share(source: Responses, names: list[str]) -> tuple[Design, Callable[[str],
     def columns(name: str) -> Ints:
         return np.append(predictors[predictors != column[name]], column[name])
 
-    if len(labels) > _MOST_SHARED:
+    if len(labels) > _MOST_SHARED or not is_least_squares(schema) or design.offset is not None:
         return design, lambda name: _part(_regression(design, columns(name)), spec)
     plan = plan_folds(spec, schema, design.folds, design.tasks)
     folds = fold_of_rows(plan, design.tasks)
@@ -201,6 +216,13 @@ def _share(source: Responses, names: list[str]) -> tuple[Design, Callable[[str],
         estimate, _ = select(schema.with_columns(at[:-1]), spec, pool, own_spread, plan)
         support = at[estimate.index]
         standardized = estimate.coef * spread.sd[support] / spread.sd[at[-1]]
-        return Part(estimate, [labels[j] for j in support], standardized, len(at) - 1, np.append(support, at[-1]))
+        return Part(
+            estimate,
+            [labels[j] for j in support],
+            standardized,
+            len(at) - 1,
+            np.isin(support, schema.keep),
+            np.append(support, at[-1]),
+        )
 
     return design, solve

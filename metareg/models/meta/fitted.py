@@ -12,7 +12,10 @@ from metareg.design.table import Table
 from metareg.inference.incoherence import linf_bound, witness
 from metareg.inference.variation import known_task_variance, task_deviations
 from metareg.models.fitted import Linear
-from metareg.models.meta.solve import MetaEstimate, MetaSpec, pool_folds, select
+from metareg.models.meta.estimate import MetaEstimate
+from metareg.models.meta.solve import solve_in_stages
+from metareg.models.meta.spec import MetaSpec, penalty_of
+from metareg.models.mixed.random import RandomPart
 from metareg.models.sparse import SparseFitted
 from metareg.models.working import Working
 
@@ -24,10 +27,18 @@ class MetaFitted(SparseFitted):
 
     @classmethod
     def of(cls, design: Design, spec: Any, table: Table | None = None) -> Self:
-        """``solve``'s two stages, keeping what lies between them for the diagnostics."""
-        pool, spread, folds = pool_folds(design, spec)
-        estimate, loss = select(design.schema, spec, pool, spread, folds)
-        return cls(design.schema, spec, estimate, table, {"design": design, "spread": spread, "loss": loss})
+        """``solve``, keeping what its stages find on the way for the diagnostics."""
+        estimate, known = solve_in_stages(design, spec)
+        return cls(design.schema, spec, estimate, table, {"design": design, **known})
+
+    @property
+    def random(self) -> RandomPart | None:
+        return None
+
+    @property
+    def is_lasso(self) -> bool:
+        """Whether the penalty is the plain one that the theorem is for."""
+        return penalty_of(self.schema, self.spec).is_lasso
 
     @property
     def common(self) -> tuple[Ints, Floats]:
@@ -35,8 +46,7 @@ class MetaFitted(SparseFitted):
 
     @derived
     def working(self) -> Working:
-        design = self.design
-        return Working(design, design.y if design.offset is None else design.y - design.offset, design.weights)
+        return Working(self.design, self.design.net.y, self.design.weights)
 
     @stored
     def linear(self) -> Linear:
@@ -61,7 +71,7 @@ class MetaFitted(SparseFitted):
 
     @stored
     def witness(self) -> float | None:
-        if self.gamma is None:
+        if self.gamma is None or self.schema.family != "gaussian" or not self.is_lasso:
             return None
         return witness(self.loss, self.selected, self.candidates, self.solved.lam, self.spec.tol)
 
@@ -72,13 +82,25 @@ class MetaFitted(SparseFitted):
 
     @property
     def linf_bound(self) -> float | None:
-        if self.incoherence is None:
+        if self.incoherence is None or self.witness is None:
             return None
         return linf_bound(6, self.solved.lam, len(self.selected), self.incoherence.least_eigenvalue)
 
     @property
+    def noise(self) -> float:
+        """The variance of a row of mean weight."""
+        return self.variation.noise
+
+    @property
     def bound_fails(self) -> str | None:
-        """The first of the theorem's conditions that does not hold: "no gamma", "gamma", "witness" or "lam"."""
+        """The first of the theorem's conditions that does not hold.
+
+        It is "family", "penalty", "no gamma", "gamma", "witness" or "lam".
+        """
+        if self.schema.family != "gaussian":
+            return "family"
+        if not self.is_lasso:
+            return "penalty"
         if self.gamma is None or self.witness is None:
             return "no gamma"
         if self.gamma <= 0:
@@ -86,5 +108,5 @@ class MetaFitted(SparseFitted):
         if self.witness >= 1:
             return "witness"
         size = (self.spread.free / self.scale)[self.candidates].mean()
-        noise = size * np.sqrt(self.variation.noise * np.log(self.candidates.sum()) / self.schema.n)
+        noise = size * np.sqrt(self.noise * np.log(self.candidates.sum()) / self.schema.n)
         return "lam" if self.solved.lam < noise else None

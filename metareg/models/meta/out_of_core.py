@@ -1,6 +1,7 @@
-"""fit_meta on a Dask DataFrame: three passes reduce it to the same sums that a table in memory gives."""
+"""fit_meta on a Dask DataFrame: passes over it reduce it to the same sums that a table in memory gives."""
 
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import dask
@@ -8,28 +9,35 @@ import numpy as np
 import pandas as pd
 from dask.dataframe.dispatch import concat
 
-from metareg._types import Ints
+from metareg._types import Bools, Floats, Ints
 from metareg.design.arrays import Design, make_design
 from metareg.design.evaluate import recode
 from metareg.design.partitions import join_scans, refuse_learnt_transforms, scan
 from metareg.design.prepare import Request
 from metareg.design.schema import Schema, usable_rows
+from metareg.design.spread import Spread
 from metareg.design.table import Table
 from metareg.errors import LimitError, OptionError
 from metareg.inference.task_rows import TaskRows, merge_task_rows, task_rows
+from metareg.models.meta.effects import Effects, is_mixed
 from metareg.models.meta.fitted import MetaFitted
-from metareg.models.meta.solve import (
+from metareg.models.meta.likelihood import LikelihoodFitted
+from metareg.models.meta.pooled import (
     LEAST_TASKS,
     Folds,
-    MetaSpec,
     column_folds,
     fold_of_rows,
     plan_folds,
     select,
 )
-from metareg.models.pooling import pool_sums
+from metareg.models.meta.spec import MetaSpec
+from metareg.models.meta.support import equivalent_rows
+from metareg.models.meta.whitened import gram_pool, part_sums, restandardised, select_whitened
+from metareg.models.pooling import inverse_scale, pool_sums
 from metareg.models.spec import CV_RULES
-from metareg.solvers.lasso.pooled import Sums, merge_sums, sum_cells
+from metareg.solvers.lasso.pooled import GramPool, Sums, merge_sums, sum_cells
+from metareg.solvers.mixed.sums import TaskSums
+from metareg.solvers.mixed.sums import merge_sums as merge_task_sums
 
 MAX_PREDICTORS = 2_000
 MAX_FOLDS = 100
@@ -37,6 +45,8 @@ _FAN_IN = 4
 
 
 def fit_out_of_core(spec: MetaSpec, request: Request, data: Any) -> MetaFitted:
+    if spec.family != "gaussian":
+        raise OptionError(f'family="{spec.family}" revisits every row many times, so it needs a table in memory.')
     refuse_learnt_transforms(request)
     _check_width(len(request.plain))
     label = {str(name): name for name in data.columns}
@@ -51,11 +61,57 @@ def fit_out_of_core(spec: MetaSpec, request: Request, data: Any) -> MetaFitted:
     folds, fold_names = _plan(spec, schema, sample)
     sums = _reduce(on_parts(_sum_part, request, schema, folds, fold_names), merge_sums)
     pool, spread = pool_sums(schema, sums, spec.standardize)
-    estimate, loss = select(schema, spec, pool, spread, folds)
-    _, rows = _reduce(on_parts(_compress_part, request, schema, estimate.index), merge_task_rows)
-    known = {"spread": spread, "loss": loss, "task_rows": rows}
-    fit = MetaFitted(schema, spec, estimate, None, known)
-    known.update(fit.to_save(rows=False).known)  # now, as a pickle drops the sums that they come from
+    if is_mixed(schema):
+        fit: MetaFitted = _fit_mixed(_OutOfCore(on_parts, request, schema, spread, folds, sums), spec)
+    else:
+        estimate, loss = select(schema, spec, pool, spread, folds)
+        _, rows = _reduce(on_parts(_compress_part, request, schema, estimate.index, None), merge_task_rows)
+        fit = MetaFitted(schema, spec, estimate, None, {"spread": spread, "loss": loss, "task_rows": rows})
+    # All that is stored is computed now, since a pickle drops the sums that it comes from.
+    return replace(fit, known=fit.to_save(rows=True).known)
+
+
+@dataclass(frozen=True)
+class _OutOfCore:
+    """A ``Source`` for the alternation, each of whose answers takes a pass."""
+
+    on_parts: Callable[..., list[Any]]
+    request: Request
+    schema: Schema
+    spread: Spread
+    folds: Folds | None
+    cells: Sums
+
+    def within(self, index: Ints) -> Floats:
+        return np.einsum("fjj->j", self.cells.within)[index]
+
+    def sums(self, index: Ints, effects: Effects, tasks: Bools, counts: bool = False) -> TaskSums:
+        return self._by_fold(index, effects, np.where(tasks, 0, -1), counts)[0][1]
+
+    def pool(self, effects: Effects, relative_covariance: Floats, factor: Floats) -> GramPool:
+        folds = fold_of_rows(self.folds, np.arange(len(self.schema.sizes)))
+        found = self._by_fold(np.arange(len(factor)), effects, folds, False)
+        return gram_pool([(fold, sums) for fold, (_, sums) in found.items()], self, relative_covariance, factor)
+
+    def _by_fold(self, index: Ints, effects: Effects, folds: Ints, counts: bool) -> dict[int, tuple[Ints, TaskSums]]:
+        pieces = self.on_parts(_task_sums_part, self.request, self.schema, index, effects, folds, counts)
+        return _reduce(pieces, _merge_folds)
+
+
+def _fit_mixed(source: _OutOfCore, spec: MetaSpec) -> LikelihoodFitted:
+    schema, estimate = source.schema, select_whitened(source, spec)
+    index, effects = estimate.index, estimate.effects
+    assert effects is not None
+    _, rows = _reduce(source.on_parts(_compress_part, source.request, schema, index, effects), merge_task_rows)
+    known: dict[str, Any] = {
+        "spread": source.spread,
+        "support_rows": equivalent_rows(rows, effects.pattern.n_columns, schema.intercept.present, schema.mean_weight),
+        "support_data": source.sums(index, effects, np.ones(len(schema.sizes), dtype=bool), counts=True),
+    }
+    fit = LikelihoodFitted(schema, spec, estimate, None, known)
+    relative_covariance = fit.unpenalised.relative_covariance * schema.mean_weight
+    pool = source.pool(effects, relative_covariance, inverse_scale(source.spread, spec.standardize))
+    known["pool"] = restandardised(pool, source.spread)
     return fit
 
 
@@ -75,6 +131,8 @@ def _plan(spec: MetaSpec, schema: Schema, sample: Table) -> tuple[Folds | None, 
         folds: Folds | None = column_folds(schema, len(names), None)
     else:
         folds = plan_folds(spec, schema, None, None)
+    if folds is not None and folds.kind == "column" and is_mixed(schema):
+        raise OptionError("Out of core, random effects need folds of whole tasks. Give folds a number.")
     if folds is not None and folds.kind == "rows":
         raise OptionError(
             f"With under {LEAST_TASKS} tasks, cross-validation deals rows into folds, which a Dask DataFrame "
@@ -103,7 +161,7 @@ def _design(part: pd.DataFrame, request: Request, schema: Schema) -> tuple[Desig
     if not len(used):
         return None
     usable = table.only(used)
-    return make_design(schema, usable), usable
+    return make_design(schema, usable).net, usable
 
 
 def _sum_part(
@@ -120,9 +178,36 @@ def _sum_part(
     return sum_cells([design.X, design.y[:, None]], design.tasks, assigned, design.weights, count)
 
 
-def _compress_part(part: pd.DataFrame, request: Request, schema: Schema, index: Ints) -> tuple[Ints, TaskRows] | None:
+def _compress_part(
+    part: pd.DataFrame, request: Request, schema: Schema, index: Ints, effects: Effects | None
+) -> tuple[Ints, TaskRows] | None:
+    """Of any random effects' columns, and then the columns ``index``."""
     if (made := _design(part, request, schema)) is None:
         return None
     design = made[0]
+    X = design.X[:, index] if effects is None else np.column_stack([effects.columns(design), design.X[:, index]])
     own, tasks = np.unique(design.tasks, return_inverse=True)
-    return own, task_rows(design.X[:, index], design.y, tasks, design.weights, len(own))
+    return own, task_rows(X, design.y, tasks, design.weights, len(own))
+
+
+def _task_sums_part(
+    part: pd.DataFrame, request: Request, schema: Schema, index: Ints, effects: Effects, folds: Ints, counts: bool
+) -> dict[int, tuple[Ints, TaskSums]] | None:
+    """By each task's fold; one in fold -1 is left out. With ``counts`` the weights are in the caller's units."""
+    if (made := _design(part, request, schema)) is None:
+        return None
+    design = replace(made[0], weights=made[0].counts) if counts else made[0]
+    by_row = folds[design.tasks]
+    return {
+        int(fold): part_sums(design, np.flatnonzero(by_row == fold), index, effects)
+        for fold in np.unique(by_row[by_row >= 0])
+    }
+
+
+def _merge_folds(pieces: list[dict[int, tuple[Ints, TaskSums]]]) -> dict[int, tuple[Ints, TaskSums]]:
+    merged = {}
+    for fold in sorted(set().union(*pieces)):
+        tasks, sums = zip(*(piece[fold] for piece in pieces if fold in piece), strict=True)
+        own = np.unique(np.concatenate(tasks))
+        merged[fold] = own, merge_task_sums(sums, [np.searchsorted(own, each) for each in tasks], len(own))
+    return merged

@@ -150,8 +150,35 @@ class RowsPool:
     def fold_weights(self) -> Floats:
         return totals(self.folds, self.weights)
 
+    def column_sizes(self) -> Floats:
+        """As ``GramPool``'s, for rows with nothing more to take out."""
+        return np.sqrt(np.einsum("ij,ij->j", self.X, self.X) / len(self.y)) * self.factor
 
-Pool = SumsPool | RowsPool
+
+@dataclass(frozen=True)
+class GramPool:
+    """Each fold's sums of squares and products of [X, y], with nothing more to take out, and its number of rows."""
+
+    grams: Floats
+    sizes: Floats
+    factor: Floats
+
+    def loss(self) -> Quadratic:
+        return gram_loss(self.grams.sum(axis=0) / self.sizes.sum(), self.factor)
+
+    def split(self, fold: int) -> tuple[Quadratic, Quadratic]:
+        training = GramPool(np.delete(self.grams, fold, axis=0), np.delete(self.sizes, fold), self.factor)
+        return training.loss(), gram_loss(self.grams[fold] / self.sizes[fold], self.factor)
+
+    def fold_weights(self) -> Floats:
+        return self.sizes
+
+    def column_sizes(self) -> Floats:
+        """Each predictor's root mean square, on the fitted scale."""
+        return np.sqrt(np.einsum("fjj->j", self.grams)[:-1].clip(0) / self.sizes.sum()) * self.factor
+
+
+Pool = SumsPool | RowsPool | GramPool
 
 
 def recentre(X: Floats, tasks: Ints, weights: Floats, intercept: Intercept) -> Floats:

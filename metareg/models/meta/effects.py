@@ -1,0 +1,63 @@
+"""Which of a selected model's coefficients vary by task."""
+
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+
+from metareg._types import Floats, Ints
+from metareg.design.arrays import Cases
+from metareg.design.schema import Schema
+from metareg.models.mixed.random import INTERCEPT
+from metareg.solvers.mixed.records import Pattern
+
+
+@dataclass(frozen=True)
+class Effects:
+    """The columns of Z: the bar terms' where the formula has ``named`` slopes.
+
+    Otherwise they are any random intercept, and then the design's columns ``slopes``, standardised so that they can
+    share one variance.
+    """
+
+    pattern: Pattern
+    named: bool = False
+    slopes: Ints = field(default_factory=lambda: np.empty(0, dtype=int))
+    centre: Floats = field(default_factory=lambda: np.empty(0))
+    scale: Floats = field(default_factory=lambda: np.empty(0))
+
+    @classmethod
+    def of(cls, schema: Schema) -> Self:
+        """Those that do not depend on the support."""
+        if schema.random is not None and tuple(schema.random.names) != (INTERCEPT,):
+            return cls(Pattern(schema.random.blocks), named=True)
+        return cls(Pattern((1,)) if is_mixed(schema) else Pattern())
+
+    def with_slopes(self, slopes: Ints, centre: Floats, scale: Floats) -> "Effects":
+        return Effects(Pattern((1,), len(slopes)), False, slopes, centre, scale)
+
+    def columns(self, cases: Cases) -> Floats:
+        if self.named:
+            assert cases.Z is not None
+            return cases.Z
+        Z = np.ones((len(cases.index), self.pattern.n_columns))
+        Z[:, 1:] = (cases.X[:, self.slopes] - self.centre) / self.scale
+        return Z
+
+    def names(self, schema: Schema) -> tuple[str, ...]:
+        if self.named and schema.random is not None:
+            return tuple(map(str, schema.random.names))
+        return (INTERCEPT, *map(str, schema.names[self.slopes]))[: self.pattern.n_columns]
+
+    @property
+    def to_data(self) -> Floats | None:
+        """Times a task's effects, this gives those of the columns in the data's units."""
+        if not len(self.slopes):
+            return None
+        matrix = np.diag(np.append(1.0, 1 / self.scale))
+        matrix[0, 1:] = -self.centre / self.scale
+        return matrix
+
+
+def is_mixed(schema: Schema) -> bool:
+    return schema.intercept.random or schema.random is not None

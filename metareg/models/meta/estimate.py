@@ -1,0 +1,55 @@
+"""What ``fit_meta`` finds."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from metareg._types import Floats, Ints
+from metareg.models.fitted import Solved
+from metareg.models.meta.effects import Effects
+from metareg.tuning.lasso import Selection
+
+_PLOTTED = 80
+
+
+@dataclass(frozen=True)
+class MetaTuning:
+    """The path, for the chart: ``coef`` (L, m) on the fitted scale, for the design's columns ``index``."""
+
+    lams: Floats
+    index: Ints
+    coef: Floats
+    curve: Floats | None
+    curve_error: Floats | None
+    fold_kind: str | None
+    n_folds: int
+
+
+@dataclass(frozen=True)
+class MetaEstimate:
+    solved: Solved
+    index: Ints
+    coef: Floats
+    explained: float
+    """The share of the variance that the intercepts leave which the common coefficients explain.
+
+    With random effects it is of the whitened rows, and outside the Gaussian family of the deviance.
+    """
+    tuning: MetaTuning
+    effects: Effects | None = None
+    """What varies by task in the likelihood that the model is read from. None for plain least squares."""
+    levels: Floats | None = None
+    """Outside the Gaussian family, the intercept that goes with ``coef``: one, or each task's own."""
+
+
+def summarise_path(found: Selection, fold_kind: str | None, n_folds: int) -> tuple[Solved, MetaTuning]:
+    path, at = found.path, found.chosen
+    shown = np.arange(len(path.index))
+    if len(shown) > _PLOTTED:
+        size = np.abs(path.coef).max(axis=0)
+        shown = np.sort(np.lexsort((size, np.isin(path.index, found.index)))[-_PLOTTED:])
+    curves = found.curve, found.curve_error
+    return (
+        Solved(float(path.lams[at]), float(path.objective[at]), float(path.gap[at]), bool(found.converged)),
+        MetaTuning(path.lams, path.index[shown], path.coef[:, shown], *curves, fold_kind, n_folds),
+    )

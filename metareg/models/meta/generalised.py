@@ -1,0 +1,256 @@
+"""Selecting for a binary or count response.
+
+The penalised path takes the random effects' covariance and the negative binomial's θ as given, which keeps it
+convex. Those come from Laplace's approximation on a support, and the two alternate until a support comes back.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from metareg._types import Floats, Ints
+from metareg.design.arrays import Design
+from metareg.errors import DataError
+from metareg.families import Family, get_family
+from metareg.inference.mixed.model import MixedRows, solve_mixed
+from metareg.models.meta.effects import Effects
+from metareg.models.meta.estimate import MetaEstimate, summarise_path
+from metareg.models.meta.pooled import Folds, fold_of_rows, plan_folds
+from metareg.models.meta.spec import MetaSpec, penalty_of
+from metareg.models.meta.whitened import rows_pool
+from metareg.models.pooling import inverse_scale
+from metareg.models.random import fixed_columns
+from metareg.models.working import Working
+from metareg.solvers.free_terms import Kept
+from metareg.solvers.irls_path import GlmPath, GlmProblem, RandomPart
+from metareg.tuning.ebic import Ebic, Terms, by_ebic, first_holding
+from metareg.tuning.folds import choose, within_tasks
+from metareg.tuning.lasso import STEPS_A_DECADE, Problem, Selection, grid, grid_to
+from metareg.tuning.search import Curves, cross_validate
+
+# Chen and Chen's choice for generalised linear models. The Gaussian rule's 1.5 also pays for slopes that vary.
+FAMILY_GAMMA = 1.0
+_ROUNDS = 8
+
+
+@dataclass(frozen=True)
+class _Fit:
+    """A model on the columns ``index``, in the data's units."""
+
+    index: Ints
+    coef: Floats
+    levels: Floats
+    eta: Floats
+    family: Family
+    covariance: Floats
+    deviance: float
+    rank: int
+    converged: bool
+
+
+def mixed_rows(design: Design, index: Ints, effects: Effects) -> MixedRows:
+    """The rows of the mixed model on a support, with weights in the caller's units."""
+    X = fixed_columns(design, index, design.schema.intercept.present)
+    n_tasks = len(design.schema.sizes)
+    return MixedRows(X, effects.columns(design), design.y, design.tasks, n_tasks, design.counts, design.offset)
+
+
+def linearised(design: Design, family: Family, eta: Floats, Z: Floats, covariance: Floats) -> Working:
+    weights, response = family.working(design.y, eta)
+    response = response if design.offset is None else response - design.offset
+    return Working(design, response, weights * design.counts, *((Z, covariance) if Z.shape[1] else ()))
+
+
+def dispersion_of(
+    design: Design, family: Family, eta: Floats, Z: Floats, covariance: Floats, rank: int
+) -> tuple[float, bool]:
+    """How many times a slope's score varies more than the family says, and whether that is clearly above 1.
+
+    It is 1 at least, and where the family leaves no room. Rows count by their information, as they do in a score.
+    Pearson's ratio counts them alike, and so falls short where larger means are the more overdispersed.
+    """
+    if family.name != "poisson" and not design.schema.has_trials:
+        return 1.0, False
+    weights = design.counts * family.information(eta)
+    # A task's own effects take up this share of each of its rows' variance.
+    if design.schema.intercept.by_task:
+        taken = weights / np.maximum(np.bincount(design.tasks, weights), np.finfo(float).tiny)[design.tasks]
+    else:
+        prior = np.einsum("ij,ij->i", Z @ covariance, Z) * weights
+        taken = prior / (1 + np.bincount(design.tasks, prior)[design.tasks])
+    # A binomial weight counts trials, but a Poisson one repeats its row.
+    repeats = design.counts if family.name == "poisson" else np.ones(len(weights))
+    expected = weights @ (1 - taken) * max(1 - rank / max(design.schema.n_free, 1), 1e-3)
+    if expected <= 0:
+        return 1.0, False
+    ratio = float(np.sum((design.counts * family.score(design.y, eta)) ** 2 / repeats) / expected)
+    error = np.sqrt(np.sum(weights + 2 * weights**2 / repeats)) / expected
+    return max(ratio, 1.0), bool(ratio > 1 + 2 * error)
+
+
+class _Search:
+    def __init__(self, design: Design, spec: MetaSpec) -> None:
+        schema, spread = design.schema, design.spread
+        self.design, self.spec, self.penalty = design, spec, penalty_of(schema, spec)
+        self.effects = Effects.of(schema)
+        self.Z = self.effects.columns(design)
+        self.has_variances = bool(self.Z.shape[1]) or schema.family == "negative_binomial"
+        self.factor = inverse_scale(spread, spec.standardize)
+        self.scale = np.where(spread.constant, np.inf, spread.scale(spec.standardize))
+        self.keep, self.candidates = schema.keep[~spread.constant[schema.keep]], spread.candidates(schema.keep)
+
+    def problem(self, family: Family, covariance: Floats, weights: Floats, only: Ints | None = None) -> GlmProblem:
+        """With ``only``, those columns are unpenalised and the others left out."""
+        design, intercept = self.design, self.design.schema.intercept
+        return GlmProblem(
+            design.X, design.y, design.tasks, family, self.penalty, intercept=intercept,
+            random=RandomPart(self.Z, covariance) if self.Z.shape[1] else None, weights=weights, offset=design.offset,
+            scale=self.scale, keep=self.keep if only is None else only, exclude=~self.candidates | (only is not None),
+        )  # fmt: skip
+
+    def eta(self, path: GlmPath, rows: Ints) -> Floats:
+        cases = self.design.cases_at(rows)
+        eta = path.eta(cases.X, self.design.tasks[rows], self.Z[rows] if self.Z.shape[1] else None, self.scale)
+        return eta if cases.offset is None else eta + cases.offset
+
+    def levels(self, path: GlmPath, at: int) -> Floats:
+        return path.effects[at, :, 0] if self.design.schema.intercept.by_task else path.intercept[at : at + 1]
+
+    def fit(self, index: Ints, near: _Fit | None = None) -> _Fit:
+        """The likelihood's maximum on a support."""
+        design = self.design
+        family = get_family(design.schema.family) if near is None else near.family
+        if design.schema.intercept.by_task:
+            return self._fit_free_levels(index, family)
+        rows = mixed_rows(design, index, self.effects)
+        found = solve_mixed(rows, family, self.effects.pattern, start=None if near is None else near.covariance)
+        first = len(found.coef) - len(index)
+        return _Fit(
+            index, found.coef[first:], np.array([found.coef[:first].sum()]), rows.link(found.coef, found.effects),
+            get_family(family.name, found.size), found.covariance, found.deviance,
+            int(np.count_nonzero(found.coef[first:])), found.converged,
+        )  # fmt: skip
+
+    def _fit_free_levels(self, index: Ints, family: Family) -> _Fit:
+        design, none = self.design, np.empty((0, 0))
+        for _ in range(_ROUNDS):
+            path = self.problem(family, none, design.counts, only=index).path(np.ones(1), self.spec.tol)
+            eta = self.eta(path, np.arange(len(design.y)))[0]
+            before, family = family, family.refit(design.y, eta, design.counts)
+            if np.allclose(list(vars(family).values()), list(vars(before).values()), rtol=1e-3):
+                break
+        deviance = -2 * family.loglik(design.y, eta, design.counts)
+        coef, levels, converged = path.coef[0] * self.factor[index], self.levels(path, 0), bool(path.converged[0])
+        return _Fit(index, coef, levels, eta, family, none, deviance, len(index), converged)
+
+    def dispersion(self, fit: _Fit) -> float:
+        return dispersion_of(self.design, fit.family, fit.eta, self.Z, fit.covariance, fit.rank)[0]
+
+    def by_ebic(self, null: _Fit) -> _Fit:
+        """The least-squares rule proposes a support from the scores at each fit, and the likelihood judges it."""
+        schema, spec = self.design.schema, self.spec
+        terms = Terms(self.penalty, np.flatnonzero(self.candidates), len(self.candidates))
+        ebic = Ebic(max(schema.n_free, 1), terms.count, FAMILY_GAMMA)
+
+        def charge(fit: _Fit) -> float:
+            return terms.charge(terms.among(fit.index), fit.rank - null.rank, ebic)
+
+        # At the empty model an effect passes for overdispersion, so the first proposal allows for none.
+        best, fit, seen, spread = null, null, [null.index.tolist()], 1.0
+        for _ in range(_ROUNDS):
+            working = linearised(self.design, fit.family, fit.eta, self.Z, fit.covariance)
+            kept = Kept(rows_pool(working, self.factor, np.zeros_like(working.tasks)).loss(), self.keep)
+            problem = Problem(kept, self.candidates, schema.n_free, spec.tol, self.penalty)
+            size = self.design.spread.free * self.factor * np.sqrt(working.weights.mean())
+            index = np.union1d(self.keep, by_ebic(problem, size, FAMILY_GAMMA, schema.n * kept.loss.yty / spread).index)
+            if index.tolist() in seen:
+                break
+            seen.append(index.tolist())
+            fit = self.fit(index, fit)
+            spread = self.dispersion(fit)
+            # Between two dispersions, as the Gaussian criterion's logarithm is between two variances.
+            gain = (best.deviance - fit.deviance) / np.sqrt(spread * self.dispersion(best))
+            best = fit if gain > charge(fit) - charge(best) else best
+        return best
+
+    def by_cross_validation(self, given: _Fit, folds: Folds, lams: Floats) -> Curves:
+        """The held-out deviance, as far along ``lams`` as it falls."""
+        design, spec, counts = self.design, self.spec, self.design.counts
+        assigned = fold_of_rows(folds, design.tasks)
+        if design.schema.intercept.by_task:
+            assigned = within_tasks(assigned, design.tasks)
+        held = [rows for fold in range(folds.count) if len(rows := np.flatnonzero(assigned == fold))]
+        if len(held) < 2:
+            raise DataError('With intercept="task" the folds must split rows within tasks. Use intercept="random".')
+        problems: dict[int, GlmProblem] = {}
+
+        def score(fold: int, paths: list[int], steps: slice) -> tuple[Floats, bool]:
+            rows, weights = held[fold], counts.copy()
+            weights[rows] = 0
+            if fold not in problems:
+                problems[fold] = self.problem(given.family, given.covariance, weights)
+            path = problems[fold].path(lams[steps], max(spec.tol, 1e-6))
+            errors = given.family.deviance(design.y[rows], self.eta(path, rows)) @ counts[rows] / counts[rows].sum()
+            # A path that ends early has saturated, and smaller penalties can do no better.
+            return np.pad(errors, (0, len(lams[steps]) - len(errors)), "edge")[None], bool(path.converged.all())
+
+        def still_falling(path: int, errors: Floats) -> bool:
+            curve = sizes @ errors
+            return bool(curve[-4:].min() < (1 - 1e-4) * curve[:-4].min())
+
+        sizes = np.array([counts[rows].sum() for rows in held])
+        ends = [*range(STEPS_A_DECADE // 2 + 1, len(lams), 6), len(lams)]
+        return cross_validate(score, sizes, 1, ends, spec.runner, still_falling)
+
+    def at_lam(self, lam: float, given: _Fit) -> tuple[GlmPath, _Fit]:
+        """The path to ``lam``, at the variances of the support that it ends on."""
+        seen = [given.index.tolist()]
+        for _ in range(_ROUNDS):
+            problem = self.problem(given.family, given.covariance, self.design.counts)
+            path = problem.path(grid_to(problem.largest, lam), self.spec.tol, stop_early=False)
+            index = np.union1d(self.keep, path.index[path.coef[-1] != 0])
+            if not self.has_variances or index.tolist() in seen:
+                break
+            seen.append(index.tolist())
+            given = self.fit(index, given)
+        return path, given
+
+    def end_of(self, path: GlmPath, given: _Fit) -> _Fit:
+        """The path's last point, in the place of a fit."""
+        index = np.union1d(self.keep, path.index[path.coef[-1] != 0])
+        coef = path.coef[-1, np.searchsorted(path.index, index)] * self.factor[index]
+        eta = self.eta(path, np.arange(len(self.design.y)))[-1]
+        levels, converged = self.levels(path, len(path.lams) - 1), bool(path.converged[-1])
+        return replace(given, index=index, coef=coef, levels=levels, eta=eta, converged=converged)
+
+
+def select_generalised(design: Design, spec: MetaSpec) -> MetaEstimate:
+    search, schema = _Search(design, spec), design.schema
+    null = search.fit(search.keep)
+    whole_tasks = not (schema.intercept.by_task or search.Z.shape[1]) or schema.sizes.max() == 1
+    folds = plan_folds(spec, schema, design.folds, design.tasks, whole_tasks)
+    curve, error, searched = None, None, True
+    if spec.lam == "auto":
+        fit = search.by_ebic(null)
+        problem = search.problem(fit.family, fit.covariance, design.counts)
+        path = problem.path(grid(problem.largest, 2)[::2], spec.tol, max_active=2 * len(fit.index) + 5)
+        at = first_holding(path, fit.index)
+    elif folds is None:
+        path, given = search.at_lam(spec.fixed_lam(schema), null)
+        at, fit = len(path.lams) - 1, search.end_of(path, given)
+    else:
+        # A cross-validated support is too large to estimate variances on, so they are the default rule's.
+        given = search.by_ebic(null) if search.has_variances else null
+        problem = search.problem(given.family, given.covariance, design.counts)
+        lams = grid(problem.largest, 4 if schema.n_free > search.candidates.sum() else 2)[::2]
+        curves = search.by_cross_validation(given, folds, lams)
+        taken = np.isfinite(curves.mean[0])
+        curve, error, searched = curves.mean[0, taken], curves.error[0, taken], curves.converged
+        at, path = choose(curve, error, spec.lam == "cv1se"), problem.path(lams[taken], spec.tol, stop_early=False)
+        fit = search.end_of(problem.path(lams[: at + 1], spec.tol, stop_early=False), given)
+    found = Selection(path, at, fit.index, fit.coef, curve, error, searched and fit.converged and path.converged[at])
+    solved, tuning = summarise_path(found, *((folds.kind, folds.count) if folds else (None, 0)))
+    empty = search.fit(null.index[:0], fit) if len(null.index) else null
+    before, after = (design.counts @ fit.family.deviance(design.y, each.eta) for each in (empty, fit))
+    explained = float(np.clip(1 - after / before, 0, 1)) if before > 0 else 0.0
+    return MetaEstimate(solved, fit.index, fit.coef, explained, tuning, search.effects, fit.levels)

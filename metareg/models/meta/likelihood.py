@@ -1,0 +1,268 @@
+"""What follows from ``fit_meta`` with a random part or another family: it is read from a mixed model on its support."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from metareg._lazy import derived, stored
+from metareg._types import Floats, Ints
+from metareg.design.arrays import Cases, Design, NovelRows
+from metareg.design.table import Table
+from metareg.errors import OptionError
+from metareg.families import get_family
+from metareg.inference.incoherence import Incoherence, incoherence
+from metareg.inference.mixed.model import MixedData, MixedModel, MixedRows, fit_mixed_model, new_task_posterior, reduced
+from metareg.inference.mixed.posterior import gaussian_posterior
+from metareg.inference.mixed.variation import TaskVariation, task_variation
+from metareg.inference.refit import Refit, refit
+from metareg.inference.task_rows import TaskRows, task_rows
+from metareg.intercepts import Intercept
+from metareg.models.fitted import Limits, Linear, linear
+from metareg.models.meta.effects import Effects
+from metareg.models.meta.fitted import MetaFitted
+from metareg.models.meta.generalised import dispersion_of, linearised, mixed_rows
+from metareg.models.meta.solve import is_least_squares
+from metareg.models.meta.spec import MetaSpec
+from metareg.models.meta.support import confounded_columns, whitened_rows
+from metareg.models.meta.whitened import InMemory, restandardised, rows_pool
+from metareg.models.mixed.random import RandomPart
+from metareg.models.novel import Adapted
+from metareg.models.pooling import inverse_scale
+from metareg.models.random import RandomFitted
+from metareg.models.spats.solve import Findings
+from metareg.models.spats.support import support_relations
+from metareg.models.working import Working
+from metareg.solvers.free_terms import Kept
+from metareg.solvers.lasso.pooled import GramPool, RowsPool
+from metareg.solvers.lasso.quadratic import Quadratic
+from metareg.solvers.mixed.records import Pattern, covariance_root
+from metareg.solvers.mixed.sums import TaskSums
+
+
+@dataclass(frozen=True, eq=False)
+class LikelihoodFitted(RandomFitted, MetaFitted):  # type: ignore[misc]
+    @property
+    def effects(self) -> Effects:
+        assert self.estimate.effects is not None
+        return self.estimate.effects
+
+    @property
+    def random_names(self) -> tuple[str, ...]:
+        return self.effects.names(self.schema)
+
+    @property
+    def random_map(self) -> Floats | None:
+        return self.effects.to_data
+
+    @property
+    def common(self) -> tuple[Ints, Floats]:
+        index = self.estimate.index
+        return index, self.mixed.coef[len(self.mixed.coef) - len(index) :]
+
+    @derived
+    def support_rows(self) -> MixedRows:
+        return mixed_rows(self.design, self.estimate.index, self.effects)
+
+    @derived
+    def support_data(self) -> MixedData:
+        return reduced(self.support_rows, get_family(self.schema.family))
+
+    @derived
+    def unpenalised(self) -> MixedModel:
+        return fit_mixed_model(self.support_data, get_family(self.schema.family), self.effects.pattern)
+
+    @stored
+    def overdispersion(self) -> float:
+        """How many times the responses vary more than their family says, if clearly so; else 1."""
+        model, rows = self.unpenalised, self.support_rows
+        if self.schema.family == "gaussian":
+            return 1.0
+        eta = rows.link(model.coef, model.effects)
+        ratio, clear = dispersion_of(self.design, model.family, eta, rows.Z, model.covariance, len(self.estimate.index))
+        return ratio if clear else 1.0
+
+    @stored
+    def mixed(self) -> MixedModel:
+        """The model that predicts. Unless the rule refits, it has the penalised coefficients."""
+        model, data = self.unpenalised, self.support_data
+        model = replace(model, vcov_root=model.vcov_root * np.sqrt(self.overdispersion))
+        coef = self._penalised()
+        if coef is None:
+            return model
+        if isinstance(data, TaskSums):
+            return replace(model, coef=coef, posterior=gaussian_posterior(data, coef, model.relative_covariance))
+        model = replace(model, coef=coef)
+        return replace(model, posterior=new_task_posterior(model, data)) if self.random_names else model
+
+    def _penalised(self) -> Floats | None:
+        """With the intercept that goes with them first."""
+        estimate, data = self.estimate, self.support_data
+        if self.spec.lam == "auto":
+            return None
+        if not self.schema.intercept.present:
+            return estimate.coef
+        if estimate.levels is not None:
+            return np.append(estimate.levels, estimate.coef)
+        assert isinstance(data, TaskSums)
+        heads = data.whitened(covariance_root(self.unpenalised.relative_covariance))[1]
+        with_ones = data.within[0] + heads[:, 0] @ heads
+        means = with_ones[1:] / with_ones[0] + data.shift[1:]
+        return np.append(means @ np.append(-estimate.coef, 1), estimate.coef)
+
+    @stored
+    def task_variation(self) -> TaskVariation | None:
+        if self.random is None:
+            return None
+        return task_variation(self.unpenalised, self.support_rows if "design" in self.known else self.support_data)
+
+    @stored
+    def confounded(self) -> Ints:
+        """Places in the support of the predictors that go with the tasks' levels, whose slopes are then biased."""
+        if self.random is None or not self.schema.intercept.random:
+            return np.empty(0, dtype=int)
+        return confounded_columns(self.support_rows, self.unpenalised) - 1
+
+    @stored
+    def refit(self) -> Refit:
+        """Centred on the likelihood's maximum, with errors from the whitened rows or from the model."""
+        model = self.unpenalised
+        found = replace(refit(whitened_rows(self.support_rows, model), Intercept.NONE), estimate=model.coef)
+        if self.spec.errors == "model":
+            found = replace(found, error=model.errors * np.sqrt(self.overdispersion), own_df=model.df)
+        return found.without_first() if self.schema.intercept.present else found
+
+    @property
+    def noise(self) -> float:
+        return self.mixed.sigma**2 / self.schema.mean_weight
+
+    @derived
+    def working(self) -> Working:
+        design, model, rows = self.design, self.unpenalised, self.support_rows
+        if self.schema.family != "gaussian":
+            return linearised(design, model.family, rows.link(model.coef, model.effects), rows.Z, model.covariance)
+        return Working(
+            design, design.net.y, design.weights, rows.Z, model.relative_covariance * self.schema.mean_weight
+        )
+
+    @derived
+    def pool(self) -> GramPool | RowsPool:
+        working, factor = self.working, inverse_scale(self.spread, self.spec.standardize)
+        if self.schema.family != "gaussian" or working.relative_covariance is None:
+            return rows_pool(working, factor, np.zeros_like(working.tasks))
+        source = InMemory(self.design.net, self.spread, None)
+        return restandardised(source.pool(self.effects, working.relative_covariance, factor), self.spread)
+
+    @derived
+    def loss(self) -> Quadratic:
+        return Kept(self.pool.loss(), self.schema.keep).loss
+
+    @stored
+    def incoherence(self) -> Incoherence | None:
+        if not len(self.selected):
+            return None
+        return incoherence(self.loss, self.selected, self.candidates, self.pool.column_sizes())
+
+    @stored
+    def linf_bound(self) -> float | None:
+        """The theorem's is for the whitened columns' scale, which is brought back to the predictors'."""
+        bound = super().linf_bound
+        return None if bound is None else bound * float((self.pool.factor * self.scale)[self.selected].max())
+
+    @stored
+    def relations(self) -> Findings:
+        """On the whitened support. A task's slopes are its own there, so only its level is taken as random."""
+        working, index = self.working, self.estimate.index
+        if working.Z is not None and working.relative_covariance is not None:
+            level = slice(int(self.random_names[0] == "(Intercept)"))
+            working = replace(
+                working, Z=working.Z[:, level], relative_covariance=working.relative_covariance[level, level]
+            )
+        X, y = working.without_level(working.columns(index)), working.without_level(working.response.copy())
+        design = self.design.columns(index)
+        recipe = replace(design.schema.recipe, classes=None, random=None)
+        schema = replace(design.schema, recipe=recipe, intercept=Intercept.NONE, family="gaussian")
+        white = replace(design, schema=schema, X=X, y=y, weights=np.ones(len(y)), offset=None, Z=None, trials=None)
+        return support_relations(white, self.spec)
+
+    def term_figures(self) -> dict[str, Any]:
+        variances = dict(zip(self.part.names, self.part.covariance.diagonal(), strict=True))
+        task_sd = np.sqrt([variances.get(str(name), np.nan) for name in self.schema.names[self.estimate.index]])
+        return {"refit": self.refit.estimate, "task_sd": task_sd, "unclear": self.unclear}
+
+    def adapt(self, novel: NovelRows, method: str = "shrink", lam: float | None = None) -> Adapted:
+        if method != "shrink":
+            raise OptionError(
+                'method="lasso" is the paper\'s step for a Gaussian fit without random effects. Use method="shrink".'
+            )
+        return self.adapt_by_posterior(novel)
+
+    def wanted(self, member: str, rows: bool) -> bool:
+        return member != "variation" and super().wanted(member, rows)
+
+    def to_save(self, rows: bool) -> Self:
+        saved = super().to_save(rows)
+        return saved if rows else replace(saved, known=saved.known | {"mixed": self.part.without_rows().model})
+
+
+@dataclass(frozen=True, eq=False)
+class FreeLevelsFitted(LikelihoodFitted):
+    """A binary or count response with a free intercept for each task.
+
+    Nothing in that model says how a new task's level may lie. So a random-intercept model on the same support
+    stands in for ``adapt`` and for ``level="common"``, with these slopes.
+    """
+
+    @property
+    def effects(self) -> Effects:
+        return Effects(Pattern((1,)))
+
+    @property
+    def random(self) -> RandomPart | None:
+        return None
+
+    def _penalised(self) -> Floats:
+        stand_in, coef = self.unpenalised.coef, self.estimate.coef
+        return np.append(stand_in[0] + self.spread.mean[self.estimate.index] @ (stand_in[1:] - coef), coef)
+
+    @property
+    def linear(self) -> Linear:
+        (index, coef), levels = self.common, self.estimate.levels
+        assert levels is not None
+        return Linear(index, coef, np.repeat(coef[:, None], len(levels), axis=1), levels)
+
+    def scores(self, cases: Cases, tasks: Ints | None) -> Floats:
+        if tasks is None:
+            return super().scores(cases, tasks)
+        return self.linear.intercepts[tasks] + linear(cases.X, *self.common)
+
+    @derived
+    def working(self) -> Working:
+        design, none = self.design, np.empty((0, 0))
+        return linearised(design, self.family, self.link(design, design.tasks), none, none)
+
+    @derived
+    def task_rows(self) -> TaskRows:
+        working, X = self.working, self.design.X[:, self.estimate.index]
+        return task_rows(X, working.y, working.tasks, working.weights, len(self.schema.sizes))
+
+    @stored
+    def refit(self) -> Refit:
+        found = refit(self.task_rows, Intercept.TASK, self.spec.errors, self.overdispersion)
+        return replace(found, estimate=self.estimate.coef) if self.spec.lam == "auto" else found
+
+    def interval(self, cases: Cases, tasks: Ints | None, confidence: float, new_row: bool) -> Limits:
+        if tasks is None:
+            return super().interval(cases, tasks, confidence, new_row)
+        raise OptionError(
+            'A free intercept from a few binary rows or counts has no honest limits. Fit with intercept="random", '
+            'or ask for intervals at level="common".'
+        )
+
+
+def fit_design(design: Design, spec: MetaSpec, table: Table | None = None) -> MetaFitted:
+    """Solve, and give the kind of fitted model that the design calls for."""
+    if not is_least_squares(design.schema):
+        kind = FreeLevelsFitted if design.schema.intercept.by_task else LikelihoodFitted
+        return kind.of(design, spec, table)
+    return MetaFitted.of(design, spec, table)

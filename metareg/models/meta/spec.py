@@ -1,0 +1,78 @@
+"""``fit_meta``'s own options, and the penalty that they make on a design."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from metareg._checks import between, one_of, positive
+from metareg._words import clip, suggestion
+from metareg.design.schema import Schema
+from metareg.errors import OptionError
+from metareg.models.pooling import term_blocks
+from metareg.models.spec import CV_RULES, PenalisedSpec, option
+from metareg.solvers.penalty import Penalty
+
+
+def _l1_ratio(name: str, value: Any) -> float:
+    if between(name, value, 0, 1) == 0:
+        raise OptionError("l1_ratio=0 is a ridge, which selects nothing. Use a small ratio, such as 0.05.")
+    return float(value)
+
+
+def _multipliers(name: str, value: Any) -> dict[str, float]:
+    if not isinstance(value, Mapping | pd.Series):
+        raise OptionError(
+            f'{name} must map terms to multipliers, as in {{"age": 0.5}}, and not be a {type(value).__name__}.'
+        )
+    return {
+        str(term): np.inf
+        if isinstance(size, float) and size == np.inf
+        else between(f"{name}[{term!r}]", size, 0, np.inf)
+        for term, size in value.items()
+    }
+
+
+@dataclass(frozen=True, kw_only=True)
+class MetaSpec(PenalisedSpec):
+    lam: float | str = option("auto", positive, rules=("auto", *CV_RULES, "theory"))
+    select: str = option("columns", one_of, choices=("columns", "terms"))
+    l1_ratio: float = option(1.0, _l1_ratio)
+    penalty_factor: Mapping[str, float] | None = option(None, _multipliers)
+    errors: str = option("task", one_of, choices=("task", "model"))
+
+    @property
+    def unpenalised(self) -> tuple[str, ...]:
+        return (*self.keep, *(term for term, size in (self.penalty_factor or {}).items() if size == 0))
+
+    def fixed_lam(self, schema: Schema) -> float:
+        """Where no rule has to search for it."""
+        if self.lam == "theory":
+            return float(np.sqrt(np.log(max(len(schema.names), 2)) / schema.n))
+        return float(self.lam)
+
+
+def penalty_of(schema: Schema, spec: MetaSpec) -> Penalty:
+    blocks = term_blocks(schema) if spec.select == "terms" else ()
+    if not spec.penalty_factor:
+        return Penalty(None, spec.l1_ratio, blocks)
+    recipe = schema.recipe
+    names, terms = recipe.names.astype(str), recipe.terms.astype(str)
+    single = {name: [at] for at, name in enumerate(names)}
+    factor = np.ones(len(names))
+    for entry, size in spec.penalty_factor.items():
+        columns = single.get(entry) or np.flatnonzero(terms == entry)
+        if not len(columns) and size:
+            hint = suggestion(entry, terms.unique().tolist())
+            raise OptionError(f"penalty_factor names {clip(entry)!r}, which is not a term of the formula.{hint}")
+        factor[columns] = size or 1.0  # a term at 0 is among the kept ones
+    factor = factor if schema.subset is None else factor[schema.subset]
+    for block in blocks:
+        if (factor[block.columns] != factor[block.columns[0]]).any():
+            term = clip(schema.terms[block.columns[0]])
+            raise OptionError(
+                f'Under select="terms" {term} enters whole, so give penalty_factor one multiplier for it.'
+            )
+    return Penalty(factor, spec.l1_ratio, blocks)

@@ -1,0 +1,165 @@
+"""Selecting with random effects under square loss.
+
+Given the variances, whitening each task's rows leaves the problem that ``pooled.select`` solves. Given a support,
+REML gives the variances. The two alternate until a support comes back.
+"""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Protocol
+
+import numpy as np
+
+from metareg._lazy import lazy
+from metareg._moments import CHUNK_CELLS, group_moments
+from metareg._types import Bools, Floats, Ints
+from metareg.design.arrays import Design
+from metareg.design.schema import Schema
+from metareg.design.spread import Spread
+from metareg.intercepts import Intercept
+from metareg.models.meta.effects import Effects
+from metareg.models.meta.estimate import MetaEstimate
+from metareg.models.meta.pooled import Folds, fold_of_rows, select
+from metareg.models.meta.spec import MetaSpec
+from metareg.models.pooling import by_sums, inverse_scale
+from metareg.models.random import fixed_columns
+from metareg.models.working import Working
+from metareg.solvers.lasso.pooled import GramPool, RowsPool
+from metareg.solvers.mixed.gaussian import solve_sums
+from metareg.solvers.mixed.records import covariance_root
+from metareg.solvers.mixed.sums import TaskSums, task_sums
+
+_ROUNDS = 6
+_CROSS_VALIDATED_ROUNDS = 3  # each costs a whole search, and a large support seldom comes back exactly
+_MOST_SLOPES = 40  # the strongest; weaker ones tell the shared variance little, and each costs every task
+# This many tasks fix the variances to a few percent, so no more are used for them while selecting.
+_MOST_TASKS = 5_000
+
+
+class Source(Protocol):
+    """The rows, in memory or not."""
+
+    schema: Schema
+    spread: Spread
+    folds: Folds | None
+
+    def within(self, index: Ints) -> Floats:
+        """The columns' sums of squares within tasks."""
+
+    def sums(self, index: Ints, effects: Effects, tasks: Bools) -> TaskSums:
+        """Of the column of ones, the columns ``index`` and y, in the marked ``tasks``."""
+
+    def pool(self, effects: Effects, relative_covariance: Floats, factor: Floats) -> GramPool | RowsPool:
+        """The whitened loss, with the common intercept taken out."""
+
+
+def select_whitened(source: Source, spec: MetaSpec) -> MetaEstimate:
+    schema, spread = source.schema, source.spread
+    factor, n_tasks = inverse_scale(spread, spec.standardize), len(schema.sizes)
+    sample = np.zeros(n_tasks, dtype=bool)
+    sample[np.linspace(0, n_tasks - 1, min(n_tasks, _MOST_TASKS)).astype(int)] = True
+
+    def effects_of(index: Ints, coef: Floats) -> Effects:
+        """Unless the formula names the slopes that vary, all of the support's do that can."""
+        base = Effects.of(schema)
+        if base.named or not len(index):
+            return base
+        varies = np.flatnonzero(source.within(index) > 1e-12 * schema.n * spread.sd[index] ** 2)
+        strongest = varies[np.argsort(-np.abs(coef * spread.sd[index])[varies], kind="stable")[:_MOST_SLOPES]]
+        slopes = index[np.sort(strongest)]
+        return base.with_slopes(slopes, spread.mean[slopes], spread.sd[slopes])
+
+    index = schema.keep[~spread.constant[schema.keep]]
+    effects = effects_of(index, np.ones(len(index)))
+    supports, found = [index.tolist()], []
+    for _ in range(_ROUNDS if source.folds is None else _CROSS_VALIDATED_ROUNDS):
+        variances = solve_sums(source.sums(index, effects, sample), effects.pattern)
+        pool = restandardised(source.pool(effects, variances.relative_covariance, factor), spread)
+        estimate, _ = select(schema, spec, pool, spread, source.folds)
+        index, effects = estimate.index, effects_of(estimate.index, estimate.coef)
+        found.append(replace(estimate, effects=effects))
+        if index.tolist() in supports:  # in a cycle, a predictor leaves once its slope may vary: take the fewest
+            return min(found[supports.index(index.tolist()) :], key=lambda each: len(each.index))
+        supports.append(index.tolist())
+        if len(index) + 2 >= schema.n:  # no row is left to estimate variances from
+            break
+    return found[-1]
+
+
+def restandardised(pool: GramPool | RowsPool, spread: Spread) -> GramPool | RowsPool:
+    """With each column as large as it was before whitening.
+
+    Whitening shrinks the columns whose slopes vary, and those that are constant within tasks. At their old scale
+    the penalty would bear harder on them, and a predictor would leave for having been selected.
+    """
+    sizes = pool.column_sizes()
+    stretch = np.divide(spread.free * pool.factor, sizes, out=np.zeros_like(sizes), where=sizes > 0)
+    return replace(pool, factor=pool.factor * stretch)
+
+
+def part_sums(design: Design, rows: Ints, index: Ints, effects: Effects) -> tuple[Ints, TaskSums]:
+    """The tasks of some ``rows``, and their sums of the column of ones, the columns ``index`` and y."""
+    own, tasks = np.unique(design.tasks[rows], return_inverse=True)
+    cases, has_level = design.cases_at(rows), design.schema.intercept.present
+    X, Z = fixed_columns(cases, index, has_level), effects.columns(cases)
+    return own, task_sums(X, Z, design.y[rows], tasks, len(own), design.weights[rows], centre=has_level)
+
+
+def gram_pool(
+    pieces: Iterable[tuple[int, TaskSums]], source: Source, relative_covariance: Floats, factor: Floats
+) -> GramPool:
+    """From sums of all the columns. Each piece comes with its fold, and holds whole tasks."""
+    root, has_level = covariance_root(relative_covariance), source.schema.intercept.present
+    n_folds, width = 1 if source.folds is None else source.folds.count + 1, len(factor) + 1 + has_level
+    grams, sizes, origin = np.zeros((n_folds, width, width)), np.zeros(n_folds), None
+    for fold, sums in pieces:
+        heads = sums.whitened(root)[1]
+        origin = sums.shift if origin is None else origin
+        move = np.eye(width)
+        move[0] += sums.shift - origin
+        grams[fold] += move.T @ (sums.within + heads.T @ heads) @ move
+        sizes[fold] += sums.n_rows
+    if has_level:
+        total = grams.sum(axis=0)
+        rest = np.vstack([-total[0, 1:] / total[0, 0], np.eye(width - 1)])
+        grams = rest.T @ grams @ rest
+    return GramPool(grams, sizes, factor)
+
+
+class InMemory:
+    """A ``Source``: by sums where predictors are few and folds hold whole tasks, and otherwise by rows."""
+
+    def __init__(self, design: Design, spread: Spread, folds: Folds | None) -> None:
+        self.design, self.schema, self.spread, self.folds = design, design.schema, spread, folds
+
+    def within(self, index: Ints) -> Floats:
+        design = self.design
+        return group_moments(design.X[:, index], design.tasks, design.weights, len(self.schema.sizes))[1]
+
+    def sums(self, index: Ints, effects: Effects, tasks: Bools) -> TaskSums:
+        return part_sums(self.design, np.flatnonzero(tasks[self.design.tasks]), index, effects)[1]
+
+    def pool(self, effects: Effects, relative_covariance: Floats, factor: Floats) -> GramPool | RowsPool:
+        design, everything = self.design, np.arange(len(factor))
+        if by_sums(design) and (self.folds is None or self.folds.kind == "tasks"):
+            pieces = ((fold, part_sums(design, rows, everything, effects)[1]) for fold, rows in self._chunks)
+            return gram_pool(pieces, self, relative_covariance, factor)
+        working = Working(design, design.y, design.weights, effects.columns(design), relative_covariance)
+        return rows_pool(working, factor, fold_of_rows(self.folds, design.tasks))
+
+    @lazy
+    def _chunks(self) -> list[tuple[int, Ints]]:
+        """The rows of a few whole tasks of one fold at a time."""
+        tasks, sizes = self.design.tasks, self.schema.sizes
+        run = (np.cumsum(sizes) - sizes) // max(1, CHUNK_CELLS // self.design.X.shape[1])
+        folds = fold_of_rows(self.folds, tasks)
+        keys = folds * (run[-1] + 1) + run[tasks]
+        order = np.argsort(keys, kind="stable")
+        return [(int(folds[rows[0]]), rows) for rows in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1)]
+
+
+def rows_pool(working: Working, factor: Floats, folds: Ints) -> RowsPool:
+    """Whitened rows are independent, so any folds of them will do."""
+    X = working.without_level(working.columns(np.arange(len(factor))))
+    y = working.without_level(working.response.copy())
+    return RowsPool(X, y, working.tasks, folds, np.ones(len(y)), Intercept.NONE, factor)
