@@ -3,10 +3,10 @@
 from typing import Any
 
 from metareg._atomic import PathLike
-from metareg.models.novel import Adapted
+from metareg.models.novel import NovelModel
 from metareg.results.group import GroupFit
 from metareg.results.meta import MetaFit
-from metareg.results.novel import NovelFit
+from metareg.results.novel import novel_result
 from metareg.results.spats import SpatsFit
 from metareg.storage.document import read_model
 
@@ -35,4 +35,4 @@ def load(path: PathLike) -> Any:
     ['x1']
     """
     call, model = read_model(path)
-    return NovelFit(call, model) if isinstance(model, Adapted) else _RESULTS[call.function](call, model)
+    return novel_result(call, model) if isinstance(model, NovelModel) else _RESULTS[call.function](call, model)

@@ -141,7 +141,7 @@ class MetaFit(RandomMembers, SparseFit):
     def sigma(self) -> float | None:
         """The residual SD. None outside the Gaussian family, where the mean sets the noise."""
         if self._model.random is None and self._model.schema.family == "gaussian":
-            return float(np.sqrt(self._model.noise))
+            return float(np.sqrt(self._model.variation.noise))
         return super().sigma
 
     def _glance_extras(self) -> dict[str, Any]:

@@ -75,6 +75,7 @@ def by_ebic(problem: Problem, size: Floats, gamma: float = EBIC_GAMMA, deviance:
     terms = Terms(penalty, np.flatnonzero(problem.candidates), len(size))
     ebic, most = Ebic(n, terms.count, gamma, deviance), min(n // 2, int(problem.candidates.sum()))
     decades, limit = 3, 48 + sum(len(block.columns) for block in penalty.blocks)
+    curve: Floats
     while True:
         path = problem.path(grid(problem.largest, decades), min(limit, most))
         if not len(path.index):
@@ -131,7 +132,7 @@ def _best_terms(problem: Problem, path: LassoPath, most: int, ebic: Ebic, terms:
             at = np.flatnonzero(np.isin(owner, list(model)))
             root = inverse_root(gram[np.ix_(at, at)])
             along = root.T @ xty[at]
-            left, rank = max(1 - along @ along / loss.yty, EXACT), root.shape[1]
+            left, rank = max(float(1 - along @ along / loss.yty), EXACT), root.shape[1]
             value = float(ebic.misfit(np.array(left))) + terms.charge(model, rank, ebic) if rank <= most else np.inf
             trail.append((value, model, left))
             free = sorted(model.difference(*(terms.margins.get(term, ()) for term in model)))

@@ -87,8 +87,8 @@ class MetaFitted(SparseFitted):
         return linf_bound(6, self.solved.lam, len(self.selected), self.incoherence.least_eigenvalue)
 
     @property
-    def noise(self) -> float:
-        """The variance of a row of mean weight."""
+    def loss_noise(self) -> float:
+        """The variance of a row of the loss that was penalised."""
         return self.variation.noise
 
     @property
@@ -108,5 +108,5 @@ class MetaFitted(SparseFitted):
         if self.witness >= 1:
             return "witness"
         size = (self.spread.free / self.scale)[self.candidates].mean()
-        noise = size * np.sqrt(self.noise * np.log(self.candidates.sum()) / self.schema.n)
+        noise = size * np.sqrt(self.loss_noise * np.log(self.candidates.sum()) / self.schema.n)
         return "lam" if self.solved.lam < noise else None

@@ -4,7 +4,7 @@ The penalised path takes the random effects' covariance and the negative binomia
 convex. Those come from Laplace's approximation on a support, and the two alternate until a support comes back.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 

@@ -27,7 +27,7 @@ from metareg.models.meta.spec import MetaSpec
 from metareg.models.meta.support import confounded_columns, whitened_rows
 from metareg.models.meta.whitened import InMemory, restandardised, rows_pool
 from metareg.models.mixed.random import RandomPart
-from metareg.models.novel import Adapted
+from metareg.models.novel import Adapted, AdaptedTasks
 from metareg.models.pooling import inverse_scale
 from metareg.models.random import RandomFitted
 from metareg.models.spats.solve import Findings
@@ -41,7 +41,7 @@ from metareg.solvers.mixed.sums import TaskSums
 
 
 @dataclass(frozen=True, eq=False)
-class LikelihoodFitted(RandomFitted, MetaFitted):  # type: ignore[misc]
+class LikelihoodFitted(RandomFitted, MetaFitted):
     @property
     def effects(self) -> Effects:
         assert self.estimate.effects is not None
@@ -132,9 +132,9 @@ class LikelihoodFitted(RandomFitted, MetaFitted):  # type: ignore[misc]
             found = replace(found, error=model.errors * np.sqrt(self.overdispersion), own_df=model.df)
         return found.without_first() if self.schema.intercept.present else found
 
-    @property
-    def noise(self) -> float:
-        return self.mixed.sigma**2 / self.schema.mean_weight
+    @stored
+    def loss_noise(self) -> float:
+        return self.pool.loss().yty * (1 - self.estimate.explained)
 
     @derived
     def working(self) -> Working:
@@ -191,11 +191,12 @@ class LikelihoodFitted(RandomFitted, MetaFitted):  # type: ignore[misc]
         return {"refit": self.refit.estimate, "task_sd": task_sd, "unclear": self.unclear}
 
     def adapt(self, novel: NovelRows, method: str = "shrink", lam: float | None = None) -> Adapted:
-        if method != "shrink":
-            raise OptionError(
-                'method="lasso" is the paper\'s step for a Gaussian fit without random effects. Use method="shrink".'
-            )
+        _require_shrinking(method)
         return self.adapt_by_posterior(novel)
+
+    def adapt_tasks(self, novel: NovelRows, method: str = "shrink", lam: float | None = None) -> AdaptedTasks:
+        _require_shrinking(method)
+        return super().adapt_tasks(novel)
 
     def wanted(self, member: str, rows: bool) -> bool:
         return member != "variation" and super().wanted(member, rows)
@@ -257,6 +258,13 @@ class FreeLevelsFitted(LikelihoodFitted):
         raise OptionError(
             'A free intercept from a few binary rows or counts has no honest limits. Fit with intercept="random", '
             'or ask for intervals at level="common".'
+        )
+
+
+def _require_shrinking(method: str) -> None:
+    if method != "shrink":
+        raise OptionError(
+            'method="lasso" is the paper\'s step for a Gaussian fit without random effects. Use "shrink".'
         )
 
 

@@ -39,9 +39,14 @@ _MOST_TASKS = 5_000
 class Source(Protocol):
     """The rows, in memory or not."""
 
-    schema: Schema
-    spread: Spread
-    folds: Folds | None
+    @property
+    def schema(self) -> Schema: ...
+
+    @property
+    def spread(self) -> Spread: ...
+
+    @property
+    def folds(self) -> Folds | None: ...
 
     def within(self, index: Ints) -> Floats:
         """The columns' sums of squares within tasks."""
@@ -90,11 +95,13 @@ def restandardised(pool: GramPool | RowsPool, spread: Spread) -> GramPool | Rows
     """With each column as large as it was before whitening.
 
     Whitening shrinks the columns whose slopes vary, and those that are constant within tasks. At their old scale
-    the penalty would bear harder on them, and a predictor would leave for having been selected.
+    the penalty would bear harder on them, and a predictor would leave for having been selected. The response
+    grows as the typical column does, so that a λ means about what it does without whitening.
     """
     sizes = pool.column_sizes()
     stretch = np.divide(spread.free * pool.factor, sizes, out=np.zeros_like(sizes), where=sizes > 0)
-    return replace(pool, factor=pool.factor * stretch)
+    typical = float(np.median(stretch[stretch > 0])) if stretch.any() else 1.0
+    return pool.stretched(typical, stretch / typical)
 
 
 def part_sums(design: Design, rows: Ints, index: Ints, effects: Effects) -> tuple[Ints, TaskSums]:

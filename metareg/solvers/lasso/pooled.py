@@ -4,7 +4,7 @@ Both forms divide each predictor by its scale, through a ``factor`` that is 0 fo
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -150,6 +150,10 @@ class RowsPool:
     def fold_weights(self) -> Floats:
         return totals(self.folds, self.weights)
 
+    def stretched(self, rows: float, columns: Floats) -> "RowsPool":
+        """As ``GramPool``'s. It overwrites X, which is too large to copy."""
+        return replace(self, X=np.multiply(self.X, rows, out=self.X), y=self.y * rows, factor=self.factor * columns)
+
     def column_sizes(self) -> Floats:
         """As ``GramPool``'s, for rows with nothing more to take out."""
         return np.sqrt(np.einsum("ij,ij->j", self.X, self.X) / len(self.y)) * self.factor
@@ -172,6 +176,10 @@ class GramPool:
 
     def fold_weights(self) -> Floats:
         return self.sizes
+
+    def stretched(self, rows: float, columns: Floats) -> "GramPool":
+        """With every row times ``rows``, and the predictors' factor times ``columns``."""
+        return GramPool(self.grams * rows**2, self.sizes, self.factor * columns)
 
     def column_sizes(self) -> Floats:
         """Each predictor's root mean square, on the fitted scale."""
