@@ -3,9 +3,11 @@
 import copy
 import functools
 import json
+import math
 import re
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from fixtures.release import questions
 
@@ -15,7 +17,9 @@ LOADED = 1e-6
 FRESH = 2e-3
 # Rounding noise where a solver stopped: it is no answer about the data.
 UNSTABLE = re.compile(r"glance\[gap\]")
-UNCERTAINTY = re.compile(r"\[(std_error|lower|upper|unclear|p_value)\]")
+UNCERTAINTY = re.compile(r"\[(std_error|lower|upper|unclear|p_value)\]|linf_radius")
+# The release's limits covered too seldom on uneven data. Their correction may widen them, and hardly narrows them.
+NARROWEST, WIDEST = 0.75, 3
 # Defaults that are spelt anew, and mean the same in every call that the release took. The fresh fits show that.
 SAME_DEFAULTS = {("intercept", "'task'", "None")}
 
@@ -50,6 +54,22 @@ def differences(released, found, tolerance):
     ]
 
 
+def spreads(answers):
+    """Every standard error, and the width of every interval."""
+    columns = {q: pd.Series(answer, dtype=float) for q, answer in answers.items() if UNCERTAINTY.search(q)}
+    widths = {q: column - columns[q.replace("[upper]", "[lower]")] for q, column in columns.items() if "[upper]" in q}
+    return widths | {q: column for q, column in columns.items() if "std_error" in q or "linf_radius" in q}
+
+
+def stray_spreads(released, found):
+    now = spreads(found)
+    return [
+        question
+        for question, spread in spreads(released).items()
+        if not (now.get(question, math.nan) / spread)[spread[spread > 0].index].between(NARROWEST, WIDEST).all()
+    ]
+
+
 def breaks(released, found):
     """The parameters by which a call that the release took would now fail, or mean something else."""
     now = {name: (position, kind, default) for position, (name, kind, default) in enumerate(found)}
@@ -81,18 +101,18 @@ def test_a_fresh_fit_gives_the_released_estimates(name):
 
 
 @pytest.mark.parametrize("name", questions.NAMES)
-def test_a_fresh_fit_gives_the_released_limits_and_intervals(name):
-    released = {question: answer for question, answer in stored(name).items() if UNCERTAINTY.search(question)}
-    assert released
-    assert differences(released, fresh_answers(name), FRESH) == []
+def test_a_fresh_fit_has_limits_and_intervals_near_the_released_ones(name):
+    assert stray_spreads(stored(name), fresh_answers(name)) == []
 
 
-@pytest.mark.parametrize("factor, tolerance", [(10, FRESH), (1.0001, LOADED)])
-def test_wrong_standard_errors_are_caught(monkeypatch, factor, tolerance):
+@pytest.mark.parametrize(("factor", "stray"), [(10, True), (0.5, True), (1.0001, False)])
+def test_wrong_standard_errors_are_caught(monkeypatch, factor, stray):
     fit = questions.load("meta")
     tidy = type(fit).tidy
     monkeypatch.setattr(type(fit), "tidy", lambda *given: tidy(*given).eval(f"std_error = std_error * {factor}"))
-    assert "tidy[std_error]" in differences(stored("meta"), questions.answers(fit), tolerance)
+    found = questions.answers(fit)
+    assert "tidy[std_error]" in differences(stored("meta"), found, LOADED)
+    assert ("tidy[std_error]" in stray_spreads(stored("meta"), found)) == stray
 
 
 def test_lost_and_reordered_answers_are_caught():

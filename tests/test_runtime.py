@@ -4,6 +4,8 @@ import os
 import subprocess
 import sys
 import threading
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import numba
 import pytest
@@ -63,6 +65,17 @@ def test_all_cores_means_those_that_the_process_may_use():
     finally:
         os.sched_setaffinity(0, allowed)
     assert set(threads) == {threading.get_ident()}
+
+
+def test_fits_on_threads_leave_the_warning_filters_alone():
+    def work(seed):
+        return mr.fit_meta("y ~ .", small(), "time", seed=seed).summary()
+
+    work(0)  # libraries add filters as they are imported
+    before = list(warnings.filters)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, range(24)))
+    assert warnings.filters == before
 
 
 def test_a_missing_extra_gives_the_install_command(monkeypatch):
