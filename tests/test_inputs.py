@@ -190,8 +190,6 @@ def test_known_unknown_and_missing_tasks(fit, d):
     assert_allclose(result.predict(d.drop(columns="time"), level="common"), result.predict(d, level="common"))
     assert result.predict(d.assign(time=np.nan)).isna().all()
     assert result.predict(d[:0]).empty
-    with pytest.raises(mr.DataError, match="one task"):
-        result.adapt(d)
 
 
 def test_the_intercept_is_not_penalised(d):
@@ -228,7 +226,7 @@ def test_constants_and_extreme_units(fit, d):
 def test_identical_columns(fit, d, column):
     result = fit("y ~ .", d.assign(twin=d[column]))
     assert np.isfinite(result.task_coef).all(axis=None)
-    assert f"cannot be told apart, being identical up to units and sign: {column} ~ twin" in words(result)
+    assert f"told apart, being identical within tasks up to units and sign: {column} ~ twin" in words(result)
 
 
 def test_a_predictor_that_drifts_with_the_task_is_not_selected(d):

@@ -1,5 +1,6 @@
 """The meaning of an expression: the closed list of helpers, and their values on a table."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,6 +10,7 @@ import pandas as pd
 
 from metareg._types import Floats
 from metareg._words import clip, listing, suggestion
+from metareg.design.matching import match
 from metareg.design.syntax import Node, spell, walk
 from metareg.design.table import Table
 from metareg.design.transforms import TRANSFORMS, Memory
@@ -25,7 +27,7 @@ _UFUNCS = (
 _BARE = "abs cos exp floor log10 log1p log2 sign sin sqrt tan tanh"
 
 
-def _log(x: Floats, base: float = np.e) -> Floats:
+def _log(x: Floats, base: float = math.e) -> Floats:
     return np.log(x) / np.log(base)
 
 
@@ -193,8 +195,8 @@ def _operate(symbol: str, left: Any, right: Any) -> Any:
     if isinstance(right, Labels) and symbol in ("==", "!="):
         left, right = right, left
     if isinstance(left, Labels) and symbol in ("==", "!=", "%in%") and isinstance(right, str | float | list):
-        wanted = {key(value) for value in (right if isinstance(right, list) else [right])}
-        return np.array([*((level in wanted) != (symbol == "!=") for level in left.keys), np.nan])[left.codes]
+        wanted = [key(value) for value in (right if isinstance(right, list) else [right])]
+        return np.append((match(left.levels, wanted) >= 0) != (symbol == "!="), np.nan)[left.codes]
     left = _numeric(left)
     if symbol == "%in%":
         return np.where(np.isnan(left), np.nan, np.isin(left, np.array(right, dtype=float)))
@@ -204,14 +206,14 @@ def _operate(symbol: str, left: Any, right: Any) -> Any:
 
 def recode(labels: Labels, levels: list[str], name: str) -> Any:
     """``labels``' codes in terms of ``levels``, which must hold all of them."""
-    position = {level: at for at, level in enumerate(levels)}
-    unseen = [level for level in labels.keys if level not in position]
+    found = match(labels.levels, levels)
+    unseen = [key(level) for level in labels.levels[found < 0]]
     if unseen:
         raise DataError(
             f"{clip(name)} has the level {listing(map(repr, unseen), 3)}, which is not among the model's: "
             f"{listing(levels)}. Correct or drop those rows, or fit with that level present."
         )
-    return np.array([*(position[level] for level in labels.keys), -1])[labels.codes]
+    return np.append(found, -1)[labels.codes]
 
 
 def check_finite(

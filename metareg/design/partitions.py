@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,14 +11,16 @@ import pandas as pd
 from metareg._types import Ints
 from metareg._words import clip
 from metareg.design.evaluate import FACTORS, Evaluator
-from metareg.design.formula import factor_columns, spell_factor
+from metareg.design.formula import Factor, factor_columns, spell_factor
+from metareg.design.learn import MAX_LEVELS
 from metareg.design.prepare import Request, task_labels
-from metareg.design.recipe import MAX_LEVELS
+from metareg.design.remarks import Tally, count_remarks, formula_remarks, tally
+from metareg.design.response import is_cbind
 from metareg.design.schema import Census, Schema, prior_weights, require_rows, usable_rows
 from metareg.design.syntax import Node, parse_expression, quote, walk
 from metareg.design.table import Table, copy_table
 from metareg.design.transforms import TRANSFORMS
-from metareg.design.values import Labels, holds_plain_numbers, key
+from metareg.design.values import Labels, holds_plain_numbers, key, means_numbers
 from metareg.errors import LimitError, OptionError
 
 
@@ -31,11 +33,28 @@ class Scan:
     sizes: Ints
     sample: pd.DataFrame
     """Usable rows that show every level in the part."""
+    texts: dict[str, pd.Series]
+    """For each column that may be numbers or categories, how often each of its values occurs."""
+    response: Tally | None
+    """Of a Gaussian response that is a column of numbers."""
+
+
+def _factors(request: Request) -> list[Factor]:
+    formula = request.formula
+    return list(dict.fromkeys([formula.response, *(f for term in formula.terms for f in term), *formula.extras]))
 
 
 def _calls(request: Request) -> list[Node]:
-    factors = dict.fromkeys([request.formula.response, *(f for term in request.formula.terms for f in term)])
-    return [node for f in factors if not isinstance(f, str) for node in walk(f) if node.kind == "call"]
+    return [node for f in _factors(request) if not isinstance(f, str) for node in walk(f) if node.kind == "call"]
+
+
+def _read_as_values(node: Node) -> set[str]:
+    """The columns whose type decides their meaning, which those in ``C(x)`` are not."""
+    if node.kind == "column":
+        return {node.value}
+    if node.kind == "call" and node.value in FACTORS:
+        return set().union(*(_read_as_values(first) for first in node.children[:1] if first.kind != "column"))
+    return set().union(*map(_read_as_values, node.children))
 
 
 def refuse_learnt_transforms(request: Request) -> None:
@@ -55,13 +74,37 @@ def scan(part: pd.DataFrame, request: Request) -> Scan:
     usable = table.only(used)
     weight = float(prior_weights(usable, request.roles).sum())
     sample = part.iloc[used[_showing_levels(usable, request)] if len(used) else []].copy()
-    return Scan(census, weight, pd.Series(labels.levels, name=request.roles.task), sizes, sample)
+    return Scan(
+        census,
+        weight,
+        pd.Series(labels.levels, name=request.roles.task),
+        sizes,
+        sample,
+        _texts(usable, request),
+        _tally(usable, request),
+    )
+
+
+def _tally(table: Table, request: Request) -> Tally | None:
+    name = request.formula.response
+    if request.family != "gaussian" or not isinstance(name, str) or not len(table.index):
+        return None
+    y = table.column(name)
+    return tally(y.to_numpy(float)) if holds_plain_numbers(y.dtype) else None
+
+
+def _texts(table: Table, request: Request) -> dict[str, pd.Series]:
+    read = set().union(*({f} if isinstance(f, str) else _read_as_values(f) for f in _factors(request)))
+    return {
+        name: values.value_counts(sort=False)
+        for name, values in table.others.items()
+        if name in read and not holds_plain_numbers(values.dtype) and not isinstance(values.dtype, pd.CategoricalDtype)
+    }
 
 
 def _showing_levels(table: Table, request: Request) -> Ints:
     evaluator = Evaluator(table, {}, {})
-    read = {name for term in request.formula.terms for f in term for name in factor_columns(f)} - set(table.names)
-    read.update(factor_columns(request.formula.response))
+    read = {name for factor in _factors(request) for name in factor_columns(factor)}
     varied: dict[str, Any] = {
         quote(name): table.labels(name)
         for name in table.others
@@ -76,16 +119,39 @@ def _showing_levels(table: Table, request: Request) -> Ints:
                 f"Convert it with astype(float), or leave it out with . - {clip(name)}."
             )
         rows.append(np.unique(labels.codes, return_index=True)[1])
+    response = request.formula.response
+    if is_cbind(response):
+        return np.unique(np.concatenate([*rows, [0]]))
     # Three values of the response show whether it has only two.
-    response = evaluator.variable(parse_expression(spell_factor(request.formula.response)))
-    rows.append(np.unique(response.codes if isinstance(response, Labels) else response, return_index=True)[1][:3])
+    y = evaluator.variable(parse_expression(spell_factor(response)))
+    rows.append(np.unique(y.codes if isinstance(y, Labels) else y, return_index=True)[1][:3])
     return np.unique(np.concatenate(rows))
+
+
+def _with_shared_categories(frames: list[pd.DataFrame]) -> list[pd.DataFrame]:
+    """Where parts differ in their categories, these are sorted: else their order would follow the partitioning."""
+    dtypes = {}
+    for name, dtype in frames[0].dtypes.items():
+        if isinstance(dtype, pd.CategoricalDtype):
+            found = [frame[name].cat.categories for frame in frames if len(frame)]
+            if not all(categories.equals(found[0]) for categories in found):
+                dtypes[name] = pd.CategoricalDtype(pd.Categorical(found[0].append(found[1:])).categories)
+    return [frame.astype(dict.fromkeys(dtypes, object)).astype(dtypes) for frame in frames] if dtypes else frames
+
+
+def _which_are_numbers(scans: Sequence[Scan]) -> dict[str, bool]:
+    numeric = {}
+    for name in dict.fromkeys(name for scan in scans for name in scan.texts):
+        times = pd.concat([scan.texts[name] for scan in scans if name in scan.texts])
+        numeric[name] = means_numbers(times.index, name, times.to_numpy(int))
+    return numeric
 
 
 def join_scans(scans: Sequence[Scan], request: Request, concat: Callable[[list[Any]], Any]) -> tuple[Schema, Table]:
     """The schema, and rows that show every level. ``concat`` must unite categoricals' categories."""
     name = request.roles.task
-    labels = task_labels(copy_table(concat([scan.tasks.to_frame() for scan in scans]), [], [name]), name)
+    tasks = concat(_with_shared_categories([scan.tasks.to_frame() for scan in scans]))
+    labels = task_labels(copy_table(tasks, [], [name]), name)
     sizes = np.bincount(labels.codes, np.concatenate([scan.sizes for scan in scans])).astype(int)
     census = Census(
         sum(scan.census.given for scan in scans),
@@ -94,6 +160,13 @@ def join_scans(scans: Sequence[Scan], request: Request, concat: Callable[[list[A
         tuple(key(label) for label in labels.levels[sizes == 0]),
     )
     require_rows(census, int(sizes.sum()))
-    sample = request.copy(concat([scan.sample for scan in scans if len(scan.sample)]))
+    sample = request.copy(concat(_with_shared_categories([scan.sample for scan in scans if len(scan.sample)])))
     weight = sum(scan.weight for scan in scans)
-    return request.schema(sample, labels.levels[sizes > 0], sizes[sizes > 0], weight, census), sample
+    numeric = _which_are_numbers([scan for scan in scans if len(scan.sample)])
+    schema = request.schema(sample, labels.levels[sizes > 0], sizes[sizes > 0], weight, census, numeric)
+    tallies = [scan.response for scan in scans if scan.response is not None]
+    remarks = (
+        *formula_remarks(request.formula, schema.recipe),
+        *(count_remarks(schema.recipe, tallies) if tallies else ()),
+    )
+    return replace(schema, remarks=remarks), sample

@@ -1,5 +1,6 @@
 """From a call's formula, frame and options to a Design."""
 
+import unicodedata
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -21,10 +22,13 @@ from metareg.design.formula import (
     spell_factor,
     term_name,
 )
-from metareg.design.recipe import Recipe, learn_recipe
+from metareg.design.frames import check_layer, column_labels
+from metareg.design.learn import learn_recipe
+from metareg.design.recipe import Recipe
+from metareg.design.remarks import find_remarks
 from metareg.design.response import is_cbind
 from metareg.design.schema import Census, Roles, Schema, prior_weights, require_rows, usable_rows
-from metareg.design.table import Table, column_names, copy_table, require_columns
+from metareg.design.table import Table, copy_table, require_columns
 from metareg.design.values import Labels, holds_plain_numbers, key
 from metareg.errors import DataError, FormulaError, MetaregWarning, OptionError
 from metareg.families import get_family
@@ -46,24 +50,33 @@ class Request:
     sparse: bool
     family: str = "gaussian"
     allow_empty: bool = False
+    layer: str | None = None
 
-    def copy(self, data: pd.DataFrame, features: Any = None) -> Table:
-        return copy_table(data, self.plain, self.others, sparse=self.sparse, features=features)
+    def copy(self, data: Any, features: Any = None) -> Table:
+        return copy_table(data, self.plain, self.others, sparse=self.sparse, features=features, layer=self.layer)
 
-    def schema(self, sample: Table, task_labels: pd.Index, sizes: Ints, weight: float, census: Census) -> Schema:
+    def schema(
+        self,
+        sample: Table,
+        task_labels: pd.Index,
+        sizes: Ints,
+        weight: float,
+        census: Census,
+        numeric: dict[str, bool] | None = None,
+    ) -> Schema:
         """Learn the design from ``sample``: usable rows, among them every level of every variable."""
         n = int(sizes.sum())
         labels = {str(label): label for label in self.columns.tolist() if not isinstance(label, str)}
-        recipe = learn_recipe(self.formula, sample, labels, self.intercept.present, n)
+        recipe = learn_recipe(self.formula, sample, labels, self.intercept.present, n, numeric or {})
         recipe = _for_family(recipe, self.family)
         if not len(recipe.names) and not self.allow_empty:
             raise FormulaError(f"The formula {clip(self.formula.text)!r} leaves no predictor in these data.")
         removed = tuple(sorted(self.formula.named.difference(self.plain, self.others)))
         tasks = task_labels.rename(labels.get(self.roles.task, self.roles.task))
         keep = self.columns_of(recipe, self.keep)
-        _warn_of_stray_spaces(self.roles.task, () if holds_plain_numbers(tasks.dtype) else tasks)
+        _warn_of_lookalikes(self.roles.task, () if holds_plain_numbers(tasks.dtype) else tasks)
         for variable in recipe.variables:
-            _warn_of_stray_spaces(variable.text, variable.levels or ())
+            _warn_of_lookalikes(variable.text, variable.levels or ())
         return Schema(
             recipe,
             self.roles,
@@ -77,6 +90,7 @@ class Request:
             removed,
             self.sparse,
             family=self.family,
+            layer=self.layer,
         )
 
     def columns_of(self, recipe: Recipe, entries: Sequence[str], option: str = "keep") -> Ints:
@@ -116,17 +130,29 @@ def _for_family(recipe: Recipe, family: str) -> Recipe:
     return replace(recipe, classes=None)
 
 
-def _warn_of_stray_spaces(name: str, labels: Iterable[Any]) -> None:
+def _warn_of_lookalikes(name: str, labels: Iterable[Any]) -> None:
     seen: dict[str, str] = {}
     for label in labels:
-        if isinstance(label, str) and (other := seen.setdefault(" ".join(label.split()), label)) != label:
+        if isinstance(label, str) and (other := seen.setdefault(_skeleton(label), label)) != label:
+            if other.split() == label.split():
+                how, cure = "their spaces", ".str.strip()"
+            elif other.casefold().split() == label.casefold().split():
+                how, cure = "upper and lower case", ".str.strip().str.lower()"
+            else:
+                how, cure = "characters that look alike or are invisible", ".replace(old, new)"
             warnings.warn(
-                f"{clip(name)} has the labels {other[:60]!r} and {label[:60]!r}, which differ only in their spaces, "
-                "and are kept apart. If they mean the same, clean the column, for example with .str.strip().",
+                f"{clip(name)} has the labels {other[:60]!r} and {label[:60]!r}, which differ only in {how}, "
+                f"and are kept apart. If they mean the same, clean the column, for example with {cure}.",
                 MetaregWarning,
                 stacklevel=5,
             )
             return
+
+
+def _skeleton(label: str) -> str:
+    if not label.isascii():
+        label = "".join(c for c in unicodedata.normalize("NFKC", label) if unicodedata.category(c) != "Cf")
+    return " ".join(label.casefold().split())
 
 
 def read_request(
@@ -142,14 +168,17 @@ def read_request(
     sparse: bool = False,
     response: str | None = None,
     allow_empty: bool = False,
+    layer: str | None = None,
 ) -> Request:
-    """``header`` is the frame, or an empty one with its columns. ``folds`` counts only if it is a name.
+    """``header`` is a table of any kind, or an empty one with its columns. ``folds`` counts only if it is a name.
 
     ``response`` is for a formula that is a right-hand side alone. ``allow_empty`` lets it have no predictor.
     """
     if isinstance(formula, pd.DataFrame):
         raise FormulaError('The formula comes first and the data second: fit_meta("y ~ .", data, task="time").')
-    known = column_names(header)
+    labels = column_labels(header)
+    known = [str(label) for label in labels]
+    check_layer(header, layer)
     given = {"task": task, "weights": weights, "folds": folds if isinstance(folds, str) else None}
     named = {role: _role(header, known, value, role) for role, value in given.items() if value is not None}
     parsed = parse_formula(formula, known, named.values(), response)
@@ -167,11 +196,11 @@ def read_request(
     used = {*plain, *others}
     columns = [
         label if isinstance(label, int | float | np.integer) else name
-        for label, name in zip(header.columns.tolist(), known, strict=True)
+        for label, name in zip(labels, known, strict=True)
         if name in used
     ]
-    kind, labels = choose_intercept(parsed, intercept, family), pd.Index(columns, dtype=object)
-    return Request(parsed, roles, kind, keep, plain, list(others), labels, sparse, family, allow_empty)
+    kind, index = choose_intercept(parsed, intercept, family), pd.Index(columns, dtype=object)
+    return Request(parsed, roles, kind, keep, plain, list(others), index, sparse, family, allow_empty, layer)
 
 
 def choose_intercept(formula: Formula, option: str | None, family: str) -> Intercept:
@@ -207,7 +236,7 @@ def _trials(formula: Formula, family: str) -> str | None:
     return spell_factor(formula.response)
 
 
-def _role(header: pd.DataFrame, known: list[str], value: object, role: str) -> str:
+def _role(header: Any, known: list[str], value: object, role: str) -> str:
     name = column_name(role, value)
     require_columns(header, known, [name], f"given as {role}")
     return name
@@ -224,7 +253,7 @@ def task_labels(table: Table, name: str) -> Labels:
     return labels
 
 
-def prepare(request: Request, data: pd.DataFrame, features: Any = None) -> tuple[Table, Design]:
+def prepare(request: Request, data: Any, features: Any = None) -> tuple[Table, Design]:
     """The fit's own copy of the used columns, dropped rows included, and the design of the usable rows."""
     table = request.copy(data, features)
     labels = task_labels(table, request.roles.task)
@@ -235,7 +264,10 @@ def prepare(request: Request, data: pd.DataFrame, features: Any = None) -> tuple
     census = replace(census, lost_tasks=tuple(key(label) for label in labels.levels[sizes == 0]))
     weight = float(prior_weights(usable, request.roles).sum())
     schema = request.schema(usable, labels.levels[sizes > 0], sizes[sizes > 0], weight, census)
-    return table, make_design(schema, usable, (np.cumsum(sizes > 0) - 1)[labels.codes[used]])
+    design = make_design(schema, usable, (np.cumsum(sizes > 0) - 1)[labels.codes[used]])
+    tasks = Labels(design.tasks, schema.task_labels)
+    remarks = find_remarks(request.formula, schema.recipe, usable, tasks, design.X, design.y, request.family)
+    return table, replace(design, schema=replace(schema, remarks=remarks))
 
 
 def redesign(schema: Schema, table: Table) -> Design:

@@ -9,7 +9,10 @@ import pandas as pd
 from metareg._types import Bools, Floats, Ints
 from metareg._words import clip, count, listing
 from metareg.design.evaluate import check_finite
+from metareg.design.frames import LAYER, as_pandas
+from metareg.design.matching import match
 from metareg.design.recipe import RandomTerms, Recipe
+from metareg.design.remarks import Remark
 from metareg.design.response import successes_and_trials
 from metareg.design.table import Table, column_names, copy_table, labels_in, require_columns
 from metareg.design.values import Labels, as_numbers, key
@@ -63,6 +66,9 @@ class Schema:
     subset: Ints | None = None
     """The recipe's columns that the design holds, if not all."""
     family: str = "gaussian"
+    layer: str | None = None
+    """The matrix that an AnnData's genes are read from, if not its X."""
+    remarks: tuple[Remark, ...] = ()
 
     @property
     def random(self) -> RandomTerms | None:
@@ -100,22 +106,34 @@ class Schema:
 
     def read(self, data: Any, also: list[str], features: Any = None) -> Table:
         """New rows' predictors, and the columns ``also``."""
+        self._require_offsets(data)
+        others = [*self.recipe.sources, *also]
+        return copy_table(data, self.recipe.plain, others, sparse=self.sparse, features=features, layer=self.layer)
+
+    def _require_offsets(self, data: Any) -> None:
         if self.recipe.offsets:
             require_columns(data, column_names(data), self.recipe.offset_sources, "the offset needs it")
-        others = [*self.recipe.sources, *also]
-        return copy_table(data, self.recipe.plain, others, sparse=self.sparse, features=features)
+
+    def as_pandas(self, data: Any, *, whole: bool = False) -> pd.DataFrame:
+        """New rows of any kind as a frame, for whoever reads them twice: a lazy table may give another order."""
+        if not isinstance(data, pd.DataFrame):
+            self._require_offsets(data)
+            require_columns(data, column_names(data), [*self.recipe.plain, *self.recipe.sources], "the formula uses it")
+        return as_pandas(data, [str(label) for label in self.columns], self.layer, whole=whole)
 
     def frame(self, table: Table) -> pd.DataFrame:
         """The fit's own copy of its rows, laid out as the caller's were."""
-        return table.frame()[[str(label) for label in self.columns]].set_axis(self.columns.tolist(), axis=1)
+        frame = table.frame()[[str(label) for label in self.columns]].set_axis(self.columns.tolist(), axis=1)
+        if self.layer is not None:
+            frame.attrs[LAYER] = self.layer
+        return frame
 
     def task_codes(self, labels: Labels) -> Ints:
         """The fit's number for each row's task; -1 where it is missing or unknown."""
         known = self.task_labels
         found = known.get_indexer(labels.levels) if known.dtype == labels.levels.dtype else None
         if found is None or (found < 0).any():
-            position = {key(label): at for at, label in enumerate(known)}
-            found = np.array([position.get(level, -1) for level in labels.keys], dtype=int)
+            found = match(labels.levels, [key(label) for label in known])
         return np.append(found, -1)[labels.codes]
 
     def known_tasks(self, data: Any) -> Ints:

@@ -11,44 +11,26 @@ import pandas as pd
 from metareg._lazy import lazy
 from metareg._types import Bools, Ints
 from metareg._words import clip, count, listing, suggestion
-from metareg.design.values import Labels, as_labels, holds_plain_numbers, is_missing
-from metareg.errors import DataError, LimitError
-
-MAX_CELLS = 1_000_000_000
+from metareg.design.frames import arrow_to_pandas, as_pandas, column_labels
+from metareg.design.limits import check_size, within_memory
+from metareg.design.values import Labels, as_labels, holds_plain_numbers, is_arrow_dictionary, is_missing
+from metareg.errors import DataError
 
 
 def column_names(data: object) -> list[str]:
-    """The frame's column names as text, which is how formulas and options refer to them."""
-    if not isinstance(data, pd.DataFrame):
-        kind = type(data)
-        if kind.__module__.startswith("dask"):
-            raise DataError("Only fit_meta takes a Dask DataFrame. Call .compute() on it, or on a part of it.")
-        raise DataError(
-            f"The data must be a pandas DataFrame, not a {kind.__name__}. Convert it first: "
-            "pd.read_csv(path), pd.DataFrame(columns), frame.to_pandas(), or data.loc[[label]] for one row."
-        )
-    if isinstance(data.columns, pd.MultiIndex):
-        raise DataError("The columns have several levels of names. Give each column one name.")
-    return [str(name) for name in data.columns.tolist()]
+    """The table's column names as text, which is how formulas and options refer to them."""
+    return [str(name) for name in column_labels(data)]
 
 
-def require_columns(data: pd.DataFrame, known: Sequence[str], wanted: Collection[str], role: str) -> None:
+def require_columns(data: Any, known: Sequence[str], wanted: Collection[str], role: str) -> None:
     present = set(known)
     absent = [name for name in wanted if name not in present]
     if not absent:
         return
     hint = suggestion(absent[0], known, taken=wanted)
-    if absent[0] in map(str, data.index.names):
+    if isinstance(data, pd.DataFrame) and absent[0] in map(str, data.index.names):
         hint = " It is in the index: use data.reset_index()."
     raise DataError(f"The data have no column {listing(map(repr, absent), last='or')} ({role}).{hint}")
-
-
-def check_size(rows: int, columns: int) -> None:
-    if rows * columns > MAX_CELLS:
-        raise LimitError(
-            f"The design would be {count(rows, 'row')} by {count(columns, 'column')}, past the limit of "
-            f"{MAX_CELLS:,} cells. Use fewer terms or levels, or give fit_meta a Dask DataFrame."
-        )
 
 
 @dataclass(frozen=True)
@@ -93,11 +75,12 @@ class Table:
         return rows, counts
 
     def take(self, rows: Ints) -> "Table":
-        dense = isinstance(self.block, np.ndarray)
+        with within_memory(len(rows), len(self.names)):
+            block = self.block.T.take(rows, axis=1).T if isinstance(self.block, np.ndarray) else self.block[rows]
         return replace(
             self,
             index=self.index[rows],
-            block=self.block.T.take(rows, axis=1).T if dense else self.block[rows],
+            block=block,
             others={name: values[rows] for name, values in self.others.items()},
             features=None if self.features is None else self.features[rows],
         )
@@ -117,12 +100,21 @@ class Table:
 
 
 def copy_table(
-    data: pd.DataFrame, plain: Sequence[str], others: Collection[str], *, sparse: bool = False, features: Any = None
+    data: Any,
+    plain: Sequence[str],
+    others: Collection[str],
+    *,
+    sparse: bool = False,
+    features: Any = None,
+    layer: str | None = None,
 ) -> Table:
     """Copy ``plain`` columns with a numeric dtype into the block, and every other wanted one as it is."""
     known = column_names(data)
     wanted = dict.fromkeys([*plain, *others])
     require_columns(data, known, wanted, "the formula uses it")
+    if not isinstance(data, pd.DataFrame):
+        data = as_pandas(data, wanted, layer)
+        known = column_names(data)
     position = {name: at for at, name in enumerate(known)}
     if len(position) < len(known):
         for name, times in Counter(known).items():
@@ -135,20 +127,21 @@ def copy_table(
     if sparse and any(isinstance(dtypes[j], pd.SparseDtype) for j in at):
         block = _sparse_block(data, at)
     else:
-        block = _dense_block(data, at, dtypes)
+        with within_memory(len(data), len(at)):
+            block = _dense_block(data, at, dtypes)
     rest = [*others, *(name for name in plain if not numeric[dtypes[position[name]]])]
     copies = {name: _copy_column(data.iloc[:, position[name]]) for name in rest}
     return Table(data.index.copy(deep=True), tuple(names), block, copies, _copy_features(features, len(data)))
 
 
-def labels_in(data: pd.DataFrame, name: str) -> Labels:
+def labels_in(data: Any, name: str) -> Labels:
     return copy_table(data, [], [name]).labels(name)
 
 
 def _dense_block(data: pd.DataFrame, at: Ints, dtypes: list[Any]) -> Any:
     check_size(len(data), len(at))
     block = np.empty((len(data), len(at)), order="F")
-    step = max(1, 4_000_000 // max(1, len(data)))
+    step = max(1, 1_000_000 // max(1, len(data)))
     for start in range(0, len(at), step):
         chosen = at[start : start + step]
         part = data.iloc[:, chosen]
@@ -183,6 +176,10 @@ def _sparse_block(data: pd.DataFrame, at: Ints) -> Any:
 def _copy_column(column: pd.Series) -> pd.Index:
     if isinstance(column.dtype, pd.SparseDtype):
         column = column.sparse.to_dense()
+    if is_arrow_dictionary(column.dtype):
+        import pyarrow as pa
+
+        column = arrow_to_pandas(pa.table({"values": pa.array(column.array)}))["values"]
     if column.dtype == np.float16:  # an Index cannot hold it
         column = column.astype(float)
     return pd.Index(column.array.copy(), dtype=column.dtype, tupleize_cols=False)

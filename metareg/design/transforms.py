@@ -3,7 +3,7 @@
 import numpy as np
 
 from metareg._types import Floats
-from metareg.design.table import check_size
+from metareg.design.limits import check_size
 
 Memory = dict[str, Floats]
 MAX_DEGREE = 20
@@ -55,6 +55,17 @@ def poly(memory: Memory, x: Floats, degree: float = 1.0, raw: float = 0.0) -> Fl
     return np.column_stack(basis[2:])
 
 
+def _inside(knots: Floats, low: float, high: float) -> Floats:
+    """Move a knot that is on a bound an eighth of the way to its neighbour, as R does.
+
+    Left there, it would make the basis 0 at the upper bound, which is how the lower one is coded.
+    """
+    if not low < high:
+        raise ValueError("the spline's range is empty")
+    knots = np.where(knots == low, low + (knots[knots > low].min(initial=high) - low) / 8, knots)
+    return np.where(knots == high, high - (high - knots[knots < high].max(initial=low)) / 8, knots)
+
+
 def bs(
     memory: Memory,
     x: Floats,
@@ -78,6 +89,7 @@ def bs(
             memory["knots"] = np.array(knots, dtype=float, ndmin=1)
         bounds = [x.min() if lower_bound is None else lower_bound, x.max() if upper_bound is None else upper_bound]
         memory["bounds"] = np.array(bounds, dtype=float)
+        memory["knots"] = _inside(memory["knots"], *memory["bounds"])
     low, high = memory["bounds"]
     known = ~np.isnan(x)
     outside = x[(x < low) | (x > high)]

@@ -4,6 +4,7 @@ import datetime
 import decimal
 import numbers
 import re
+import unicodedata
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,12 +12,18 @@ import pandas as pd
 from pandas.api import types
 
 from metareg._types import Bools, Floats, Ints
-from metareg._words import clip
+from metareg._words import clip, listing
 from metareg.design.syntax import quote
 from metareg.errors import DataError
 
 _NUMBER = re.compile(r"[-+]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?|inf|infinity)", re.IGNORECASE)
-_DRESSED_NUMBER = re.compile(r"[-+−$€£]{0,2} ?[0-9][0-9.,'\s]*[%€]?")
+# With separators, a currency, a percent sign, or an accountant's brackets or trailing minus.
+_DRESSED_NUMBER = re.compile(r"\(?[-+−$€£¥]{0,2} ?\d[\d.,．'’\s]*[%€)-]?")
+_BRACKET = re.compile(r"([<>≤≥]=? ?[0-9]+|[0-9]+ ?(\+|[-–] ?[0-9]+|to [0-9]+|(or|and) [a-z]+))", re.IGNORECASE)
+_NO_VALUE = re.compile(r"\W*|n\W*[ad]\W*|nan|null|missing|#.*|.*[0-9].*", re.IGNORECASE)
+# A rating scale has up to 11 points, and the months are 12.
+_FEW_LEVELS = 12
+_LEAST_SCALE = 8
 _CODE = re.compile(r"0[0-9]+")
 _DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}([ T].*)?|[0-9]{1,2}[/.][0-9]{1,2}[/.][0-9]{2,4}( .*)?")
 _TIMES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64, pd.Period)
@@ -45,16 +52,23 @@ def key(label: object) -> str:
     return str(label)
 
 
+def is_arrow_dictionary(dtype: object) -> bool:
+    return isinstance(dtype, pd.ArrowDtype) and hasattr(dtype.pyarrow_dtype, "index_type")
+
+
 def holds_plain_numbers(dtype: object) -> bool:
     if isinstance(dtype, np.dtype):
         return dtype.kind in "fiub"
-    if isinstance(dtype, pd.CategoricalDtype) or types.is_complex_dtype(dtype):
+    if isinstance(dtype, pd.CategoricalDtype) or is_arrow_dictionary(dtype) or types.is_complex_dtype(dtype):
         return False
     return types.is_numeric_dtype(dtype) or types.is_bool_dtype(dtype)
 
 
 def as_labels(values: pd.Index, name: str) -> Labels:
-    """The levels that occur, sorted or in a categorical's own order. Blank text is missing."""
+    """The levels that occur, sorted or in a categorical's own order. Blank text is missing.
+
+    Texts that differ only in how Unicode composes their accents are one level.
+    """
     try:
         codes, levels = pd.factorize(values)
     except (TypeError, NotImplementedError):
@@ -66,12 +80,25 @@ def as_labels(values: pd.Index, name: str) -> Labels:
         order = levels.argsort()
     except TypeError:
         order = np.argsort([key(level) for level in levels])
+    variants: dict[int, int] = {}
     if not holds_plain_numbers(levels.dtype):
-        blank = np.array([isinstance(v, str) and not v.strip() for v in levels.tolist()], dtype=bool)
-        order = order[~blank[order]]
+        texts = {at: level for at, level in enumerate(levels.tolist()) if isinstance(level, str)}
+        variants = _variants(texts)
+        order = order[~np.isin(order, [at for at, text in texts.items() if at in variants or not text.strip()])]
     rank = np.full(len(levels) + 1, -1)
     rank[order] = np.arange(len(order))
+    rank[list(variants)] = rank[list(variants.values())]
     return Labels(rank[codes], levels[order])
+
+
+def _variants(texts: dict[int, str]) -> dict[int, int]:
+    """For each text that is another's composed differently, that other: the composed one, if it occurs."""
+    odd = [at for at, text in texts.items() if not text.isascii() and not unicodedata.is_normalized("NFC", text)]
+    chosen = {text: at for at, text in texts.items()} if odd else {}
+    found = {
+        at: chosen.setdefault(unicodedata.normalize("NFC", texts[at]), at) for at in sorted(odd, key=texts.__getitem__)
+    }
+    return {at: other for at, other in found.items() if other != at}
 
 
 def is_missing(values: pd.Index, name: str) -> Bools:
@@ -101,14 +128,22 @@ def _parse(value: object) -> float:
     return float(value) if isinstance(value, numbers.Real | decimal.Decimal | np.bool_) else np.nan
 
 
-def means_numbers(values: pd.Index, name: str) -> bool:
-    """Whether a column is meant as numbers, though some entries may be spoilt, and not as categories."""
+def starts_as_number(text: str) -> bool:
+    return bool(_NUMBER.fullmatch(text.strip()) or _BRACKET.fullmatch(text.strip()))
+
+
+def means_numbers(values: pd.Index, name: str, times: Ints | None = None) -> bool:
+    """Whether a column is meant as numbers, though some entries may be spoilt, and not as categories.
+
+    ``times`` is how many rows each value stands for, if not one.
+    """
     if holds_plain_numbers(values.dtype):
         return True
-    if isinstance(values.dtype, pd.CategoricalDtype):
-        return False
     labels = as_labels(values, name)
     levels = labels.levels.tolist()
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        _refuse_labelled_numbers(levels, name)
+        return False
     if any(isinstance(v, _TIMES) for v in levels) or all(_DATE.fullmatch(str(v)) for v in levels):
         raise DataError(
             f"Column {clip(name)!r} holds dates or times. Leave it out with . - {clip(quote(name))}, turn "
@@ -117,8 +152,36 @@ def means_numbers(values: pd.Index, name: str) -> bool:
     texts = [level.strip() for level in levels if isinstance(level, str)]
     if all(text.isdigit() for text in texts) and any(_CODE.fullmatch(text) for text in texts):
         return False  # 007 is a code
+    rows = np.bincount(labels.codes + 1, times, len(levels) + 1)[1:]
+    if _is_short_scale(levels, rows):
+        return False
     numeric = np.array(
         [isinstance(v, complex) or not np.isnan(_parse(v)) or bool(_DRESSED_NUMBER.fullmatch(str(v))) for v in levels]
     )
-    rows = numeric[labels.codes[labels.codes >= 0]]
-    return bool(rows.mean() > 0.5 or numeric.sum() >= 3 * max(1, (~numeric).sum()))
+    return bool(rows[numeric].sum() > rows.sum() / 2 or numeric.sum() >= 3 * max(1, (~numeric).sum()))
+
+
+def _is_short_scale(levels: list[object], rows: np.ndarray) -> bool:
+    """A few whole numbers, with brackets such as 3+, or with words that are too common to be slips."""
+    if len(levels) > _FEW_LEVELS:
+        return False
+    numbers = np.array([_parse(level) for level in levels])
+    words = {str(level).strip(): n for level, n, x in zip(levels, rows, numbers, strict=True) if np.isnan(x)}
+    common = max(3, rows.sum() / 20)
+    named = [_BRACKET.fullmatch(word) or (n >= common and not _NO_VALUE.fullmatch(word)) for word, n in words.items()]
+    return bool(named) and all(named) and all(x.is_integer() for x in numbers[~np.isnan(numbers)])
+
+
+def _refuse_labelled_numbers(levels: list[object], name: str) -> None:
+    """As Stata and SPSS files give them: a quantity, of which only the codes for no answer have labels."""
+    words = [str(level) for level in levels if np.isnan(_parse(level))]
+    if len(levels) - len(words) < max(_LEAST_SCALE, 3 * len(words)):
+        return
+    if all(len(word) == 1 or word in ("MT", "XY") for word in words):  # chromosomes, or grade K
+        return
+    raise DataError(
+        f"Column {clip(name)!r} is a categorical of {len(levels) - len(words):,} numbers and the "
+        f"{'label' if len(words) == 1 else 'labels'} {listing(map(repr, words), 4)}. For one slope, make "
+        f'those missing: pd.to_numeric(data[{clip(name)!r}].astype(object), errors="coerce"). '
+        f"For an effect of each value, write C({clip(quote(name))})."
+    )

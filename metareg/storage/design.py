@@ -1,6 +1,7 @@
 """The saved records of a design."""
 
 from metareg.design.recipe import Product, RandomTerms, Recipe, Variable
+from metareg.design.remarks import Remark
 from metareg.design.schema import Census, Roles, Schema
 from metareg.design.spread import Spread
 from metareg.design.table import Table
@@ -15,9 +16,12 @@ LAYOUTS = {
         "response response_name classes names:p plain plain_at:_ variables products n_features numeric memories "
         "offsets random",
     ),
+    "remark": Layout(Remark, "kind finding advice"),
     "roles": Layout(Roles, "task weights folds trials"),
     "schema": Layout(
-        Schema, "recipe roles intercept keep:_ task_labels:T sizes:T mean_weight census columns removed sparse family"
+        Schema,
+        "recipe roles intercept keep:_ task_labels:T sizes:T mean_weight census columns removed sparse "
+        "family layer remarks",
     ),
     "spread": Layout(Spread, "mean:p sd:p free:p flat:p twins"),
     "table": Layout(Table, "index:n names block:n,_ others features:n,_"),
@@ -27,5 +31,5 @@ LAYOUTS = {
 ADDED_IN_2 = {
     "recipe": {"offsets": (), "random": None},
     "roles": {"trials": None},
-    "schema": {"family": "gaussian"},
+    "schema": {"family": "gaussian", "layer": None, "remarks": ()},
 }

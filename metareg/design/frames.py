@@ -1,0 +1,157 @@
+"""The kinds of table that a caller may hold, and some of their columns as a pandas DataFrame.
+
+Polars and Arrow tables come through narwhals. An AnnData is its genes, from ``X`` or a layer, and then its ``obs``.
+"""
+
+import re
+import sys
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from metareg._types import Ints
+from metareg._words import clip, suggestion
+from metareg.design.limits import check_size, within_memory
+from metareg.errors import DataError, OptionError
+
+# What Arrow calls a pandas index that had no name.
+_INDEX_IN_ARROW = re.compile(r"__index_level_[0-9]+__")
+# The key in ``attrs`` by which a frame says which layer its genes came from, so that it can be fitted again.
+LAYER = "metareg layer"
+
+
+def _is_a(data: object, package: str, name: str) -> bool:
+    """Without importing the package, which whoever holds such an object has done."""
+    return package in sys.modules and isinstance(data, getattr(sys.modules[package], name))
+
+
+def _is_anndata(data: object) -> bool:
+    return _is_a(data, "anndata", "AnnData")
+
+
+def _through_narwhals(data: Any) -> Any:
+    kind = type(data)
+    if kind.__module__.startswith("dask"):
+        raise DataError("Only fit_meta takes a Dask DataFrame. Call .compute() on it, or on a part of it.")
+    import narwhals
+
+    if _is_a(data, "pyarrow", "RecordBatch"):
+        data = sys.modules["pyarrow"].Table.from_batches([data])
+    try:
+        return narwhals.from_native(data)
+    except narwhals.exceptions.DuplicateError:
+        raise DataError("Two of the table's columns have one name. Rename or drop one.") from None
+    except TypeError:
+        raise DataError(
+            f"The data must be a pandas DataFrame, a Polars or Arrow table or an AnnData, not a {kind.__name__}. "
+            "Convert it first: pd.read_csv(path), pd.DataFrame(columns), or data.loc[[label]] for one row."
+        ) from None
+
+
+def column_labels(data: Any) -> list[Any]:
+    """The names of the table's columns, as it holds them. No row is read."""
+    if isinstance(data, pd.DataFrame):
+        if isinstance(data.columns, pd.MultiIndex):
+            raise DataError("The columns have several levels of names. Give each column one name.")
+        return data.columns.tolist()
+    if _is_anndata(data):
+        return [*data.var_names.tolist(), *column_labels(data.obs)]
+    return [name for name in _through_narwhals(data).collect_schema() if not _INDEX_IN_ARROW.fullmatch(name)]
+
+
+def check_layer(data: Any, layer: str | None) -> None:
+    if layer is None or (isinstance(data, pd.DataFrame) and data.attrs.get(LAYER) == layer):
+        return
+    if not _is_anndata(data):
+        raise OptionError(f"layer= chooses a matrix of an AnnData, and the data are a {type(data).__name__}.")
+    if layer not in data.layers:
+        hint = suggestion(layer, [name for name in data.layers if name is not None])
+        raise DataError(f"The AnnData has no layer {clip(layer)!r}.{hint}")
+
+
+def as_pandas(data: Any, wanted: Collection[str], layer: str | None = None, *, whole: bool = False) -> pd.DataFrame:
+    """A frame with those of the ``wanted`` columns that there are. A pandas frame comes back as it is.
+
+    With ``whole`` it has the other columns too, but for an AnnData's other genes.
+    """
+    if isinstance(data, pd.DataFrame):
+        return data
+    wanted = set(wanted)
+    if _is_anndata(data):
+        return _from_anndata(data, wanted, layer, whole)
+    return _from_narwhals(data, [name for name in column_labels(data) if whole or name in wanted])
+
+
+def _from_narwhals(data: Any, names: list[str]) -> pd.DataFrame:
+    import narwhals
+
+    table = _through_narwhals(data)
+    # With no column at all, a table would lose its number of rows.
+    chosen = names or table.collect_schema().names()[:1]
+    if isinstance(table, narwhals.LazyFrame):
+        patterns = any(name == "*" or name.startswith("^") for name in chosen)  # which select() would expand
+        table = (table if patterns else table.select(chosen)).collect()
+    check_size(len(table), len(names))
+    position = {name: at for at, name in enumerate(table.columns)}
+    table = table[:, [position[name] for name in chosen]]
+    with within_memory(len(table), len(names)):
+        frame = arrow_to_pandas(table.to_arrow())
+    if table.implementation.is_polars():
+        # An Enum has an order of its own. A Categorical's is that of first sight, which Polars itself ignores.
+        for name, dtype in table.schema.items():
+            if dtype == narwhals.Categorical:
+                frame[name] = frame[name].cat.reorder_categories(frame[name].cat.categories.sort_values())
+    return frame if names else frame[[]]
+
+
+def arrow_to_pandas(table: Any) -> pd.DataFrame:
+    """Arrow's own conversion, but that whole numbers with gaps stay whole, since floats would merge large ids."""
+    import pyarrow as pa
+
+    for at, field in enumerate(table.schema):
+        if pa.types.is_dictionary(field.type):  # pandas takes neither unsigned codes nor a null among the levels
+            table = table.set_column(at, field.name, _plain_dictionary(table.column(at)))
+    frame = table.to_pandas(ignore_metadata=True)
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        if column.null_count and pa.types.is_integer(column.type):
+            frame[name] = pd.arrays.IntegerArray(column.fill_null(0).to_numpy(), column.is_null().to_numpy())
+    return frame
+
+
+def _plain_dictionary(column: Any) -> Any:
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    kind = column.type.value_type
+    kind = pa.large_string() if str(kind) == "string_view" else kind
+    chunks = [(chunk.dictionary.cast(kind), chunk.indices) for chunk in column.chunks]
+    levels = pa.chunked_array([levels for levels, _ in chunks], kind).unique().drop_null()
+    codes = pa.chunked_array([pc.index_in(own, levels).take(at) for own, at in chunks], pa.int32())
+    return pa.DictionaryArray.from_arrays(codes.combine_chunks(), levels, ordered=column.type.ordered)
+
+
+def _from_anndata(data: Any, wanted: set[str], layer: str | None, whole: bool) -> pd.DataFrame:
+    at = np.flatnonzero(data.var_names.isin(wanted))
+    obs = data.obs if whole else data.obs.loc[:, [str(name) in wanted for name in data.obs.columns]]
+    genes = pd.DataFrame(_dense_genes(data, at, layer), columns=data.var_names[at].tolist(), copy=False)
+    # By position, as cells' names need not be unique.
+    frame = pd.concat([genes, obs.reset_index(drop=True)], axis=1)
+    frame.index = data.obs_names.copy()
+    if layer is not None:
+        frame.attrs[LAYER] = layer
+    return frame
+
+
+def _dense_genes(data: Any, at: Ints, layer: str | None) -> Any:
+    if not len(at):
+        return np.empty((data.n_obs, 0))
+    check_layer(data, layer)
+    check_size(data.n_obs, len(at))
+    matrix = data.X if layer is None else data.layers[layer]
+    if matrix is None:
+        raise DataError("The AnnData has no X. Name the matrix to use with layer=.")
+    with within_memory(data.n_obs, len(at)):
+        columns = matrix[:, at]
+        return columns.toarray() if hasattr(columns, "toarray") else np.asarray(columns)

@@ -1,0 +1,126 @@
+"""A design's columns as people write them: ``sector: Catholic (vs Public)`` for ``sector[T.Catholic]``."""
+
+import itertools
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from metareg.design.evaluate import FACTORS
+from metareg.design.recipe import Product, RandomTerms, Recipe, Variable
+from metareg.design.schema import Schema
+from metareg.design.syntax import Node, parse_expression, spell
+
+_TRENDS = {1: "linear", 2: "quadratic", 3: "cubic"}
+
+
+@dataclass(frozen=True)
+class Readable:
+    """One column."""
+
+    label: str
+    term: str
+    """Its term alone, such as ``sector`` or ``sector × ses``."""
+    detail: str = ""
+    """What tells it from the term's other columns, such as ``Catholic (vs Public)``; empty for a number."""
+    place: int = 0
+    """Among its term's columns, from 0. A term's columns are adjacent, in the order of its levels."""
+    width: int = 1
+    """How many columns the term has."""
+
+
+def readable_columns(schema: Schema, index: Iterable[int]) -> list[Readable]:
+    """Of the design's columns ``index``."""
+    recipe = schema.recipe
+    starts = np.array([product.start for product in recipe.products], dtype=int)
+    is_product = np.arange(len(recipe.names)) < len(recipe.names) - recipe.n_features
+    is_product[recipe.plain_at] = False
+    spans = _spans(recipe, is_product)
+    columns = [int(at if schema.subset is None else schema.subset[at]) for at in index]
+    return [
+        _of_product(recipe, spans, int(np.searchsorted(starts, at, "right")) - 1, at)
+        if is_product[at]
+        else Readable(str(recipe.names[at]), str(recipe.names[at]))
+        for at in columns
+    ]
+
+
+def readable_random(random: RandomTerms) -> list[Readable]:
+    """Of all of Z's columns."""
+    spans = _spans(random, np.ones(len(random.names), dtype=bool))
+    return [_of_product(random, spans, number, at) for number, span in enumerate(spans) for at in span]
+
+
+def _spans(of: Recipe | RandomTerms, is_product: np.ndarray) -> list[range]:
+    starts = np.array([product.start for product in of.products], dtype=int)
+    edges = np.unique(np.concatenate([starts, np.flatnonzero(~is_product), [len(of.names)]]))
+    return list(map(range, starts, edges[np.searchsorted(edges, starts, "right")]))
+
+
+def _of_product(of: Recipe | RandomTerms, spans: list[range], number: int, at: int) -> Readable:
+    product = of.products[number]
+    if not product.variables:
+        return Readable(product.term, product.term)
+    first = last = number
+    while first and of.products[first - 1].term == product.term:
+        first -= 1
+    while last + 1 < len(spans) and of.products[last + 1].term == product.term:
+        last += 1
+    # A term's last product holds all of its variables.
+    term = " × ".join(_subject(of.variables[each].text) for each in of.products[last].variables)
+    parts = _parts(of, product, at - product.start, str(of.names[spans[number][-1]]))
+    label = " × ".join(f"{subject}: {detail}" if detail else subject for subject, detail in parts)
+    detail = " × ".join(detail for _, detail in parts if detail)
+    return Readable(label, term, detail, at - spans[first].start, spans[last].stop - spans[first].start)
+
+
+def _parts(of: Recipe | RandomTerms, product: Product, place: int, last_name: str) -> list[tuple[str, str]]:
+    """Each variable, and which of its columns this is. The first variable's change fastest."""
+    parts = []
+    for number, full in zip(product.variables, product.full, strict=True):
+        variable = of.variables[number]
+        details = _levels(variable, full) if variable.levels else _pieces(variable.text, last_name)
+        place, own = divmod(place, len(details))
+        parts.append((_subject(variable.text), details[own]))
+    return parts
+
+
+def _levels(variable: Variable, full: bool) -> list[str]:
+    levels = list(variable.levels or ())
+    if len(levels) == 1 or (full and variable.contrast == "Treatment"):
+        return levels
+    if variable.contrast == "Treatment":
+        reference = levels[0] if variable.reference is None else variable.reference
+        return [f"{level} (vs {reference})" for level in levels if level != reference]
+    contrasts = {
+        "Sum": [f"{level} (vs the mean of all levels)" for level in levels[:-1]],
+        "Diff": [f"{level} (vs {before})" for before, level in itertools.pairwise(levels)],
+        "Helmert": [f"{level} (Helmert contrast with earlier levels)" for level in levels[1:]],
+        "Poly": [f"{_TRENDS.get(degree, f'degree {degree}')} trend" for degree in range(1, len(levels))],
+    }[variable.contrast]
+    return ["mean of all levels", *contrasts] if full else contrasts
+
+
+def _pieces(text: str, last_name: str) -> list[str]:
+    """Of a number, or of a matrix, whose width shows in the name of its product's last column."""
+    found = re.search(rf"(?:^|:){re.escape(text)}\[([0-9]+)\]", last_name)
+    if found is None:
+        return [""]
+    numbers = range(1, int(found[1]) + 2)
+    if text.startswith("poly("):
+        return [f"{_TRENDS.get(degree, f'degree {degree}')} part" for degree in numbers]
+    return [f"curve, part {part} of {len(numbers)}" for part in numbers]
+
+
+def _subject(text: str) -> str:
+    """An expression without the wrappers that only say how it is coded."""
+    node = parse_expression(text)
+    while node.kind == "call" and node.value in ("", "I", "poly", "bs", *FACTORS):
+        node = node.children[0]
+    return node.value if node.kind == "column" else spell(_without_prefix(node))
+
+
+def _without_prefix(node: Node) -> Node:
+    name = node.value.removeprefix("np.") if node.kind == "call" else node.value
+    return Node(node.kind, name, tuple(map(_without_prefix, node.children)))
