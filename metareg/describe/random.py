@@ -7,10 +7,11 @@ import numpy as np
 
 from metareg._words import clip, count, listing, number
 from metareg.describe.common import share, task_names
+from metareg.design.recipe import INTERCEPT
 from metareg.design.schema import Schema
 from metareg.families import Gaussian, NegativeBinomial
 from metareg.inference.mixed.variation import TaskVariation
-from metareg.models.mixed.random import INTERCEPT, RandomPart
+from metareg.models.mixed.random import RandomPart
 from metareg.report import charts
 from metareg.report.summary import Block, Chart, Facts, Grid, Section
 
@@ -65,7 +66,7 @@ def random_section(part: RandomPart, variation: TaskVariation, schema: Schema) -
     rows = []
     for i, (label, unit) in enumerate(zip(_labels(part), _units(part), strict=True)):
         sd, limits = variation.sd[i] * unit, [variation.lower[i] * unit, variation.upper[i] * unit]
-        p = np.fmax(variation.p_values[i], variation.agreement[i])
+        p = variation.cautious_p_values[i]
         rows.append([label, number(sd**2, 4), number(sd, 4), *(map(number, limits) if has_limits else []), p_text(p)])
     if isinstance(model.family, Gaussian):
         rows.append(["Residual", number(model.sigma**2, 4), number(model.sigma, 4), *[""] * (len(header) - 3)])
@@ -112,7 +113,7 @@ def _boundary(part: RandomPart) -> str:
 
 
 def _effects_chart(part: RandomPart, schema: Schema) -> list[Block]:
-    varying = np.flatnonzero(part.covariance.diagonal() > 0)
+    varying = np.flatnonzero((part.covariance.diagonal() > 0) & part.is_slope)
     if not len(varying) or not part.has_task_sums:
         return []
     column, n_tasks = int(varying[0]), len(schema.sizes)

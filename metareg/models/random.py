@@ -9,16 +9,17 @@ import pandas as pd
 from metareg._lazy import derived
 from metareg._types import Floats, Ints
 from metareg.design.arrays import Cases, Design, NovelRows
+from metareg.design.recipe import INTERCEPT
 from metareg.design.schema import Schema
 from metareg.errors import OptionError
 from metareg.families import Family
 from metareg.inference.mixed import prediction
 from metareg.inference.mixed.model import MixedModel, MixedRows, new_task_posterior
 from metareg.inference.mixed.posterior import Posterior
-from metareg.inference.novel import TaskModel
+from metareg.inference.novel import TaskModel, TaskModels
 from metareg.models.fitted import Limits, Linear
-from metareg.models.mixed.random import INTERCEPT, RandomPart
-from metareg.models.novel import Adapted, Sample
+from metareg.models.mixed.random import RandomPart
+from metareg.models.novel import Adapted, AdaptedTasks
 
 
 def fixed_columns(cases: Cases, index: Ints, intercept: bool) -> Floats:
@@ -34,7 +35,8 @@ def fixed_columns(cases: Cases, index: Ints, intercept: bool) -> Floats:
 def _columns(part: RandomPart, index: Ints, cases: Cases) -> tuple[Floats, Floats]:
     """X and Z as the model has them. Only a bar term can have a column that the fixed part lacks."""
     X = fixed_columns(cases, index, len(part.fixed_names) > len(index))
-    Z = X[:, part.positions] if (part.positions >= 0).all() else cases.Z  # type: ignore[attr-defined]
+    Z = X[:, part.positions] if (part.positions >= 0).all() else cases.Z
+    assert Z is not None
     return X, Z if part.to_data is None else Z @ part.to_data
 
 
@@ -50,14 +52,16 @@ def _scores(model: MixedModel, X: Floats, Z: Floats, effects: Floats) -> Floats:
 def _interval(
     model: MixedModel, schema: Schema, cases: Cases, unsure: prediction.Uncertain, confidence: float, new_row: bool
 ) -> Limits:
-    """A new row is taken to have the training rows' mean weight, or their mean number of trials."""
+    """A new row is taken to have the training rows' mean weight, or their mean number of trials if it gives none."""
     if cases.offset is not None:
         unsure = replace(unsure, link=unsure.link + cases.offset)
     if not new_row:
         return prediction.link_limits(unsure, confidence)
-    weight = schema.mean_weight
+    weight: Floats | float = schema.mean_weight
     if model.family.name == "binomial":
-        weight = 1 if schema.recipe.classes is not None else max(round(weight), 1)
+        weight = max(round(schema.mean_weight), 1) if schema.has_trials else 1
+        if cases.trials is not None:
+            weight = np.where(cases.trials >= 1, np.rint(cases.trials), weight)
     return prediction.response_limits(model, unsure, confidence, weight)
 
 
@@ -70,7 +74,7 @@ def _own_coefficients(part: RandomPart, effects: Floats) -> Floats:
 
 def _levels(part: RandomPart, index: Ints, effects: Floats) -> Floats:
     common = part.model.coef[0] if len(part.fixed_names) > len(index) else 0.0
-    return common + effects[:, [name == INTERCEPT for name in part.names]].sum(axis=1)
+    return common + effects[:, ~part.is_slope].sum(axis=1)
 
 
 class RandomFitted:
@@ -143,32 +147,41 @@ class RandomFitted:
         """With no ``tasks``, for a task that the fit has not seen."""
         return _interval(self.mixed, self.schema, cases, self._uncertain(cases, tasks), confidence, new_row)
 
-    def adapted_scores(self, seen: Design, cases: Cases, tasks: Ints) -> Floats:
-        """``scores`` in many new tasks at once, each adapted to its rows in ``seen``, which numbers ``tasks``."""
-        effects = new_task_posterior(self.mixed, self.mixed_rows(seen)).effects
-        return _scores(self.mixed, *_columns(self.part, self.common[0], cases), effects[tasks])
+    def _new_tasks(self, novel: NovelRows, tasks: Ints) -> tuple[Floats, Floats, RandomPart, Posterior]:
+        """Their intercepts, their slopes (m, k), the model without the training tasks, and their posterior."""
+        index, part = self.common[0], self.part.without_rows()
+        posterior = new_task_posterior(self.mixed, _rows(part, index, self.schema, novel, tasks, int(tasks.max()) + 1))
+        effects = posterior.effects if part.to_data is None else posterior.effects @ part.to_data.T
+        slopes = _own_coefficients(part, effects)[len(part.fixed_names) - len(index) :].T
+        nobody = replace(part.model.posterior, effects=effects[:0], starts=np.zeros(1, dtype=np.int64))
+        return (
+            _levels(part, index, effects),
+            slopes,
+            replace(part, model=replace(part.model, posterior=nobody)),
+            posterior,
+        )
 
     def adapt_by_posterior(self, novel: NovelRows) -> "RandomAdapted":
         """A new task's model: its most likely effects, given its rows and how the training tasks vary."""
-        (index, coef), part = self.common, self.part.without_rows()
-        rows = _rows(part, index, self.schema, novel, np.zeros(len(novel.y), dtype=int), 1)
-        posterior = new_task_posterior(self.mixed, rows)
-        effects = posterior.effects if part.to_data is None else posterior.effects @ part.to_data.T
-        slopes = _own_coefficients(part, effects)[len(part.fixed_names) - len(index) :, 0]
-        own = TaskModel(float(_levels(part, index, effects)[0]), slopes)
-        fitted = self.family.inverse(rows.link(self.mixed.coef, posterior.effects))
-        table = pd.DataFrame({"fitted": fitted, "residual": novel.y - fitted}, novel.index)
-        sample = Sample(novel.label, len(novel.y), novel.census, table)
-        # The other tasks' effects are no part of this one's model.
-        others = replace(part.model.posterior, effects=effects[:0], starts=np.zeros(1, dtype=np.int64))
-        part = replace(part, model=replace(part.model, posterior=others))
-        return RandomAdapted(self.schema, "shrink", index, coef, own, sample, part, posterior)
+        levels, slopes, *more = self._new_tasks(novel, np.zeros(len(novel.y), dtype=int))
+        index, coef = self.common
+        return RandomAdapted.of(
+            self.schema, novel, "shrink", index, coef, TaskModel(float(levels[0]), slopes[0]), *more
+        )
+
+    def adapt_tasks(self, novel: NovelRows, *options: Any) -> AdaptedTasks:
+        """The same for each of many. There are no ``options`` here."""
+        assert novel.tasks is not None
+        levels, slopes, *more = self._new_tasks(novel, novel.tasks)
+        index, coef = self.common
+        return RandomAdaptedTasks.of(self.schema, novel, "shrink", index, coef, TaskModels(levels, slopes), *more)
 
 
-@dataclass(frozen=True, eq=False)
-class RandomAdapted(Adapted):
-    """A new task under a mixed model. ``posterior`` holds that one task."""
+class _FromPosterior:
+    """The predictions of one new task, or of many, under a mixed model."""
 
+    schema: Schema
+    index: Ints
     part: RandomPart
     posterior: Posterior
 
@@ -177,27 +190,52 @@ class RandomAdapted(Adapted):
         return self.part.model.family
 
     def scores(self, cases: Cases, tasks: Ints | None) -> Floats:
-        return _scores(self.part.model, *_columns(self.part, self.index, cases), self.posterior.effects)
+        effects = self.posterior.effects if tasks is None else self.posterior.effects[tasks]
+        return _scores(self.part.model, *_columns(self.part, self.index, cases), effects)
 
-    def _uncertain(self, X: Floats, Z: Floats) -> prediction.Uncertain:
-        return prediction.known_task(self.part.model, X, Z, np.zeros(len(X), dtype=int), self.posterior)
-
-    def half_widths(self, cases: Cases, tasks: Ints | None, confidence: float, new_row: bool) -> Floats | None:
-        return None
+    def _uncertain(self, X: Floats, Z: Floats, tasks: Ints | None) -> prediction.Uncertain:
+        tasks = np.zeros(len(X), dtype=int) if tasks is None else tasks
+        return prediction.known_task(self.part.model, X, Z, tasks, self.posterior)
 
     def interval(self, cases: Cases, tasks: Ints | None, confidence: float, new_row: bool) -> Limits:
-        unsure = self._uncertain(*_columns(self.part, self.index, cases))
+        unsure = self._uncertain(*_columns(self.part, self.index, cases), tasks)
         return _interval(self.part.model, self.schema, cases, unsure, confidence, new_row)
 
     def tidy(self, level: float) -> pd.DataFrame:
         """A slope is the prediction for a row that is 1 in its column and 0 in all others, the ones included."""
         part, first = self.part, len(self.part.fixed_names) - len(self.index)
         only_random = [name for name in part.names if name not in (*part.fixed_names, INTERCEPT)]
-        terms = np.array([*part.fixed_names[first:], *only_random], dtype=object)[:, None]
-        X, Z = (terms == np.array(part.fixed_names, dtype=object)), (terms == np.array(part.names, dtype=object))
-        unsure = self._uncertain(X * 1.0, Z * 1.0 if part.to_data is None else Z @ part.to_data)
-        unsure = replace(unsure, variance=np.where(unsure.variance > 0, unsure.variance, np.nan))
-        lower, upper = prediction.link_limits(unsure, level)
-        columns = {"estimate": unsure.link, "std_error": np.sqrt(unsure.variance), "lower": lower, "upper": upper}
-        names = [*self.schema.names[self.index], *only_random]
-        return pd.DataFrame({"term": names, **columns, "common": X @ part.model.coef})
+        terms, n_tasks = [*part.fixed_names[first:], *only_random], len(self.posterior.effects)
+        Z = np.array([[term == name for name in part.names] for term in terms], dtype=float)
+        Z = Z.reshape(len(terms), len(part.names))
+        Z = Z if part.to_data is None else Z @ part.to_data
+        X = np.eye(len(terms), len(part.fixed_names), first)
+        figures = np.empty((4, n_tasks, len(terms)))
+        for j in range(len(terms)):
+            unsure = self._uncertain(np.tile(X[j], (n_tasks, 1)), np.tile(Z[j], (n_tasks, 1)), np.arange(n_tasks))
+            unsure = replace(unsure, variance=np.where(unsure.variance > 0, unsure.variance, np.nan))
+            figures[:, :, j] = unsure.link, np.sqrt(unsure.variance), *prediction.link_limits(unsure, level)
+        columns = dict(zip(("estimate", "std_error", "lower", "upper"), figures.reshape(4, -1), strict=True))
+        names = [*self.schema.names[self.index], *only_random] * n_tasks
+        return pd.DataFrame({"term": names, **columns, "common": np.tile(X @ part.model.coef, n_tasks)})
+
+
+@dataclass(frozen=True, eq=False)
+class RandomAdapted(_FromPosterior, Adapted):
+    """A new task under a mixed model."""
+
+    part: RandomPart
+    posterior: Posterior
+
+
+@dataclass(frozen=True, eq=False)
+class RandomAdaptedTasks(_FromPosterior, AdaptedTasks):
+    """Many new tasks under a mixed model."""
+
+    part: RandomPart
+    posterior: Posterior
+
+    def tidy(self, level: float) -> pd.DataFrame:
+        table = super().tidy(level)
+        table.insert(0, "task", self.labels.repeat(len(table) // len(self.labels)))
+        return table

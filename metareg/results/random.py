@@ -6,11 +6,10 @@ import numpy as np
 import pandas as pd
 
 from metareg.families import Gaussian, NegativeBinomial
-from metareg.models.mixed.random import INTERCEPT
 
 
 class RandomMembers:
-    """For a result whose model is a ``HasRandomPart``."""
+    """For a result whose model has ``common_intercept``, and ``random``: a ``RandomPart`` or None."""
 
     _model: Any
 
@@ -28,7 +27,7 @@ class RandomMembers:
         """The covariance of the random effects, in the data's units, with "(Intercept)" first."""
         if (part := self._model.random) is None:
             return None
-        order = np.argsort([name != INTERCEPT for name in part.names], kind="stable")
+        order = np.argsort(part.is_slope, kind="stable")
         names = [part.names[j] for j in order]
         return pd.DataFrame(part.covariance[np.ix_(order, order)], names, names)
 

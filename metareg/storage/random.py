@@ -5,10 +5,10 @@ from metareg.inference.mixed.model import MixedModel
 from metareg.inference.mixed.posterior import Posterior
 from metareg.inference.mixed.variation import TaskVariation
 from metareg.models.mixed.random import RandomPart
-from metareg.models.random import RandomAdapted
+from metareg.models.random import RandomAdapted, RandomAdaptedTasks
 from metareg.solvers.mixed.records import Pattern
 from metareg.storage.layout import Layout
-from metareg.storage.novel import ADAPTED
+from metareg.storage.novel import ADAPTED, ADAPTED_TASKS
 
 LAYOUTS = {
     "gaussian": Layout(Gaussian, ""),
@@ -24,6 +24,7 @@ LAYOUTS = {
     "posterior": Layout(Posterior, "effects:_,q gain:_,q pull:_,fixed starts:_ degrees_of_freedom"),
     "random_part": Layout(RandomPart, "model fixed_names names to_data:q,q"),
     "random_adapted": Layout(RandomAdapted, f"{ADAPTED} part posterior"),
+    "random_adapted_tasks": Layout(RandomAdaptedTasks, f"{ADAPTED_TASKS} part posterior"),
     "task_variation": Layout(
         TaskVariation,
         "sd:groups statistics:groups p_values:groups agreement:groups p_value lower:groups upper:groups level",

@@ -107,7 +107,3 @@ def test_limits_for_a_count_are_quantiles_of_its_mixture(name):
     drawn = model.family.draw(rng, family.inverse(link), trials=trials)
     limits = np.ravel(prediction.response_limits(model, unsure, 0.8, trials))
     np.testing.assert_allclose(limits, np.quantile(drawn, [0.1, 0.9]), atol=1.01 / trials)
-    normal = rng.normal(unsure.link, np.sqrt(model.covariance[0, 0]), 200_000)
-    assert prediction.averaged_mean(model, unsure.link, rows.Z[:1]) == pytest.approx(
-        family.inverse(normal).mean(), 0.01
-    )

@@ -25,10 +25,10 @@ class MixedRows:
     weights: Floats | None = None
     offset: Floats | None = None
 
-    def sums(self) -> TaskSums:
-        """All that the Gaussian likelihood needs."""
+    def sums(self, centre: bool = True) -> TaskSums:
+        """All that the Gaussian likelihood needs. Do not ``centre`` a part whose first column is ones by chance."""
         y = self.y if self.offset is None else self.y - self.offset
-        return task_sums(self.X, self.Z, y, self.tasks, self.n_tasks, self.weights)
+        return task_sums(self.X, self.Z, y, self.tasks, self.n_tasks, self.weights, centre=centre)
 
     def link(self, coef: Floats, effects: Floats | None = None) -> Floats:
         """The linear predictor, with each task's own effects if they are given."""

@@ -9,7 +9,6 @@ from metareg.families import Gaussian
 from metareg.inference.mixed.model import MixedModel
 from metareg.inference.mixed.posterior import Posterior
 
-_NODES = 40  # of Gauss and Hermite's rule: a logistic mean is then right to 1e-4 for an SD up to 4
 _QUANTILE_NODES = 200  # equally likely values of the linear predictor, over which a count's distribution is mixed
 
 
@@ -45,16 +44,6 @@ def known_task(model: MixedModel, X: Floats, Z: Floats, tasks: Ints, posterior: 
 def between_variance(model: MixedModel, Z: Floats) -> Floats:
     """The variance of each row's linear predictor from task to task."""
     return np.einsum("ij,ij->i", Z @ model.covariance, Z)
-
-
-def averaged_mean(model: MixedModel, link: Floats, Z: Floats) -> Floats:
-    """The mean response over all tasks, which outside the Gaussian family is not the typical task's."""
-    spread = np.sqrt(np.maximum(between_variance(model, Z), 0))
-    nodes, weights = np.polynomial.hermite_e.hermegauss(_NODES)
-    total = sum(
-        weight * model.family.inverse(link + node * spread) for node, weight in zip(nodes, weights, strict=True)
-    )
-    return total / weights.sum()
 
 
 def link_limits(uncertain: Uncertain, confidence: float) -> tuple[Floats, Floats]:

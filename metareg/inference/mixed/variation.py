@@ -36,9 +36,14 @@ class TaskVariation:
     level: float
 
     @property
+    def cautious_p_values(self) -> Floats:
+        """The larger of the two tests'."""
+        return np.fmax(self.p_values, self.agreement)
+
+    @property
     def shown(self) -> list[bool]:
         """Which variances the data show to be above zero, at 0.05 for all of them together, by both tests."""
-        return (np.fmax(self.p_values, self.agreement) < _SIZE / max(len(self.sd), 1)).tolist()
+        return (self.cautious_p_values < _SIZE / max(len(self.sd), 1)).tolist()
 
 
 def task_variation(model: MixedModel, data: MixedData, level: float = 0.95, *, limits: bool = True) -> TaskVariation:

@@ -1,15 +1,13 @@
 """The random part of a fit, under the names and in the units of the data."""
 
 from dataclasses import dataclass, replace
-from typing import Protocol, Self
+from typing import Self
 
 import numpy as np
 
-from metareg._types import Floats, Ints
+from metareg._types import Bools, Floats, Ints
+from metareg.design.recipe import INTERCEPT
 from metareg.inference.mixed.model import MixedModel
-from metareg.inference.mixed.variation import TaskVariation
-
-INTERCEPT = "(Intercept)"
 
 
 @dataclass(frozen=True)
@@ -36,6 +34,11 @@ class RandomPart:
         return self.model.effects if self.to_data is None else self.model.effects @ self.to_data.T
 
     @property
+    def is_slope(self) -> Bools:
+        """For each random column, whether it is other than the intercept."""
+        return np.array([name != INTERCEPT for name in self.names], dtype=bool)
+
+    @property
     def positions(self) -> Ints:
         """Where each random column is among the fixed ones; -1 if it is not."""
         at = {name: j for j, name in enumerate(self.fixed_names)}
@@ -51,19 +54,3 @@ class RandomPart:
         known = self.model.posterior
         empty = replace(known, gain=known.gain[:0], pull=known.pull[:0], starts=np.zeros_like(known.starts))
         return replace(self, model=replace(self.model, posterior=empty))
-
-
-class HasRandomPart(Protocol):
-    """What a fitted model offers to the members and the summary that all fits with a random part share."""
-
-    @property
-    def random(self) -> RandomPart | None:
-        """None if this fit has no random part."""
-
-    @property
-    def task_variation(self) -> TaskVariation | None:
-        """The tests of its variances."""
-
-    @property
-    def common_intercept(self) -> float:
-        """The typical task's intercept."""

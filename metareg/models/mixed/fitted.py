@@ -1,0 +1,164 @@
+"""What follows from a mixed model without a penalty: its tests, its limits, and how its tasks vary."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from metareg._lazy import derived, stored
+from metareg._types import Floats, Ints
+from metareg.design.arrays import Design, NovelRows
+from metareg.design.recipe import INTERCEPT
+from metareg.design.table import Table
+from metareg.errors import OptionError
+from metareg.inference.mixed.joint import JointTest, model_test, task_test, term_contrasts
+from metareg.inference.mixed.model import MixedModel
+from metareg.inference.mixed.variation import TaskVariation, task_variation
+from metareg.inference.mixed.whitened import Jackknife, confounded_columns, jackknife
+from metareg.inference.refit import t_quantile
+from metareg.intercepts import Intercept
+from metareg.models.fitted import Fitted
+from metareg.models.mixed.solve import MixedEstimate, MixedSpec, check_sizes, mixed_rows, random_names, solve
+from metareg.models.mixed.terms import Term, terms_of
+from metareg.models.random import RandomAdapted, RandomFitted
+from metareg.models.spats.solve import Findings
+from metareg.models.spats.support import support_relations
+from metareg.models.spec import PenalisedSpec
+
+
+@dataclass(frozen=True, eq=False)
+class MixedFitted(RandomFitted, Fitted):
+    spec: MixedSpec
+    estimate: MixedEstimate
+
+    solve = staticmethod(solve)
+    random_map = None
+
+    @classmethod
+    def of(cls, design: Design, spec: Any, table: Table | None = None) -> Self:
+        check_sizes(design.schema)  # first, as its causes come before the response's
+        return super().of(design, spec, table)
+
+    @property
+    def mixed(self) -> MixedModel:
+        return self.estimate.model
+
+    @property
+    def random_names(self) -> tuple[str, ...]:
+        return random_names(self.schema)
+
+    @property
+    def first(self) -> int:
+        """Where the design's columns start among the fixed effects."""
+        return int(self.schema.intercept.present)
+
+    @property
+    def common(self) -> tuple[Ints, Floats]:
+        return np.arange(len(self.schema.names)), self.mixed.coef[self.first :]
+
+    @property
+    def used(self) -> Ints:
+        """The design's columns that are not sums of earlier ones."""
+        return np.flatnonzero(~self.mixed.aliased[self.first :])
+
+    @stored
+    def task_variation(self) -> TaskVariation:
+        return task_variation(self.mixed, mixed_rows(self.design))
+
+    def task_variation_at(self, level: float) -> TaskVariation:
+        if level == self.task_variation.level:
+            return self.task_variation
+        return task_variation(self.mixed, mixed_rows(self.design), level)
+
+    @stored
+    def task_errors(self) -> Jackknife | None:
+        """None out of core."""
+        return jackknife(mixed_rows(self.design), self.mixed)
+
+    @stored
+    def confounded(self) -> Ints:
+        """The design's columns that go with the tasks' levels, which biases their slopes. Empty out of core."""
+        if INTERCEPT not in self.random_names:
+            return np.empty(0, dtype=int)
+        return confounded_columns(mixed_rows(self.design), self.mixed) - self.first
+
+    @property
+    def _by_task(self) -> Jackknife | None:
+        return self.task_errors if self.spec.errors == "task" else None
+
+    @property
+    def vcov(self) -> Floats:
+        return self.mixed.vcov if self._by_task is None else self._by_task.vcov
+
+    @derived
+    def tests(self) -> tuple[Floats, Floats, Floats]:
+        """Each fixed effect's standard error, degrees of freedom and p-value."""
+        from scipy.special import stdtr
+
+        if self._by_task is None:
+            error, df = self.mixed.errors, self.mixed.df
+        else:
+            error, df = np.sqrt(self._by_task.vcov.diagonal()), self._by_task.df
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return error, df, 2 * stdtr(df, -np.abs(self.mixed.coef / error))
+
+    def fixed_table(self, level: float) -> pd.DataFrame:
+        """A row for every fixed effect, aliased or not."""
+        coef, (error, df, p_value) = self.mixed.coef, self.tests
+        half = error * t_quantile((1 + level) / 2, df)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            statistic = coef / error
+        terms = [*self.part.fixed_names[: self.first], *self.schema.names]
+        figures = {"std_error": error, "statistic": statistic, "df": df, "p_value": p_value}
+        return pd.DataFrame({"term": terms, "estimate": coef, **figures, "lower": coef - half, "upper": coef + half})
+
+    def tidy(self, level: float) -> pd.DataFrame:
+        return self.fixed_table(level)[~self.mixed.aliased].reset_index(drop=True)
+
+    def limits(self, level: float) -> tuple[Floats, Floats, Floats]:
+        error, lower, upper = self.fixed_table(level)[["std_error", "lower", "upper"]].to_numpy()[self.first :].T
+        return error, lower, upper
+
+    @derived
+    def terms(self) -> dict[Any, Term]:
+        return terms_of(self.schema)
+
+    @derived
+    def term_tests(self) -> dict[Any, JointTest]:
+        """Type II tests."""
+        model, (error, df, _), tests = self.mixed, self.tests, {}
+        for term, each in self.terms.items():
+            own = self.first + each.columns
+            above = self.first + np.array([at for name in each.above for at in self.terms[name].columns], dtype=int)
+            if len(own) == 1 and not len(above) and error[own[0]] > 0:
+                tests[term] = JointTest(1, float(model.coef[own[0]] / error[own[0]]) ** 2, float(df[own[0]]))
+            elif self._by_task is None:
+                tests[term] = model_test(model, term_contrasts(model, own, above))
+            else:
+                tests[term] = task_test(model.coef, self.vcov, df, term_contrasts(model, own, above))
+        return tests
+
+    @stored
+    def relations(self) -> Findings:
+        """SPATS on the fixed effects; outside the Gaussian family, on the final working response and weights."""
+        design = self.design.columns(self.used)
+        weights, response = self.family.working(design.y, self.link(self.design, design.tasks))
+        weights = weights * design.weights
+        recipe = replace(design.schema.recipe, random=None, classes=None, offsets=())
+        schema = replace(design.schema, recipe=recipe, intercept=Intercept.TASK, family="gaussian")
+        plain = replace(design, schema=schema, y=response, weights=weights / weights.mean(), Z=None, trials=None).net
+        return support_relations(plain, PenalisedSpec(progress=False))
+
+    def wanted(self, member: str, rows: bool) -> bool:
+        return member != "relations"
+
+    def adapt(self, novel: NovelRows) -> RandomAdapted:
+        return self.adapt_by_posterior(novel)
+
+    def subsample(self, fraction: float, random: np.random.Generator) -> Design:
+        raise OptionError("stability() counts selections, and fit_mixed selects nothing. fit_meta takes its formula.")
+
+    def to_save(self, rows: bool) -> Self:
+        saved = super().to_save(rows)
+        return saved if rows else replace(saved, estimate=MixedEstimate(self.part.without_rows().model))

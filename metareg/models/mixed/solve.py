@@ -1,0 +1,130 @@
+"""The mixed model without a penalty: its options, what it refuses, and its fit."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from metareg._checks import flag, one_of
+from metareg._types import Floats
+from metareg._words import clip, count
+from metareg.design.arrays import Design
+from metareg.design.prepare import Request
+from metareg.design.recipe import INTERCEPT
+from metareg.design.schema import Schema
+from metareg.errors import DataError, LimitError
+from metareg.families import get_family
+from metareg.inference.mixed.model import MixedData, MixedModel, MixedRows, fit_mixed_model, reduced
+from metareg.models.fitted import Solved
+from metareg.models.random import fixed_columns
+from metareg.models.spec import Spec, option
+from metareg.solvers.mixed.criterion import aliased_columns
+from metareg.solvers.mixed.records import Pattern
+
+# Each step costs the square of each of these. At the limits a fit to a thousand tasks takes minutes.
+MAX_FIXED = 3_000
+MAX_RANDOM = 50
+MAX_COVARIANCES = 210  # those of 20 correlated effects
+_MAX_CELLS = 10**8  # a p × p matrix for each covariance parameter: 800 MB
+
+
+@dataclass(frozen=True, kw_only=True)
+class MixedSpec(Spec):
+    """The options of ``fit_mixed``."""
+
+    reml: bool = option(True, flag)
+    errors: str = option("model", one_of, choices=["model", "task"])
+
+    def request(self, formula: Any, header: Any, task: Any, **more: Any) -> Request:
+        return super().request(formula, header, task, intercept="random", allow_empty=True, **more)
+
+
+@dataclass(frozen=True)
+class MixedEstimate:
+    """X is the column of ones, unless the formula removes it, and then every column of the design."""
+
+    model: MixedModel
+
+    @property
+    def solved(self) -> Solved:
+        return Solved(0.0, self.model.deviance, None, self.model.converged)
+
+
+def random_names(schema: Schema) -> tuple[str, ...]:
+    """The columns of Z. A formula without a bar term has a random intercept."""
+    return (INTERCEPT,) if schema.random is None else tuple(map(str, schema.random.names))
+
+
+def pattern_of(schema: Schema) -> Pattern:
+    return Pattern((1,) if schema.random is None else schema.random.blocks)
+
+
+def mixed_rows(design: Design) -> MixedRows:
+    """With the weights as the user gave them, so that σ is that of a row of weight 1."""
+    schema = design.schema
+    X = fixed_columns(design, np.arange(len(schema.names)), schema.intercept.present)
+    Z = np.ones((len(X), 1)) if design.Z is None else design.Z
+    weighted = schema.mean_weight != 1 or (design.weights != 1).any()
+    return MixedRows(
+        X, Z, design.y, design.tasks, len(schema.sizes), design.counts if weighted else None, design.offset
+    )
+
+
+def check_sizes(schema: Schema) -> None:
+    """Refuse what the numbers of rows, tasks and columns rule out, before any work."""
+    n, n_tasks, pattern = schema.n, len(schema.sizes), pattern_of(schema)
+    task, p = clip(schema.roles.task), len(schema.names) + schema.intercept.present
+    if n_tasks == 1:
+        raise DataError(
+            f"Column {task!r} holds one task, and a variance between tasks needs at least two. Check the task column."
+        )
+    # A count's mean sets its noise, so there an effect for each row can be told apart: it models overdispersion.
+    own_noise = not (schema.family == "poisson" or schema.has_trials)
+    if n == n_tasks and own_noise:
+        raise DataError(
+            f"Every task in column {task!r} has one row, so differences between tasks cannot be told from noise. "
+            "Check the task column."
+        )
+    effects = n_tasks * max(pattern.blocks)
+    if effects > n or (effects == n and own_noise):
+        raise DataError(
+            f"The bar term has {effects:,} random effects ({max(pattern.blocks)} for each of {count(n_tasks, 'task')}) "
+            f"for only {count(n, 'row')}, so their variances cannot be told from noise. Use fewer random slopes, or "
+            "independent ones, with || in place of |."
+        )
+    if p >= n:
+        raise DataError(f"There are {p:,} fixed effects for {count(n, 'row')}. Use fewer, or select with fit_meta.")
+    if p > MAX_FIXED or pattern.n_parameters * p * p > _MAX_CELLS:
+        most = min(MAX_FIXED, int((_MAX_CELLS / pattern.n_parameters) ** 0.5))
+        raise LimitError(
+            f"With these random effects fit_mixed takes at most {most:,} fixed effects, and this formula has {p:,}. "
+            "fit_meta selects among any number."
+        )
+    if pattern.n_columns > MAX_RANDOM or pattern.n_parameters > MAX_COVARIANCES:
+        raise LimitError(
+            f"fit_mixed takes at most {MAX_RANDOM} random effects a task, with {MAX_COVARIANCES} variances and "
+            f"covariances; this formula has {pattern.n_columns:,}, with {pattern.n_parameters:,}. Use fewer, or ||."
+        )
+
+
+def _check_random_columns(Z: Floats, schema: Schema) -> None:
+    gram, names = Z.T @ Z, random_names(schema)
+    for block in pattern_of(schema).slices:
+        for j in np.flatnonzero(aliased_columns(gram[block, block])):
+            raise DataError(
+                f"The random slope of {clip(names[block.start + j])} is constant, or a sum of the others in its bar "
+                "term, to within rounding. Leave it out, or centre it if it only lies far from zero."
+            )
+
+
+def fit_data(data: MixedData, schema: Schema, spec: MixedSpec) -> MixedEstimate:
+    """From rows, or from the tasks' sums."""
+    family = get_family(spec.family)
+    data = reduced(data, family)
+    _check_random_columns(data.Z, schema)
+    return MixedEstimate(fit_mixed_model(data, family, pattern_of(schema), reml=spec.reml))
+
+
+def solve(design: Design, spec: MixedSpec) -> MixedEstimate:
+    check_sizes(design.schema)
+    return fit_data(mixed_rows(design), design.schema, spec)

@@ -1,0 +1,61 @@
+"""Passes over a Dask DataFrame, for the models that can be fitted from sums."""
+
+from collections.abc import Callable
+from typing import Any
+
+import dask
+import pandas as pd
+from dask.dataframe.dispatch import concat
+
+from metareg.design.arrays import make_design
+from metareg.design.partitions import join_scans, refuse_learnt_transforms, scan
+from metareg.design.prepare import Request
+from metareg.design.schema import Schema, usable_rows
+from metareg.design.table import Table
+
+_FAN_IN = 4
+
+
+class Partitioned:
+    """The columns of a Dask DataFrame that a request uses."""
+
+    def __init__(self, request: Request, data: Any) -> None:
+        refuse_learnt_transforms(request)
+        label = {str(name): name for name in data.columns}
+        self.request = request
+        self.parts = data[[label[str(name)] for name in request.columns]].to_delayed()
+
+    def _map(self, job: Callable[..., Any], *arguments: Any) -> list[Any]:
+        shared = [dask.delayed(argument, traverse=False) for argument in arguments]
+        return [dask.delayed(job)(part, *shared) for part in self.parts]
+
+    def scan(self) -> tuple[Schema, Table]:
+        """The first pass: the schema, and rows that show every level."""
+        return join_scans(dask.compute(*self._map(scan, self.request)), self.request, concat)
+
+    def reduce(
+        self, schema: Schema, job: Callable[..., Any], merge: Callable[[list[Any]], Any], *arguments: Any
+    ) -> Any:
+        """Merge ``job(design, table, *arguments)`` over the partitions that have usable rows.
+
+        The last merge holds a record of every task, so it happens here and not on a worker.
+        """
+        pieces = self._map(_on_design, self.request, schema, job, *arguments)
+        while len(pieces) > 2 * _FAN_IN:
+            pieces = [dask.delayed(_merge)(merge, *pieces[at : at + _FAN_IN]) for at in range(0, len(pieces), _FAN_IN)]
+        return _merge(merge, *dask.compute(*pieces))
+
+
+def _on_design(part: pd.DataFrame, request: Request, schema: Schema, job: Callable[..., Any], *arguments: Any) -> Any:
+    table = request.copy(part)
+    used, _ = usable_rows(table, schema.roles)
+    if not len(used):
+        return None
+    usable = table.only(used)
+    design = make_design(schema, usable)
+    return job(design, usable, *arguments)
+
+
+def _merge(merge: Callable[[list[Any]], Any], *pieces: Any) -> Any:
+    present = [piece for piece in pieces if piece is not None]
+    return merge(present) if present else None

@@ -1,0 +1,196 @@
+"""The mixed model without a penalty, as lme4 fits it."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from metareg._checks import fraction, one_of
+from metareg.describe.mixed import describe_mixed, not_converged, urgent_notes
+from metareg.design.prepare import prepare
+from metareg.design.recipe import INTERCEPT
+from metareg.errors import ConvergenceWarning, MetaregWarning, OptionError
+from metareg.models.mixed.fitted import MixedFitted
+from metareg.models.mixed.nested import likelihood_ratio
+from metareg.models.mixed.solve import MixedSpec
+from metareg.models.spec import Call
+from metareg.report.summary import Summary
+from metareg.results.fit import Fit, warn_unless_converged
+from metareg.results.novel import AdaptedFit, adapt_rows
+from metareg.results.random import RandomMembers
+
+
+def fit_mixed(
+    formula: str,
+    data: pd.DataFrame,
+    task: str | None = None,
+    *,
+    family: str = "gaussian",
+    reml: bool = True,
+    weights: str | None = None,
+    errors: str = "model",
+) -> "MixedFit":
+    """Fit a mixed model with one grouping column and no penalty.
+
+    The linear predictor is x·β + z·u_t, where each task's u_t is normal with a covariance that is learned.
+
+    Parameters
+    ----------
+    formula : str
+        As in lme4, such as ``"y ~ x + (x | school)"``. Without a bar term, each task gets a random intercept.
+    data : DataFrame
+        One row an observation. A Dask DataFrame is reduced without being loaded, for the Gaussian family.
+    task : str, optional
+        The column that says which task a row belongs to, if no bar term names it.
+    family : {"gaussian", "binomial", "poisson", "negative_binomial"}
+        With the identity, logit or log link.
+    reml : bool
+        Restricted maximum likelihood, for the Gaussian family. The others always use maximum likelihood.
+    weights : str, optional
+        A column of weights, as in lme4: a Gaussian row's precision, or a proportion's number of trials.
+    errors : {"model", "task"}
+        Standard errors from the likelihood, or from leaving out one task at a time.
+
+    Returns
+    -------
+    fit
+        It prints as its summary.
+
+    Examples
+    --------
+    >>> import metareg as mr
+    >>> data = mr.simulate(tasks=40, p=2, k=1, intercept_sd=1).data
+    >>> fit = mr.fit_mixed("y ~ x1 + x2 + (x1 | task)", data)
+    >>> fit.tidy()["term"].tolist(), fit.varcorr.shape
+    (['(Intercept)', 'x1', 'x2'], (2, 2))
+    """
+    spec = MixedSpec(family=family, reml=reml, weights=weights, errors=errors)
+    if type(data).__module__.startswith("dask"):
+        from metareg.models.mixed.out_of_core import fit_out_of_core
+
+        model = fit_out_of_core(spec, spec.request(formula, data._meta, task), data)
+    else:
+        table, design = prepare(spec.request(formula, data, task), data)
+        model = MixedFitted.of(design, spec, table)
+    if not model.mixed.converged:
+        warnings.warn(not_converged(model.mixed), ConvergenceWarning, stacklevel=2)
+    for note in urgent_notes(model) if family != "gaussian" else []:
+        warnings.warn(note, MetaregWarning, stacklevel=2)
+    return MixedFit(Call.of(fit_mixed, formula, model.schema.roles.task, vars(spec)), model)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class MixedFit(RandomMembers, Fit):
+    """The result of ``fit_mixed``."""
+
+    _model: MixedFitted
+
+    _function = staticmethod(fit_mixed)
+    _fitted_type = MixedFitted
+
+    @property
+    def support(self) -> list[Any]:
+        """The predictors' names, without any that is a sum of earlier ones."""
+        return self._model.schema.names[self._model.used].tolist()
+
+    @property
+    def task_coef(self) -> pd.DataFrame:
+        """Predictors by tasks: the fixed effect plus the task's own. Slopes that are only random come last."""
+        table, part = super().task_coef, self._model.part
+        for name, position, effects in zip(part.names, part.positions, part.effects.T, strict=True):
+            if position < 0 and name != INTERCEPT:
+                table.loc[name] = effects
+        return table
+
+    @property
+    def task_cov(self) -> pd.DataFrame | None:
+        """Tasks by tasks: SPATS's covariance on the predictors, computed on first use. None without predictors."""
+        if not self.support:
+            return None
+        findings = self._model.relations
+        warn_unless_converged(findings.solved, 1e-6, stacklevel=3)
+        return self._tasks_by_tasks(findings.relations.omega)
+
+    def confint(self, level: float = 0.95) -> pd.DataFrame:
+        """Limits for the fixed effects.
+
+        Parameters
+        ----------
+        level : float
+            The confidence of the limits.
+
+        Returns
+        -------
+        DataFrame
+            ``lower`` and ``upper``, by term, with "(Intercept)" first.
+        """
+        return self.tidy(level).set_index("term").rename_axis(None)[["lower", "upper"]]
+
+    def task_sd(self, level: float = 0.95) -> pd.DataFrame:
+        """How much each random effect varies between tasks.
+
+        Parameters
+        ----------
+        level : float
+            The confidence of the limits, which are from the likelihood's profile.
+
+        Returns
+        -------
+        DataFrame
+            ``sd``, ``lower``, ``upper``, and the ``p_value`` for an SD of zero, by random effect.
+        """
+        found = self._model.task_variation_at(fraction("level", level))
+        columns = {"sd": found.sd, "lower": found.lower, "upper": found.upper, "p_value": found.cautious_p_values}
+        return pd.DataFrame(columns, list(self._model.part.names))
+
+    def anova(self, other: "MixedFit | None" = None) -> pd.DataFrame:
+        """Test each term as a whole, or this fit against a nested one.
+
+        Parameters
+        ----------
+        other : fit, optional
+            From ``fit_mixed`` on the same rows, either larger or smaller. REML fits are refitted by ML.
+
+        Returns
+        -------
+        DataFrame
+            Alone, a row a term: the type II F ``statistic`` on ``num_df`` and ``df``, and its ``p_value``. With
+            ``other``, a row a fit, the smaller first; the second has the χ² ``statistic``, ``df`` and ``p_value``.
+        """
+        if other is None:
+            rows = [(term, t.statistic, t.n_tested, t.df, t.p_value) for term, t in self._model.term_tests.items()]
+            return pd.DataFrame(rows, columns=["term", "statistic", "num_df", "df", "p_value"])
+        if not isinstance(other, MixedFit):
+            raise OptionError("anova compares two results of fit_mixed. To compare other models, use compare().")
+        table, swapped = likelihood_ratio(self._model, other._model)
+        if not table.pop("converged").all():
+            warnings.warn("One of the fits did not converge, so the test may be off.", ConvergenceWarning, stacklevel=2)
+        table.insert(0, "formula", [fit._call.formula for fit in ((other, self) if swapped else (self, other))])
+        return table
+
+    def adapt(self, rows: pd.DataFrame, method: str = "shrink") -> AdaptedFit:
+        """A fit for one new task, or for many: their most likely effects, given a few rows of each.
+
+        Parameters
+        ----------
+        rows : DataFrame
+            With the response.
+        method : {"shrink"}
+            There is no other, as this model selects nothing.
+
+        Returns
+        -------
+        adapted fit
+        """
+        one_of("method", method, ("shrink",))
+        return adapt_rows(self._call, self._model, rows)
+
+    def _vcov(self) -> Any:
+        return self._model.vcov
+
+    def _glance_extras(self) -> dict[str, Any]:
+        return self._random_figures()
+
+    def _describe(self, report: bool) -> Summary:
+        return describe_mixed(self._model, self._call, report)

@@ -1,0 +1,14 @@
+"""The saved records of ``fit_mixed``."""
+
+from metareg.inference.mixed.whitened import Jackknife
+from metareg.models.mixed.fitted import MixedFitted
+from metareg.models.mixed.solve import MixedEstimate, MixedSpec
+from metareg.storage.fitted import FITTED
+from metareg.storage.layout import Layout
+
+LAYOUTS = {
+    "mixed": Layout(MixedFitted, FITTED, "spread task_variation task_errors confounded relations"),
+    "mixed_estimate": Layout(MixedEstimate, "model"),
+    "mixed_spec": Layout(MixedSpec, "weights family reml errors"),
+    "jackknife": Layout(Jackknife, "vcov:fixed,fixed df:fixed"),
+}
