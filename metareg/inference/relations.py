@@ -13,11 +13,12 @@ import numpy as np
 
 from metareg._runtime import checkpoint
 from metareg._types import Bools, Floats, Ints
-from metareg.solvers.spats.loss import KernelLoss, TaskLoss
+from metareg.inference.relations_differences import LEVEL
+from metareg.solvers.spats.kernel_loss import KernelLoss
+from metareg.solvers.spats.loss import TaskLoss
 from metareg.solvers.spats.splitting import SpatsSolution
 from metareg.solvers.spats.structures import off_diagonal
 
-LEVEL = 0.05  # the conventional level, here for the whole family of pairs
 _DRAWS = 199  # LEVEL · (draws + 1) is then a whole number, which makes the test exact
 _BATCH = 50_000  # numbers at a time, so that they stay in the cache
 _MOST_COORDINATES = 1000  # bounds the cost of a draw; the largest coordinates carry most of each cosine
@@ -137,7 +138,7 @@ def chance(estimates: Floats, signs: Floats, centre: bool, seed: int) -> Floats:
 def _views(loss: TaskLoss, estimates: Floats) -> list[Floats]:
     views = [loss.principal(estimates)]
     if not loss.rows.is_kernel:
-        views.append(loss.rows.X.T @ estimates[: loss.n] if isinstance(loss, KernelLoss) else estimates)
+        views.append(loss.rows.combine(estimates[: loss.n]) if isinstance(loss, KernelLoss) else estimates)
     # Sorting by size also makes the flips independent of the predictors' order.
     return [view[np.argsort(-np.sum(view**2, axis=1))[:_MOST_COORDINATES]] for view in views]
 
@@ -149,12 +150,13 @@ def _effect_squares(loss: TaskLoss, W: Floats) -> Floats:
     return loss.rows.by_task(effect**2)
 
 
-def find_relations(loss: TaskLoss, solution: SpatsSolution, lam: float, ridge: float, seed: int) -> Relations:
-    V, omega, common = solution.V, solution.omega, bool(np.isfinite(ridge))
+def find_links(loss: TaskLoss, solution: SpatsSolution, common: bool) -> Relations:
+    """The relations before any is tested."""
+    V, omega = solution.V, solution.omega
     shared = solution.common.coef if common else V.mean(axis=1)
     own = _effect_squares(loss, V if common else V - shared[:, None])
     together = _effect_squares(loss, np.repeat(shared[:, None], len(omega), axis=1)).sum()
-    found = Relations(
+    return Relations(
         omega,
         solution.precision,
         normalised(V.T @ loss.lower(V)),
@@ -162,9 +164,12 @@ def find_relations(loss: TaskLoss, solution: SpatsSolution, lam: float, ridge: f
         np.sqrt(own if common else _effect_squares(loss, V)),
         float(together / (together + own.sum())) if own.any() else 1.0,
     )
-    if found.links.any() and V.any():
-        estimates = loss.pull(loss.zeros(), float(np.trace(omega)) / len(omega) / lam, ridge)[0]
-        views = _views(loss, estimates)
-        p_values = np.max([chance(view, np.sign(omega), common, seed) for view in views], axis=0)
-        found.p_values[found.links] = p_values[found.links]
-    return found
+
+
+def link_p_values(found: Relations, loss: TaskLoss, lam: float, ridge: float, seed: int) -> Floats:
+    omega = found.omega
+    if not (found.links.any() and found.cosines.any()):
+        return np.ones_like(omega)
+    estimates = loss.pull(loss.zeros(), float(np.trace(omega)) / len(omega) / lam, ridge)[0]
+    tests = [chance(view, np.sign(omega), bool(np.isfinite(ridge)), seed) for view in _views(loss, estimates)]
+    return np.where(found.links, np.max(tests, axis=0), 1.0)

@@ -15,10 +15,9 @@ import numpy as np
 from metareg._runtime import Runner
 from metareg._types import Floats, Ints
 from metareg.errors import DataError
-from metareg.solvers.spats.loss import TaskLoss, make_loss
-from metareg.solvers.spats.precision import solve_any
+from metareg.solvers.spats.loss import TaskLoss
+from metareg.solvers.spats.problem import Answer, Problem, make_problem
 from metareg.solvers.spats.rows import Rows
-from metareg.solvers.spats.splitting import Iterate, SpatsSolution, common_only
 from metareg.solvers.spats.structures import Fixed, Structure, is_norm
 from metareg.tuning.folds import choose, fold_curve, usable_folds
 from metareg.tuning.search import cross_validate
@@ -30,7 +29,7 @@ _NEGLIGIBLE = 5e-4  # a relative change in held-out error
 
 @dataclass(frozen=True)
 class SpatsTuning:
-    """``mean`` and ``error`` are candidates by ``lams``, and NaN where the search did not go.
+    """``mean`` and ``error`` are deviances, candidates by ``lams``, and NaN where the search did not go.
 
     ``steps`` gives each candidate's chosen λ, and ``aucs`` its held-out AUC there, for a two-level response.
     ``ridges`` has the common part's ridge at each λ.
@@ -80,51 +79,45 @@ def default_ridge(loss: TaskLoss, structure: Structure, lam: float) -> float:
 class _Fold:
     def __init__(self, rows: Rows, folds: Ints, keeps_predictions: bool, label: int) -> None:
         self.rows, self.keeps_predictions, train = rows, keeps_predictions, folds != label
-        self.loss = make_loss(rows, train)
+        self.problem = make_problem(rows, train)
         # A task with no training rows has no fit of its own to judge.
-        self.weights = rows.weights * (~train & (rows.by_task(self.loss.free.share) > 0)[rows.tasks])
-        self.starts: dict[int, Iterate] = {}
-        self.moved: dict[int, bool] = {}  # whether each candidate has left the common model
+        self.weights = rows.weights * (~train & (rows.by_task(rows.weights * train) > 0)[rows.tasks])
+        self.starts: dict[int, Answer] = {}
         self.held = np.flatnonzero(self.weights)
         self.predictions: dict[tuple[int, float], Floats] = {}
 
-    def predict(self, solution: SpatsSolution) -> Floats:
-        return self.loss.predict(solution.V, solution.common)[2][self.held]
+    def moved(self, index: int) -> bool:
+        """Whether a candidate has left the common model."""
+        return bool(self.starts[index].solution.omega.any())
 
-    def error(self, predictions: Floats) -> float:
-        return float(np.average((self.rows.y[self.held] - predictions) ** 2, weights=self.weights[self.held]))
+    def error(self, answer: Answer) -> float:
+        deviances = self.rows.family.deviance(self.rows.y[self.held], answer.link[self.held])
+        return float(np.average(deviances, weights=self.weights[self.held]))
 
     def at_common(self, ridge: float) -> float:
-        solution = common_only(self.loss, ridge)
-        self.loss.release()
-        return self.error(self.predict(solution))
+        answer = self.problem.common(ridge)
+        answer.loss.release()
+        return self.error(answer)
 
     def at(self, lam: float, ridge: float, candidates: dict[int, Structure]) -> list[float]:
         """Each candidate's error."""
-        results, moved = [], all(index in self.starts and self.starts[index].omega.any() for index in candidates)
-        base = None if moved else common_only(self.loss, ridge)
         for index, structure in candidates.items():
-            start = self.starts.get(index)
-            solution = solve_any(self.loss, structure, lam, ridge, tol=_ROUGH, start=start, base=base, rough=True)
-            self.starts[index] = solution.iterate
-            predictions = self.predict(solution)
+            self.starts[index] = self.problem.solve(structure, lam, ridge, _ROUGH, self.starts.get(index), rough=True)
             if self.keeps_predictions:
-                self.predictions[index, lam] = predictions
-            self.moved[index] = bool(solution.omega.any())
-            results.append(self.error(predictions))
-        self.loss.release()
-        return results
+                self.predictions[index, lam] = self.starts[index].link[self.held]
+        self.problem.loss.release()
+        return [self.error(self.starts[index]) for index in candidates]
 
 
-def _lams(loss: TaskLoss, candidates: Sequence[Structure], ridge: float) -> tuple[Floats, Floats]:
+def _lams(problem: Problem, candidates: Sequence[Structure], ridge: float) -> tuple[Floats, Floats]:
     """From a λ at which every task is at the common model, or very near it; and the most ridge for each.
 
     Under a norm, moving w into all T departures costs at least λ √T ‖w‖, and at the margin the ridge costs
     ridge · ‖w‖². Under the other structures, Ω's size stands in for ‖w‖.
     """
-    first, most = candidates[0], _CHEAPER * np.sqrt(loss.rows.n_tasks)
+    loss, first, most = problem.loss, candidates[0], _CHEAPER * np.sqrt(problem.rows.n_tasks)
     if is_norm(first):
-        base = common_only(loss, ridge)
+        base = problem.common(ridge).solution
         pull, w = base.iterate.A, base.common.coef
         loss.release()
         top = np.sqrt(max(np.linalg.eigvalsh(pull.T @ loss.lower(pull))[-1], 0.0))
@@ -194,7 +187,7 @@ class _Search:
             return np.array(self.folds[fold].at(lams[steps.start], ridges[steps.start], live))[:, None], True
 
         def goes_on(index: int, errors: Floats) -> bool:
-            if not all(fold.moved[index] for fold in self.folds):
+            if not all(fold.moved(index) for fold in self.folds):
                 first[index] = errors.shape[1] - 1
             own = errors[:, first[index] :]
             curve = self.weights @ own
@@ -206,7 +199,7 @@ class _Search:
 
 
 def tune(
-    loss: TaskLoss,
+    problem: Problem,
     candidates: Sequence[Structure],
     lam: float | str,
     ridge: float | None,
@@ -220,9 +213,9 @@ def tune(
     That error is the standard error of the difference from the best, fold by fold. ``lam`` is a number, "cv" or
     "cv1se". ``ridge`` is tuned when it is None.
     """
-    search = _Search(loss, folds, runner, auc)
+    search = _Search(problem.loss, folds, runner, auc)
     first, common = search.ridge(ridge)
-    lams, most = _lams(loss, candidates, first) if isinstance(lam, str) else (np.array([lam]), np.array([np.inf]))
+    lams, most = _lams(problem, candidates, first) if isinstance(lam, str) else (np.array([lam]), np.array([np.inf]))
     ridges = np.minimum(first, most) if ridge is None else np.full(len(lams), ridge)
     errors = search.errors(candidates, lams, ridges)
     reached = np.isfinite(errors[0]).any(axis=0)

@@ -5,12 +5,14 @@ from typing import Any, Self
 
 import numpy as np
 
+from metareg._lazy import derived
 from metareg._types import Floats, Ints
 from metareg.design.arrays import Cases, Design, NovelRows
 from metareg.errors import OptionError
 from metareg.models.fitted import PenalisedFitted, Solved
+from metareg.models.spats.findings import Findings
 from metareg.models.spats.novel import NEEDS_ROWS, SpatsAdapted, adapt
-from metareg.models.spats.solve import SpatsEstimate, solve
+from metareg.models.spats.solve import SpatsEstimate, solve, tested
 from metareg.models.spats.spec import SpatsSpec
 from metareg.tuning.folds import random_places
 
@@ -25,6 +27,12 @@ class SpatsFitted(PenalisedFitted):
     @property
     def solved(self) -> Solved:
         return self.estimate.findings.solved
+
+    @derived
+    def findings(self) -> Findings:
+        """The estimate's, with their tests."""
+        findings = self.estimate.findings
+        return findings if findings.tested else tested(self.estimate, self.design, self.spec)
 
     @property
     def common(self) -> tuple[Ints, Floats]:
@@ -63,9 +71,9 @@ class SpatsFitted(PenalisedFitted):
         chosen = {"sparsity": settings.sparsity, "clusters": settings.clusters, "lam_common": settings.lam_common}
         fixed: dict[str, Any] = {name: value for name, value in chosen.items() if value is not None}
         again = self.of(design, replace(self.spec.serial, lam=self.solved.lam, **fixed))
-        return list(zip(*again.estimate.findings.relations.pairs(), strict=True))
+        return list(zip(*again.findings.relations.pairs(), strict=True))
 
     def to_save(self, rows: bool) -> Self:
         if self.estimate.expansion is not None and not rows:
             raise OptionError(NEEDS_ROWS)
-        return super().to_save(rows)
+        return replace(super().to_save(rows), estimate=replace(self.estimate, findings=self.findings))

@@ -10,11 +10,13 @@ from metareg._types import Floats, Ints
 from metareg.design.arrays import Cases, NovelRows
 from metareg.design.schema import Schema
 from metareg.errors import LimitError, OptionError
+from metareg.families import get_family
 from metareg.inference.novel import TaskModel
-from metareg.inference.relations_novel import new_task_weights
+from metareg.inference.relations_novel import new_task_weights, new_task_weights_logistic
 from metareg.models.novel import Adapted
 from metareg.models.spats.features import Expansion, Features
 from metareg.models.spats.solve import SpatsEstimate
+from metareg.solvers.irls import Outcome
 from metareg.solvers.spats.rows import inner_products
 
 MAX_NEW_ROWS = 2_000  # where their covariance must be held whole
@@ -77,19 +79,23 @@ def _eigenpairs(
 
 
 def adapt(schema: Schema, model: SpatsEstimate, kernel: Any, novel: NovelRows) -> SpatsAdapted:
-    centred = schema.intercept.by_task
+    centred = schema.intercept.by_task or schema.intercept.random
     line, features, T = model.linear, model.features, len(model.levels)
     offsets = line.intercepts - centred * model.levels
-    divisor, rows, root = np.sqrt(max(T - 1, 1)), features.scaled(novel.X), np.sqrt(novel.weights)
+    divisor, rows = np.sqrt(max(T - 1, 1)), features.scaled(novel.X)
+    root = np.sqrt(novel.weights) if schema.family == "gaussian" else np.ones(len(novel.y))
     with serial_blas:
         scores = novel.X[:, line.index] @ line.by_task
         if model.expansion is not None:
             scores += model.expansion.at(features, kernel, novel.X)[:, :-1]
         D = (scores + offsets - (scores + offsets).mean(axis=1, keepdims=True)) / divisor
-        residuals = novel.y - scores.mean(axis=1) - line.intercepts.mean()
-        shift, weights = new_task_weights(
-            *_eigenpairs(model, kernel, centred, rows, D, root), residuals, root, model.prior
-        )
+        mean = scores.mean(axis=1) + line.intercepts.mean() + (0.0 if novel.offset is None else novel.offset)
+        pairs = _eigenpairs(model, kernel, centred, rows, D, root)
+        if schema.family == "gaussian":
+            shift, weights = new_task_weights(*pairs, novel.y - mean, root, model.prior)
+        else:
+            outcome = Outcome(get_family(schema.family), novel.y, novel.weights * schema.mean_weight)
+            shift, weights = new_task_weights_logistic(*pairs, outcome, mean, model.prior)
     departure = D.T @ weights / divisor
     departure -= departure.mean()
     mixture = 1 / T + departure  # the training tasks' shares in the new one

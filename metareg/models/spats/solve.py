@@ -1,4 +1,4 @@
-"""From a Design to a SPATS model: check the limits, tune, solve, and return to the data's units."""
+"""From a Design to a SPATS model: tune, solve, and return to the data's units."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -6,69 +6,31 @@ from typing import Any
 import numpy as np
 
 from metareg._runtime import serial_blas
-from metareg._types import Floats, Ints
-from metareg._words import count
+from metareg._types import Floats
 from metareg.design.arrays import Design
-from metareg.errors import LimitError
-from metareg.inference.relations import Relations, find_relations
+from metareg.families import Gaussian
+from metareg.inference.relations import find_links
 from metareg.inference.relations_novel import TaskPrior, task_prior
 from metareg.models.fitted import Linear, Solved
-from metareg.models.spats.features import Expansion, Features, check_kernel_matrix
-from metareg.models.spats.spec import Candidate, SpatsSpec, candidates, given_covariance, structure_names
-from metareg.solvers.spats.loss import MAX_KERNEL_ROWS, KernelLoss, TaskLoss, make_loss, prefers_kernel
-from metareg.solvers.spats.precision import solve_any
+from metareg.models.spats.features import Expansion, Features
+from metareg.models.spats.findings import Findings, Settings, with_tests
+from metareg.models.spats.levels import LevelVariance, level_variance
+from metareg.models.spats.rows import Prepared, make_folds, make_rows
+from metareg.models.spats.spec import Candidate, SpatsSpec, candidates, check_bars, given_covariance, structure_names
+from metareg.solvers.spats.kernel_loss import KernelLoss
+from metareg.solvers.spats.problem import Answer, Problem, make_problem
 from metareg.solvers.spats.rows import Rows
-from metareg.solvers.spats.splitting import SpatsSolution
 from metareg.solvers.spats.structures import off_diagonal
-from metareg.tuning.folds import row_folds
 from metareg.tuning.spats import SpatsTuning, default_ridge, mean_auc, tune
 
-DEFAULT_FOLDS = 5
-MAX_TASKS = 1_000
-MAX_PREDICTORS = 10_000  # where there are too many rows to work with their inner products
-MAX_COEFFICIENTS = 100_000_000
-MAX_STATE = 5_000_000  # the solver keeps some thirty arrays of this many numbers
-
-
-@dataclass(frozen=True)
-class Settings:
-    """What was solved, apart from λ. A member is None where the structure has no use for it."""
-
-    structure: tuple[str, ...]
-    sparsity: float | tuple[float, ...] | None
-    clusters: int | None
-    lam_common: float | None
-    lam_tuned: bool
-    candidates: tuple[float, ...]
-    """The sparsities or numbers of clusters that were compared."""
-
-
-@dataclass(frozen=True)
-class Findings:
-    """All that is needed to say how the tasks relate."""
-
-    solved: Solved
-    settings: Settings
-    relations: Relations
-    tuning: SpatsTuning | None
-
-    @property
-    def share_one_model(self) -> bool:
-        """Whether the tasks' own parts are absent, or so weak that held-out rows do not bear them out."""
-        found, tuning = self.relations, self.tuning
-        if self.settings.lam_common is None:
-            return bool(found.sizes.any() and found.common_share >= 0.99)
-        if found.confirmed.any():
-            return False
-        if tuning is not None and self.settings.lam_tuned:
-            return not found.sizes.any() or tuning.gain <= 2 * tuning.gain_error
-        return found.common_share >= 0.99
+# The levels' variance is estimated again this often. Going on would let slopes that can fit every row take it all.
+_LEVEL_ROUNDS = 2
 
 
 @dataclass(frozen=True)
 class SpatsEstimate:
     """With a kernel, ``linear`` has the kept columns alone, and ``expansion`` a column for each task and a last
-    one for the common part. ``levels`` are the tasks' mean predictions over all training rows."""
+    one for the common part. ``levels`` are the tasks' mean linear predictors over all training rows."""
 
     findings: Findings
     features: Features
@@ -79,99 +41,69 @@ class SpatsEstimate:
     prior: TaskPrior
     explained: float
     auc: float | None
+    random: LevelVariance | None = None
 
 
-def check_limits(design: Design, p: int, kernel: Any) -> None:
-    sizes, n, sparse = design.schema.sizes, len(design.y), not isinstance(design.X, np.ndarray)
-    T = len(sizes)
-    if T > MAX_TASKS:
-        raise LimitError(
-            f"SPATS learns a relation for every pair of tasks and takes at most {MAX_TASKS:,} tasks, not {T:,}. "
-            "Merge or sample the tasks, or use fit_meta's coefficients, which have no such limit."
-        )
-    if kernel is not None and n > MAX_KERNEL_ROWS:
-        raise LimitError(
-            f"A kernel fit holds a number for every pair of rows and takes at most {MAX_KERNEL_ROWS:,} rows, not "
-            f"{n:,}. Sample the rows, or leave out kernel and put bs() or poly() terms in the formula."
-        )
-    by_rows = kernel is not None or prefers_kernel(sizes, p, sparse)
-    blocks = int(np.minimum(sizes, p).sum()) * p if sparse else 0
-    if not by_rows and (p > MAX_PREDICTORS or blocks > MAX_COEFFICIENTS):
-        raise LimitError(
-            f"With {count(p, 'predictor')} SPATS takes at most {MAX_KERNEL_ROWS:,} rows, not {n:,}. "
-            "Sample the rows, or use fewer predictors."
-        )
-    if T * (2 * n if by_rows else p) > MAX_STATE or T * len(design.schema.names) > MAX_COEFFICIENTS:
-        raise LimitError(
-            f"{count(T, 'task')} are too many for SPATS at {count(n, 'row')} and {count(p, 'predictor')}. "
-            "Use fewer of one of them; fit_meta can select the predictors first."
-        )
+@dataclass(frozen=True)
+class Found:
+    """The problem as it was last solved, and its answer."""
+
+    findings: Findings
+    problem: Problem
+    answer: Answer
+    random: LevelVariance | None
 
 
-def make_rows(design: Design, spec: SpatsSpec) -> tuple[Rows, Features, Ints, Ints]:
-    """The rows in the tasks' order; their features; that order; and the kept columns."""
-    spread, intercept, kernel = design.spread, design.schema.intercept, spec.kernel
-    index = np.flatnonzero(~spread.constant)
-    kept, columns = np.intersect1d(index, design.schema.keep), np.setdiff1d(index, design.schema.keep)
-    check_limits(design, len(columns), kernel)
-    scale = spread.scale(spec.standardize)[columns]
-    variance = float(np.sum((spread.sd[columns] / scale)[~spread.flat[columns]] ** 2))
-    features = Features(columns, scale, spread.mean[columns] / scale, variance or 1.0)
-    order = np.argsort(design.tasks, kind="stable")
-    X, keep = features.scaled(design.X)[order], design.X[:, kept][order]
-    if not len(columns):
-        X = np.zeros((len(order), 1))
-    elif kernel is not None:
-        X = features.kernel(kernel, X, X)
-        if callable(kernel):
-            check_kernel_matrix(X)
-    elif intercept.by_task and isinstance(X, np.ndarray):
-        X -= features.centre
-    rows = Rows(
-        X, design.y[order], design.tasks[order], design.weights[order],
-        keep if isinstance(keep, np.ndarray) else keep.toarray(), intercept, kernel is not None and bool(len(columns)),
-    )  # fmt: skip
-    return rows, features, order, kept
-
-
-def make_folds(design: Design, spec: SpatsSpec) -> Ints:
-    if design.folds is not None:
-        return design.folds
-    return row_folds(design.tasks, min(spec.n_folds(DEFAULT_FOLDS), len(design.y)), spec.seed)
-
-
-def find(loss: TaskLoss, design: Design, folds: Ints, spec: SpatsSpec) -> tuple[Findings, SpatsSolution]:
-    """Tune what ``spec`` leaves open, and solve. ``folds`` are in the order of the loss's rows."""
-    labels, names = design.schema.task_labels, structure_names(spec.structure)
+def find(design: Design, prepared: Prepared, spec: SpatsSpec) -> Found:
+    """Tune what ``spec`` leaves open, and solve."""
+    labels, names, rows = design.schema.task_labels, structure_names(spec.structure), prepared.rows
     choices = candidates(spec, labels)
+    random = level_variance(rows) if rows.intercept.random else None
+    problem = make_problem(rows if random is None else random.stiffen(rows))
     lam: Any = spec.lam
     ridge: Any = spec.lam_common if spec.common else np.inf
     if ridge is None and not isinstance(lam, str):
-        ridge = default_ridge(loss, choices[0].structure, lam)
+        ridge = default_ridge(problem.loss, choices[0].structure, lam)
     tuning, chosen = None, 0
     if isinstance(lam, str) or ridge == "cv" or len(choices) > 1:
-        structures, binary = [choice.structure for choice in choices], design.schema.recipe.classes is not None
-        tuning = tune(loss, structures, lam, None if ridge == "cv" else ridge, folds, spec.runner, auc=binary)
+        structures, folds = [choice.structure for choice in choices], make_folds(design, spec)[prepared.order]
+        given = None if ridge == "cv" else ridge
+        tuning = tune(problem, structures, lam, given, folds, spec.runner, auc=_has_two_levels(design))
         chosen = tuning.candidate
     while True:
         if tuning is not None:
             lam, ridge = (float(values[tuning.steps[chosen]]) for values in (tuning.lams, tuning.ridges))
-        solution = solve_any(loss, choices[chosen].structure, lam, ridge, tol=spec.tol)
+        answer = problem.solve(choices[chosen].structure, lam, ridge, spec.tol)
         # A diagonal Ω cannot tell an outlier from the rest, so a tuned weight is lowered until some tasks link.
-        collapsed = "outlier" in names and solution.omega.any() and not off_diagonal(solution.omega).any()
+        omega = answer.solution.omega
+        collapsed = "outlier" in names and omega.any() and not off_diagonal(omega).any()
         if not collapsed or chosen + 1 == len(choices):
             break
         chosen += 1
+    for _ in range(0 if random is None else _LEVEL_ROUNDS):
+        scores = _less_offset(answer, rows) - answer.intercepts[rows.tasks]
+        random = level_variance(rows, scores)
+        problem.loss.release()
+        problem = make_problem(random.stiffen(rows))
+        answer = problem.solve(choices[chosen].structure, lam, ridge, spec.tol, answer)
+    solution = answer.solution
     if names == ("given",):
         solution = replace(solution, omega=given_covariance(spec.structure, labels))
     findings = Findings(
-        Solved(lam, float(solution.objective or 0.0), solution.gap, solution.converged),
+        Solved(lam, float(solution.objective or 0.0), solution.gap, bool(solution.converged)),
         _settings(spec, choices, chosen, ridge),
-        find_relations(loss, solution, lam, ridge, spec.seed),
+        find_links(answer.loss, solution, spec.common),
         tuning and replace(tuning, candidate=chosen),
     )
-    loss.release()
-    return findings, solution
+    return Found(findings, problem, answer, random)
+
+
+def _has_two_levels(design: Design) -> bool:
+    return design.schema.recipe.classes is not None
+
+
+def _less_offset(answer: Answer, rows: Rows) -> Floats:
+    return answer.link if rows.offset is None else answer.link - rows.offset
 
 
 def _settings(spec: SpatsSpec, choices: list[Candidate], chosen: int, ridge: float) -> Settings:
@@ -186,64 +118,79 @@ def _settings(spec: SpatsSpec, choices: list[Candidate], chosen: int, ridge: flo
     )
 
 
-def solve(design: Design, spec: SpatsSpec) -> SpatsEstimate:
-    p = len(design.schema.names)
+def tested(estimate: SpatsEstimate, design: Design, spec: SpatsSpec) -> Findings:
+    """The findings with their tests, which a fit that only predicts has no use for."""
     with serial_blas:
-        rows, features, order, kept = make_rows(design, spec)
-        loss = make_loss(rows)
-        findings, solution = find(loss, design, make_folds(design, spec)[order], spec)
-        intercepts, slopes, fitted = loss.predict(solution.V, solution.common)
-        W = solution.V + solution.common.coef[:, None]
-        W = np.column_stack([W, solution.common.coef if spec.common else W.mean(axis=1)])
-        slopes = np.column_stack([slopes.T, slopes.mean(axis=0)])
-        # Every task's model, then the common one, on every row.
-        scores = (W[loss.n :] if isinstance(loss, KernelLoss) else rows.X @ W) + rows.keep @ slopes
-        C = W[: loss.n] if isinstance(loss, KernelLoss) else None
+        rows = make_rows(design, spec).rows
+        problem = make_problem(rows if estimate.random is None else estimate.random.stiffen(rows))
+        return with_tests(estimate.findings, problem, spec.seed)
 
-    common_intercept = float(intercepts[0])
+
+def solve(design: Design, spec: SpatsSpec) -> SpatsEstimate:
+    check_bars(design.schema)
+    with serial_blas:
+        prepared = make_rows(design, spec)
+        found = find(design, prepared, spec)
+        if isinstance(found.answer.loss, KernelLoss):  # its inner products would be costly to make again
+            found = replace(found, findings=with_tests(found.findings, found.problem, spec.seed))
+        return _in_data_units(design, prepared, found, spec)
+
+
+def _in_data_units(design: Design, prepared: Prepared, found: Found, spec: SpatsSpec) -> SpatsEstimate:
+    rows, features, kept, answer = prepared.rows, prepared.features, prepared.kept, found.answer
+    loss, solution, intercepts = answer.loss, answer.solution, answer.intercepts
+    W = solution.V + solution.common.coef[:, None]
+    W = np.column_stack([W, solution.common.coef if spec.common else W.mean(axis=1)])
+    slopes = np.column_stack([answer.kept.T, answer.kept.mean(axis=0)])
+    # Every task's model, then the common one, on every row.
+    scores = (W[loss.n :] if isinstance(loss, KernelLoss) else rows.times(W)) + rows.keep @ slopes
+    C = W[: loss.n] if isinstance(loss, KernelLoss) else None
+
+    common_intercept = loss.offset + solution.common.intercept
     if rows.intercept.by_task:
-        common_intercept = float(rows.by_task(loss.free.share * (rows.y - scores[:, -1])).mean())
+        left = rows.by_task(rows.weights * (_less_offset(answer, rows) - scores[:, -1]))
+        common_intercept = float(np.mean(left / rows.by_task(rows.weights)))
     means = np.average(scores[:, :-1], axis=0, weights=rows.weights)
     levels = means + intercepts
-    error = float(np.average((rows.y - fitted) ** 2, weights=rows.weights))
-    explained = 1 - loss.squared_error(solution.V, solution.common) / loss.null if loss.null else 0.0
-    prior = _prior(design, rows, features, findings.tuning, scores[:, :-1], means, levels, error)
+    explained = 1 - (answer.misfit or 0.0) / found.problem.null if found.problem.null else 0.0
+    prior = _prior(rows, features, found, scores[:, :-1], means, levels)
 
-    expansion = None
+    shift, expansion = prepared.kept_centre @ slopes, None
     if rows.is_kernel:
-        linear = Linear(kept, slopes[:, -1], slopes[:, :-1], intercepts)
-        expansion = Expansion(features.scaled(design.X)[order], np.array(C))
+        index, coef = kept, slopes
+        expansion = Expansion(features.scaled(design.X)[prepared.order], np.array(C))
     else:
-        coef = np.zeros((p, rows.n_tasks + 1))
-        fitted_scale = (W if C is None else rows.X.T @ C)[: len(features.columns)]
+        index, coef = np.arange(len(design.schema.names)), np.zeros((len(design.schema.names), rows.n_tasks + 1))
+        fitted_scale = (W if C is None else rows.combine(C))[: len(features.columns)]
         coef[features.columns], coef[kept] = fitted_scale / features.scale[:, None], slopes
-        if rows.intercept.by_task and not rows.is_sparse:
-            shift = features.centre @ fitted_scale
-            intercepts, common_intercept = intercepts - shift[:-1], common_intercept - float(shift[-1])
-        linear = Linear(np.arange(p), coef[:, -1] + 0.0, coef[:, :-1] + 0.0, intercepts)
-    binary = design.schema.recipe.classes is not None
-    auc = mean_auc(rows.y, fitted, rows.weights, rows.tasks, rows.tasks) if binary else None
-    return SpatsEstimate(findings, features, linear, expansion, common_intercept, levels, prior, explained, auc)
+        shift = shift + prepared.centre @ fitted_scale
+    linear = Linear(index, coef[:, -1] + 0.0, coef[:, :-1] + 0.0, intercepts - shift[:-1])
+    auc = mean_auc(rows.y, answer.link, rows.weights, rows.tasks, rows.tasks) if _has_two_levels(design) else None
+    return SpatsEstimate(
+        found.findings, features, linear, expansion, float(common_intercept - shift[-1]), levels, prior, explained,
+        auc, found.random,
+    )  # fmt: skip
 
 
-def _prior(
-    design: Design,
-    rows: Rows,
-    features: Features,
-    tuning: SpatsTuning | None,
-    scores: Floats,
-    means: Floats,
-    levels: Floats,
-    error: float,
-) -> TaskPrior:
-    own_level = rows.intercept.by_task
-    departures = scores - means * own_level
-    departure = float(np.average(departures.var(axis=1), weights=rows.weights))
+def _noise(rows: Rows, answer: Answer, tuning: SpatsTuning | None) -> float:
+    """The variance of an average row, on the scale of the linear predictor."""
+    if not isinstance(rows.family, Gaussian):
+        return 1 / max(float(np.mean(rows.weights * rows.family.information(answer.link))) * rows.mean_weight, 1e-6)
+    error = float(np.average((rows.y - answer.link) ** 2, weights=rows.weights))
     if tuning is not None:
         error = max(error, float(tuning.mean[tuning.candidate, tuning.steps[tuning.candidate]]))
-    noise = max(error, 1e-6 * float(np.var(design.y))) or 1.0
+    return max(error, 1e-6 * float(np.var(rows.y))) or 1.0
+
+
+def _prior(rows: Rows, features: Features, found: Found, scores: Floats, means: Floats, levels: Floats) -> TaskPrior:
+    own_level = rows.intercept.by_task or rows.intercept.random
+    departures = scores - means * own_level
+    departure = float(np.average(departures.var(axis=1), weights=rows.weights))
     if rows.is_kernel:
         size = float(np.mean(np.diag(rows.X)))
     else:
         size = features.spread + (0.0 if own_level else float(features.centre @ features.centre))
-    return task_prior(noise, levels if own_level else None, design.schema.sizes.astype(float), departure, size)
+    noise = _noise(rows, found.answer, found.findings.tuning)
+    prior = task_prior(noise, levels if own_level else None, np.diff(rows.starts).astype(float), departure, size)
+    # Random levels have been shrunk, so their own spread would understate a new task's.
+    return prior if found.random is None else replace(prior, level=max(prior.level, found.random.variance))

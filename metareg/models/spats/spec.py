@@ -11,6 +11,7 @@ import pandas as pd
 from metareg._checks import flag, one_of, positive, whole
 from metareg._types import Floats
 from metareg._words import clip, listing
+from metareg.design.schema import Schema
 from metareg.design.values import key
 from metareg.errors import OptionError
 from metareg.models.spec import CV_RULES, PenalisedSpec, option
@@ -95,6 +96,34 @@ class SpatsSpec(PenalisedSpec):
         object.__setattr__(self, "sparsity", _sparsity(self.sparsity, structure_names(self.structure)))
         if self.lam_common is not None and not self.common:
             raise OptionError("lam_common penalises the common part, and common=False leaves none. Drop one of them.")
+        if self.family not in ("gaussian", "binomial"):
+            raise OptionError(
+                f'fit_spats takes family="gaussian" or "binomial", not "{self.family}". For counts use fit_meta, '
+                "whose task_cov relates the tasks, or fit np.log1p of the count here."
+            )
+        if self.family == "binomial" and self.keep:
+            raise OptionError(
+                'With family="binomial", fit_spats does not take keep: each task would have its own unpenalised '
+                "slopes, which are infinite where its rows are separated. Leave those terms penalised, or use fit_meta."
+            )
+        if self.family == "binomial" and self.structure == "precision":
+            raise OptionError(
+                'structure="precision" is offered for square loss only. With family="binomial" the nearest is '
+                'structure="sparse".'
+            )
+
+
+def check_bars(schema: Schema) -> None:
+    if (random := schema.random) is None:
+        return
+    bar = f"(1 | {clip(schema.roles.task, 30)})"
+    if random.has_slopes:
+        raise OptionError(
+            f"fit_spats takes no bar term but {bar}, since it already gives every task its own slopes. "
+            "For random slopes use fit_meta or fit_mixed."
+        )
+    if not schema.intercept.random:
+        raise OptionError(f"{bar} draws the tasks' levels around a common intercept, which - 1 removes. Leave one out.")
 
 
 def given_covariance(frame: pd.DataFrame, labels: pd.Index) -> Floats:

@@ -4,12 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from metareg._runtime import serial_blas
 from metareg.design.arrays import Design
 from metareg.design.schema import Schema
-from metareg.models.spats.solve import Findings, make_folds, make_rows, solve
+from metareg.models.spats.findings import Findings, with_tests
+from metareg.models.spats.rows import make_folds, make_rows
+from metareg.models.spats.solve import find
 from metareg.models.spats.spec import SpatsSpec
 from metareg.models.spec import PenalisedSpec
-from metareg.solvers.spats.loss import make_loss
+from metareg.solvers.spats.problem import make_problem
 from metareg.tuning.folds import usable_folds
 
 _SHARED = ("standardize", "folds", "tol", "seed", "n_jobs", "progress")
@@ -21,13 +24,22 @@ def is_quick(schema: Schema, k: int) -> bool:
 
 
 def support_relations(design: Design, other: PenalisedSpec) -> Findings:
-    """``fit_spats`` with its defaults, and with the options that it shares with the ``other`` model."""
+    """``fit_spats`` with its defaults, and with the options that it shares with the ``other`` model.
+
+    The loss is the square one, so the ``design`` of any other family holds its working response, less any offset.
+    """
+    if design.schema.family != "gaussian":
+        recipe = replace(design.schema.recipe, classes=None)
+        design = replace(design, schema=replace(design.schema, family="gaussian", recipe=recipe), offset=None)
     spec = SpatsSpec(**{name: getattr(other, name) for name in _SHARED})
     if len(usable_folds(make_folds(design, spec), design.tasks)) < 2:  # the other model may hold out whole tasks
         design, spec = replace(design, folds=None), replace(spec, folds=None)
+    prepared = make_rows(design, spec)
     if len(usable_folds(make_folds(design, spec), design.tasks)) < 2:
         # One row a task says nothing of how tasks differ: take a λ that leaves all at the common model.
-        rows = make_rows(design, spec)[0]
-        top = 4 * float(np.sqrt(make_loss(rows).null * np.sum(rows.X**2, axis=1).max())) or 1.0
+        rows = prepared.rows
+        top = 4 * float(np.sqrt(make_problem(rows).null * np.sum(rows.X**2, axis=1).max())) or 1.0
         spec = replace(spec, lam=top, sparsity=1.0)
-    return solve(design, spec).findings
+    with serial_blas:
+        found = find(design, prepared, spec)
+        return with_tests(found.findings, found.problem, spec.seed)

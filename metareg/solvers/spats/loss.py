@@ -8,21 +8,20 @@ linear combinations of columns and inner products ``V.T @ loss.lower(V)``, so it
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
-from scipy.linalg.lapack import dpotrs, dtrtri
 
 from metareg._jit import kernel
 from metareg._runtime import checkpoint
-from metareg._types import Bools, Floats, Ints
-from metareg.solvers.free_terms import TaskTerms
+from metareg._types import Floats, Ints
+from metareg.solvers.spats.levels import FreeTerms
 from metareg.solvers.spats.rows import Rows, inner_products
 
-MAX_KERNEL_ROWS = 10_000
-_AXES = 200
+_AXES = 200  # as many principal axes as a test of relations can use to any gain
 
 
 @dataclass(frozen=True)
@@ -39,9 +38,8 @@ class TaskLoss(ABC):
     interpolates: bool  # whether the common part alone could fit every training row
     spread: float  # tr(Σ²) / tr Σ for the tasks' mean covariance Σ: the variance of x in a typical direction
 
-    def __init__(self, rows: Rows, train: Bools) -> None:
-        self.rows = rows
-        self.free = TaskTerms(rows.keep, rows.starts, np.where(train, rows.weights, 0.0), rows.intercept)
+    def __init__(self, rows: Rows, weights: Floats, curvature: Floats | None = None) -> None:
+        self.rows, self.free = rows, FreeTerms(rows, weights, curvature)
         self.target = self.free.remove(rows.y)
         ones = self.free.remove(np.ones(len(rows.y)))
         self.has_intercept = rows.intercept.common and ones @ ones > 1e-20
@@ -129,6 +127,14 @@ def _backward(B: Floats, tasks: Ints, r: Floats, n_tasks: int) -> Floats:
     return out
 
 
+@cache
+def lapack() -> Any:
+    """SciPy's, loaded on first use."""
+    from scipy.linalg import lapack
+
+    return lapack
+
+
 def cholesky(A: Floats, width: int = 384) -> Floats:
     """Overwrite A's lower triangle with its Cholesky factor, in panels so that Ctrl-C gets through."""
     for start in range(0, len(A), width):
@@ -138,15 +144,15 @@ def cholesky(A: Floats, width: int = 384) -> Floats:
         corner = np.linalg.cholesky(panel[: stop - start])
         A[start:stop, start:stop] = corner
         if stop < len(A):
-            A[stop:, start:stop] = panel[stop - start :] @ dtrtri(corner, lower=1)[0].T
+            A[stop:, start:stop] = panel[stop - start :] @ lapack().dtrtri(corner, lower=1)[0].T
     return A
 
 
-def _solve(factor: Floats, b: Floats) -> Floats:
-    return dpotrs(factor.T, b, lower=0)[0]
+def solve_factored(factor: Floats, b: Floats) -> Floats:
+    return lapack().dpotrs(factor.T, b, lower=0)[0]
 
 
-def _leading_axes(multiply: Any, size: int) -> tuple[Floats, Floats]:
+def leading_axes(multiply: Any, size: int) -> tuple[Floats, Floats]:
     """Leading eigenvalues and eigenvectors of a PSD operator; exact when it is small."""
     basis = np.eye(size)
     if size > 2 * _AXES:
@@ -159,38 +165,47 @@ def _leading_axes(multiply: Any, size: int) -> tuple[Floats, Floats]:
     return values[real], basis @ vectors[:, real]
 
 
-def _axes_of_dense(X: Floats, root: Floats, free: Floats, targets: Floats) -> tuple[Floats, Floats]:
-    X = root[:, None] * X
-    left, values, right = np.linalg.svd(X - free @ (free.T @ X), full_matrices=False)
-    real = values > 1e-13 * np.linalg.norm(X)
-    return values[real, None] * right[real], left[:, real].T @ targets
+def _axes_of_dense(rows: Rows, free: FreeTerms, targets: Floats) -> Iterator[tuple[Floats, Floats]]:
+    """For each task, orthogonal rows with its predictors' cross-products, and the ``targets`` that go with them."""
+    X = free.root[:, None] * rows.X
+    noise = 1e-13 * np.sqrt(rows.by_task(np.einsum("ij,ij->i", X, X)))
+    X = free.project(X)
+    for task, least in zip(rows.slices, noise, strict=True):
+        checkpoint()
+        left, values, right = np.linalg.svd(X[task], full_matrices=False)
+        rank = np.count_nonzero(values > least)
+        yield values[:rank, None] * right[:rank], left[:, :rank].T @ targets[task]
 
 
-def _axes_of_sparse(X: Any, root: Floats, free: Floats, targets: Floats) -> tuple[Floats, Floats]:
-    X = X.multiply(root[:, None]).tocsr()
-    means, noise = (X.T @ free).T, 1e-13 * float(X.data @ X.data)
-    if X.shape[0] >= X.shape[1]:
-        squares, right = np.linalg.eigh((X.T @ X).toarray() - means.T @ means)
-        values, right = np.sqrt(squares[squares > noise, None]), right[:, squares > noise].T
-        return values * right, right @ (X.T @ targets) / values
-    rest = np.eye(len(root)) - free @ free.T
-    squares, left = np.linalg.eigh(rest @ inner_products(X, X) @ rest)
-    left = rest @ left[:, squares > noise]
-    return (X.T @ left).T, left.T @ targets
+def _axes_of_sparse(rows: Rows, free: FreeTerms, targets: Floats) -> Iterator[tuple[Floats, Floats]]:
+    """The same, with each task's predictors held as a sparse X less the product U M of low rank."""
+    ones = free.project(free.root)
+    for task in rows.slices:
+        checkpoint()
+        used = task.start + np.flatnonzero(free.root[task])
+        X, U, own = rows.X[used].multiply(free.root[used, None]).tocsr(), free.basis[used], targets[used]
+        M, noise = (X.T @ U).T, 1e-13 * float(X.data @ X.data)
+        if rows.centre is not None:
+            U, M = np.column_stack([U, ones[used]]), np.vstack([M, rows.centre])
+        if X.shape[0] >= X.shape[1]:
+            cross = (X.T @ U - M.T @ (U.T @ U) / 2) @ M
+            squares, right = np.linalg.eigh((X.T @ X).toarray() - cross - cross.T)
+            values, right = np.sqrt(squares[squares > noise, None]), right[:, squares > noise].T
+            yield values * right, right @ (X.T @ own - M.T @ (U.T @ own)) / values
+        else:
+            cross = (X @ M.T - U @ (M @ M.T) / 2) @ U.T
+            squares, left = np.linalg.eigh(inner_products(X, X) - cross - cross.T)
+            left = left[:, squares > noise]
+            yield (X.T @ left).T - (left.T @ U) @ M, left.T @ own
 
 
 class FeatureLoss(TaskLoss):
     """Each task's rows are replaced by at most p orthogonal ones, which makes its ridge solve diagonal."""
 
-    def __init__(self, rows: Rows, train: Bools) -> None:
-        super().__init__(rows, train)
+    def __init__(self, rows: Rows, weights: Floats, curvature: Floats | None = None) -> None:
+        super().__init__(rows, weights, curvature)
         targets = np.column_stack([self.target, self.ones])
-        axes = _axes_of_sparse if rows.is_sparse else _axes_of_dense
-        blocks = []
-        for task in rows.slices:
-            checkpoint()
-            used = task.start + np.flatnonzero(train[task])
-            blocks.append(axes(rows.X[used], self.free.root[used], self.free.basis[used], targets[used]))
+        blocks = list((_axes_of_sparse if rows.is_sparse else _axes_of_dense)(rows, self.free, targets))
         self.B = np.ascontiguousarray(np.vstack([block for block, _ in blocks]))
         self.tasks = np.repeat(np.arange(rows.n_tasks), [len(block) for block, _ in blocks])
         rotated = np.vstack([part for _, part in blocks])
@@ -227,7 +242,7 @@ class FeatureLoss(TaskLoss):
         common = Common(np.zeros(self.dimension), 0.0)
         if width or self.has_intercept:
             B = self.B[:, :width]
-            shared = _solve(factor, np.append(residual @ B, residual @ self.u + self.rest[0, 1]))
+            shared = solve_factored(factor, np.append(residual @ B, residual @ self.u + self.rest[0, 1]))
             residual -= damping * (B @ shared[:width] + shared[width] * self.u)
             common = Common(shared[:width] if width else common.coef, float(shared[width]))
         return _backward(self.B, self.tasks, 2 * residual, self.rows.n_tasks).T, common
@@ -239,107 +254,14 @@ class FeatureLoss(TaskLoss):
         return float(residual @ residual + max(outside @ self.rest @ outside, 0.0))
 
     def scores(self, W: Floats) -> Floats:
-        return np.concatenate([self.rows.X[task] @ w for task, w in zip(self.rows.slices, W.T, strict=True)])
+        rows = self.rows
+        if not rows.is_sparse:
+            return _forward(np.ascontiguousarray(rows.X), rows.tasks, np.ascontiguousarray(W.T))
+        scores = np.concatenate([rows.X[task] @ w for task, w in zip(rows.slices, W.T, strict=True)])
+        return scores if rows.centre is None else scores - (rows.centre @ W)[rows.tasks]
 
     def lower(self, V: Floats) -> Floats:
         return V
 
     def principal(self, V: Floats) -> Floats:
-        return _leading_axes(lambda basis: self.B.T @ (self.B @ basis), self.dimension)[1].T @ V
-
-
-class KernelLoss(TaskLoss):
-    """Folds share one kernel matrix: a held-out row has weight 0, and its row of KC is its prediction."""
-
-    def __init__(self, rows: Rows, train: Bools) -> None:
-        super().__init__(rows, train)
-        self.K = rows.kernel
-        self.n = len(self.K)
-        self.dimension = 2 * self.n
-        self.used = np.flatnonzero(train)
-        ends = np.searchsorted(self.used, rows.starts)
-        self.blocks = [slice(ends[t], ends[t + 1]) for t in range(rows.n_tasks)]
-        trace = float(self.free.share @ np.diag(self.K))
-        raw = trace
-        for task in rows.slices:
-            basis = self.free.root[task, None] * self.free.basis[task]
-            trace -= float(np.sum(basis * (self.K[task, task] @ basis)))
-        self.trace = trace if trace > 1e-13 * raw else 0.0
-        self.interpolates = rows.is_kernel or rows.X.shape[1] >= len(self.used) - rows.n_tasks
-        self.task_curvature = 2 * self.trace / len(self.used) or 1.0
-
-    def _centred(self, within: float, between: float) -> Floats:
-        """The training rows' weighted kernel, times ``between`` plus ``within`` inside a task, free terms out."""
-        root, basis = self.free.root[self.used], self.free.basis[self.used]
-        matrix = np.empty((len(root), len(root)))
-        for block in self.blocks:
-            for start in range(block.start, block.stop, 256):
-                checkpoint()
-                part = slice(start, min(start + 256, block.stop))
-                strip = self.K[self.used[part]].take(self.used, axis=1)
-                scale = between * root
-                scale[block] += within * root[block]
-                np.multiply(strip, np.outer(root[part], scale), out=matrix[part])
-        for side in (matrix, matrix.T) if basis.shape[1] else ():
-            for block in self.blocks:
-                parts = basis[block].T @ side[block]
-                for start in range(block.start, block.stop, 256):
-                    part = slice(start, min(start + 256, block.stop))
-                    side[part] -= basis[part] @ parts if side is matrix else (parts.T @ basis[part].T).T
-        return matrix
-
-    @cached_property
-    def spread(self) -> float:  # type: ignore[override]
-        if not self.trace:
-            return 1.0
-        pooled = self._centred(0.0, 1.0)
-        return float(np.vdot(pooled, pooled)) / self.trace / self.rows.n_tasks
-
-    def _factor(self, give: float, ridge: float) -> Any:
-        matrix = self._centred(2 * give, 2 / ridge)
-        # The second term is below rounding unless the penalties vanish, where it keeps the matrix definite.
-        matrix[np.diag_indices(len(matrix))] += 1 + 1e-14 * (give + 1 / ridge) * np.trace(self.K)
-        factor = cholesky(matrix)
-        return factor, _solve(factor, self.ones[self.used])
-
-    def pull(self, Z: Floats, give: float, ridge: float) -> tuple[Floats, Common]:
-        factor, along_ones = self.factor(give, ridge)
-        solved = _solve(factor, (self.target - self.free.remove(self.scores(Z)))[self.used])
-        ones = self.ones[self.used]
-        intercept = float(ones @ solved / (ones @ along_ones)) if self.has_intercept else 0.0
-        weights = np.zeros(self.n)
-        weights[self.used] = 2 * self.free.root[self.used] * (solved - intercept * along_ones)
-        pull = self.zeros()
-        pull[np.arange(self.n), self.rows.tasks] = weights
-        for t, task in enumerate(self.rows.slices):
-            pull[self.n :, t] = weights[task] @ self.K[task]
-        return pull, Common(pull.sum(axis=1) / ridge, intercept)
-
-    def squared_error(self, V: Floats, common: Common) -> float:
-        scores = self.scores(V) + common.coef[self.n :]
-        residual = self.target - self.free.remove(scores) - common.intercept * self.ones
-        return float(residual @ residual)
-
-    def scores(self, W: Floats) -> Floats:
-        return W[self.n + np.arange(self.n), self.rows.tasks]
-
-    def lower(self, V: Floats) -> Floats:
-        return np.concatenate([V[self.n :], V[: self.n]]) / 2
-
-    def principal(self, V: Floats) -> Floats:
-        self.release()
-        values, vectors = _leading_axes(self._centred(0.0, 1.0).__matmul__, len(self.used))
-        scores = np.column_stack([self.free.remove(column) for column in V[self.n :].T])
-        return (vectors / np.sqrt(values)).T @ scores[self.used]
-
-
-def prefers_kernel(counts: Ints, n_features: int, sparse: bool) -> bool:
-    """Whether linear predictors are better handled through their n by n inner products."""
-    n, compressed = int(counts.sum()), int(np.minimum(counts, n_features).sum())
-    return n <= MAX_KERNEL_ROWS and (n_features > max(n / 2, 100) or (sparse and compressed > n / 2))
-
-
-def make_loss(rows: Rows, train: Bools | None = None) -> TaskLoss:
-    """The loss on the rows marked ``train``, or on all. Every fold of the same rows has the same kind."""
-    wide = rows.is_kernel or prefers_kernel(np.diff(rows.starts), rows.X.shape[1], rows.is_sparse)
-    return (KernelLoss if wide else FeatureLoss)(rows, np.ones(len(rows.y), bool) if train is None else train)
+        return leading_axes(lambda basis: self.B.T @ (self.B @ basis), self.dimension)[1].T @ V

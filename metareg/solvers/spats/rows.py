@@ -1,14 +1,16 @@
 """The rows of a SPATS problem."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
+from metareg._lazy import derived
 from metareg._runtime import checkpoint
 from metareg._types import Floats, Ints
+from metareg.families import Family, Gaussian
 from metareg.intercepts import Intercept
 
 
@@ -26,6 +28,17 @@ class Rows:
     keep: Floats
     intercept: Intercept = Intercept.TASK
     is_kernel: bool = False
+    centre: Floats | None = None
+    """To be taken from each row of a sparse ``X``."""
+    family: Family = field(default_factory=Gaussian)
+    offset: Floats | None = None
+    """Under square loss it is already out of ``y``."""
+    mean_weight: float = 1.0
+    """What turns ``weights`` into the caller's, which for a binomial response count trials."""
+    stiffness: float = np.inf
+    """The penalty on the square of a random level, in units of the loss of a row of weight 1."""
+    known: dict[str, Any] = field(default_factory=dict)
+    """What follows from ``X`` alone, and so is shared by copies with another response or stiffness."""
 
     @cached_property
     def starts(self) -> Ints:
@@ -43,9 +56,24 @@ class Rows:
     def is_sparse(self) -> bool:
         return not isinstance(self.X, np.ndarray)
 
-    @cached_property
+    @derived
     def kernel(self) -> Floats:
-        return self.X if self.is_kernel else inner_products(self.X, self.X)
+        if self.is_kernel:
+            return self.X
+        products = inner_products(self.X, self.X)
+        if self.centre is not None:
+            along = self.X @ self.centre - self.centre @ self.centre / 2
+            products -= along
+            products -= along[:, None]
+        return products
+
+    def times(self, W: Floats) -> Floats:
+        """The predictors times columns of coefficients."""
+        return self.X @ W if self.centre is None else self.X @ W - self.centre @ W
+
+    def combine(self, C: Floats) -> Floats:
+        """The coefficients that columns of weights on the rows make."""
+        return self.X.T @ C if self.centre is None else self.X.T @ C - np.outer(self.centre, C.sum(axis=0))
 
     def by_task(self, values: Floats) -> Floats:
         """Sums over each task's rows."""

@@ -12,12 +12,12 @@ and for the cone also Ω/θ − cθU for each piece's subgradient U, and θM −
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.linalg.lapack import dposv
 
 from metareg._jit import kernel
 from metareg._runtime import checkpoint
 from metareg._types import Floats
-from metareg.solvers.spats.loss import Common, KernelLoss, TaskLoss
+from metareg.solvers.spats.kernel_loss import KernelLoss
+from metareg.solvers.spats.loss import Common, TaskLoss, lapack
 from metareg.solvers.spats.structures import Closed, Convex, Fixed, Penalised, compose, is_norm, off_diagonal
 
 MAX_STEPS = 5000
@@ -38,7 +38,10 @@ class Iterate:
 
 @dataclass(frozen=True)
 class SpatsSolution:
-    """``gap`` is relative to the objective at zero. It is None, with the objective, after a rough solve."""
+    """``gap`` is relative to the objective at zero. It is None, with the objective, after a rough solve.
+
+    ``penalty`` is the objective's term in λ. The dual point is ``shrink`` times the residuals at ``dual_V``.
+    """
 
     V: Floats
     common: Common
@@ -48,6 +51,9 @@ class SpatsSolution:
     converged: bool
     steps: int
     iterate: Iterate
+    penalty: float
+    dual_V: Floats
+    shrink: float = 1.0
     precision: Floats | None = None
 
 
@@ -200,7 +206,7 @@ class _Anderson:
         self.plain, self.norm = state + _RELAXATION * change, norm
         self.targets[slot], self.changes[slot] = self.plain, change
         self.gram[slot, :used] = self.gram[:used, slot] = self.changes[:used] @ lowered
-        _, weights, failed = dposv(self.gram[:used, :used] + 1e-8 * norm * np.eye(used), np.ones(used))
+        _, weights, failed = lapack().dposv(self.gram[:used, :used] + 1e-8 * norm * np.eye(used), np.ones(used))
         if failed or not norm:
             self.count = 0
             return self.plain
@@ -228,14 +234,16 @@ def _certify(splitting: _ClosedSplitting | _ConeSplitting, step: _Step, tol: flo
     smooth, s = loss.value(step.V, step.common, ridge), np.sqrt(factor)
     dual = (2 * s - s * s) * smooth + s * lam * np.vdot(step.A, loss.lower(step.V)) - lam / 2 * conjugate
     gap = max(float(primal - dual), 0.0) / (loss.null or 1.0)
-    return SpatsSolution(V, step.common, omega, float(primal), gap, gap <= tol, steps, step.iterate)
+    return SpatsSolution(
+        V, step.common, omega, float(primal), gap, gap <= tol, steps, step.iterate, float(lam / 2 * penalty), step.V, s
+    )
 
 
 def common_only(loss: TaskLoss, ridge: float) -> SpatsSolution:
     """The fit with V = 0. Its iterate's A is −∇L, not yet divided by λ."""
     V, omega = loss.zeros(), np.zeros((loss.rows.n_tasks,) * 2)
     pull, common = loss.pull(V, 0.0, ridge)
-    return SpatsSolution(V, common, omega, loss.value(V, common, ridge), 0.0, True, 0, Iterate(V, pull, omega))
+    return SpatsSolution(V, common, omega, loss.value(V, common, ridge), 0.0, True, 0, Iterate(V, pull, omega), 0.0, V)
 
 
 def solve(
@@ -286,7 +294,9 @@ def solve(
         if rough:
             scale = np.vdot(step.V, loss.lower(step.V)) + floor
             if anderson.norm <= tol**2 * scale or steps >= 200:
-                return SpatsSolution(step.V, step.common, step.iterate.omega, None, None, True, steps, step.iterate)
+                last = step.iterate
+                penalty = float(lam / 2 * (np.vdot(last.V, loss.lower(last.A)) + structure.value(last.omega)))
+                return SpatsSolution(step.V, step.common, last.omega, None, None, True, steps, last, penalty, step.V)
         elif steps >= check or steps == MAX_STEPS:
             solution = _certify(splitting, step, tol, steps)
             if solution.converged:

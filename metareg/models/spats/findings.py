@@ -1,0 +1,87 @@
+"""What a SPATS fit finds of its tasks, and the tests that decide what may be said of them."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from metareg.families import Gaussian
+from metareg.inference.relations import Relations, link_p_values
+from metareg.inference.relations_differences import LEVEL, NEGLIGIBLE, Differences, Strengths, comparable, compare_slopes
+from metareg.intercepts import Intercept
+from metareg.models.fitted import Solved
+from metareg.solvers.spats.problem import LogisticProblem, Problem
+from metareg.solvers.spats.rows import Rows
+from metareg.tuning.spats import SpatsTuning
+
+# Of a typical direction's curvature in one task: it keeps a separated fit finite, and moves no other to speak of.
+_LIGHT_RIDGE = 1e-3
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What was solved, apart from λ. A member is None where the structure has no use for it."""
+
+    structure: tuple[str, ...]
+    sparsity: float | tuple[float, ...] | None
+    clusters: int | None
+    lam_common: float | None
+    lam_tuned: bool
+    candidates: tuple[float, ...]
+    """The sparsities or numbers of clusters that were compared."""
+
+
+@dataclass(frozen=True)
+class Findings:
+    """All that is needed to say how the tasks relate. Until they are ``tested``, no relation is confirmed."""
+
+    solved: Solved
+    settings: Settings
+    relations: Relations
+    tuning: SpatsTuning | None
+    differences: Differences | None = None
+    tested: bool = False
+
+    @property
+    def strengths(self) -> Strengths | None:
+        return self.differences and self.differences.strengths
+
+    @property
+    def differ(self) -> bool | None:
+        """Whether the data show that the tasks' slopes differ. None if nothing could have shown it."""
+        if self.relations.confirmed.any() or self.strengths is not None:
+            return True
+        if self.differences is not None:
+            return self.differences.p_value <= LEVEL
+        if self.tuning is not None and self.settings.lam_tuned and self.settings.lam_common is not None:
+            return self.tuning.gain > 2 * self.tuning.gain_error
+        return None
+
+    @property
+    def share_one_model(self) -> bool:
+        """Whether no difference is found, and the data also rule out any that would matter."""
+        return not self.differ and self.differences is not None and self.differences.upper <= NEGLIGIBLE
+
+
+def _linearised(problem: Problem) -> Rows:
+    """The rows of the square loss that agrees with the problem's own where all tasks have the same slopes."""
+    if isinstance(problem.rows.family, Gaussian):
+        return problem.rows
+    free = LogisticProblem(replace(problem.rows, intercept=Intercept.TASK), problem.train)
+    loss = free.common(_LIGHT_RIDGE * free.loss.spread).loss
+    return replace(loss.rows, weights=loss.free.share * free.rows.by_task(free.weights)[free.rows.tasks])
+
+
+def with_tests(findings: Findings, problem: Problem, seed: int) -> Findings:
+    found, ridge = findings.relations, findings.settings.lam_common or np.inf
+    loss = problem.loss if isinstance(problem.rows.family, Gaussian) else problem.common(ridge).loss
+    p_values = link_p_values(found, loss, findings.solved.lam, ridge, seed)
+    loss.release()
+    common = findings.settings.lam_common is not None
+    differences = None
+    if comparable(problem.rows):
+        differences = compare_slopes(_linearised(problem), common and bool((p_values <= LEVEL).any()))
+    strengths = differences and differences.strengths
+    if common and strengths is not None and not strengths.two_camps:
+        # Any two tasks on one side of the mean strength depart together. A relation must be more than that.
+        p_values = np.maximum(p_values, strengths.p_value)
+    return replace(findings, relations=replace(found, p_values=p_values), differences=differences, tested=True)
