@@ -6,64 +6,21 @@ from typing import Any
 import numpy as np
 
 from metareg._types import Floats, Ints
-from metareg._words import clip, count, listing, number
+from metareg._words import clip, count, number
 from metareg.describe.common import share, task_names
+from metareg.describe.spats_verdict import covariance_line, named, verdict
 from metareg.design.schema import Schema
 from metareg.inference.relations import Relations
-from metareg.models.spats.solve import Findings
+from metareg.models.spats.findings import Findings
 from metareg.report import charts
 from metareg.report.summary import REPORTED_ROWS, Block, Chart, Facts, Grid, Text
+from metareg.report.wording import advised
+
+__all__ = ["covariance_line", "relation_blocks", "support_blocks"]
 
 _MOST_NAMED = 45
 _MOST_EDGES = 500
 _MOST_GROUPS = 8
-
-
-def _names(schema: Schema, tasks: Ints, most: int = 5) -> str:
-    return listing([clip(name, 20) for name in task_names(schema, tasks)], most)
-
-
-def verdict(findings: Findings, schema: Schema) -> str:
-    found, settings, T = findings.relations, findings.settings, len(schema.sizes)
-    common, groups = settings.lam_common is not None, found.groups()
-    if T == 1:
-        return "There is one task, so there is no relation to learn."
-    if not common and not found.sizes.any():
-        return "At this lambda every penalised coefficient is 0: nothing was selected, and no task is related."
-    if findings.share_one_model:
-        if findings.tuning is not None and settings.lam_tuned and common:
-            return (
-                f"The {T:,} tasks share one model, as far as these data show: slopes of their own do not clearly "
-                "predict held-out rows better than the common ones."
-            )
-        return (
-            f"At this lambda the {T:,} tasks share one model: the {'common part' if common else 'mean task'} "
-            f"carries {share(found.common_share)} of what the slopes explain."
-        )
-    text = f"The common part carries {share(found.common_share)} of what the slopes explain. " if common else ""
-    alike = "depart from the common model together" if common else "have similar coefficients"
-    if groups:
-        sets = "; ".join(_names(schema, group) for group in groups[:4]) + ("; ..." if len(groups) > 4 else "")
-        text += f"Tasks {alike} in {count(len(groups), 'group')}: {sets}."
-    elif found.confirmed.any():
-        first, second = found.pairs()
-        pair = _names(schema, np.array([first[0], second[0]]))
-        opposed = "depart from the common model in opposite ways" if common else "have opposed coefficients"
-        text += f"No tasks {alike} beyond chance, but some {opposed}, most of all {pair}."
-    elif found.links.any():
-        text += "No relation between tasks is stronger than chance would give, so none is named."
-    else:
-        text += "No two tasks are linked: each " + (
-            "departs from the common model in its own way." if common else "is fitted by itself."
-        )
-    if "outlier" in settings.structure:
-        outliers = found.outliers(common)
-        text += (
-            f" Outlying tasks: {_names(schema, outliers, 8)}."
-            if len(outliers)
-            else " No task stands out from the rest."
-        )
-    return text
 
 
 def relation_blocks(findings: Findings, schema: Schema) -> list[Block]:
@@ -73,19 +30,20 @@ def relation_blocks(findings: Findings, schema: Schema) -> list[Block]:
     common, groups = findings.settings.lam_common is not None, found.groups()
     first, task = found.pairs()[0], clip(schema.roles.task, 20)
     links = int(found.links.sum()) // 2
-    beyond = f"; {len(first):,} beyond chance" if links else ""
+    explanation = "chance" if findings.strengths is None or len(first) else "chance and the strength of one pattern"
+    beyond = f"; {len(first):,} beyond {explanation}" if links else ""
     facts = [("Links", f"{links:,} of {count(T * (T - 1) // 2, 'pair')}{beyond}")]
-    facts += [(f"Group {g + 1}", _names(schema, group, 12)) for g, group in enumerate(groups[:_MOST_GROUPS])]
+    facts += [(f"Group {g + 1}", named(schema, group, 12)) for g, group in enumerate(groups[:_MOST_GROUPS])]
     if len(groups) > _MOST_GROUPS:
-        facts.append(("More groups", f"{len(groups) - _MOST_GROUPS:,}: see groups"))
+        facts.append(("More groups", advised(f"{len(groups) - _MOST_GROUPS:,}", "(see groups)")))
     if common:
-        facts.append(("Common part", f"{share(found.common_share)} of what the slopes explain"))
+        facts.append(("Common part", f"{share(found.common_share)} of what the fitted, shrunken slopes explain"))
         if len(still := np.flatnonzero(np.diag(found.omega) == 0)):
             facts.append(
-                ("At the common model", "every task" if len(still) == T else f"{task} {_names(schema, still, 8)}")
+                ("At the common model", "every task" if len(still) == T else f"{task} {named(schema, still, 8)}")
             )
-        if len(moved := np.flatnonzero(found.sizes)) > 0 and not findings.share_one_model:
-            facts.append(("Farthest from it", f"{task} {_names(schema, moved[np.argsort(-found.sizes[moved])][:3])}"))
+        if len(moved := np.flatnonzero(found.sizes)) > 0 and findings.differ:
+            facts.append(("Farthest from it", f"{task} {named(schema, moved[np.argsort(-found.sizes[moved])][:3])}"))
     blocks: list[Block] = [Facts(facts)]
     if len(first):
         blocks.append(_pair_table(found, schema, common))
@@ -96,7 +54,7 @@ def relation_blocks(findings: Findings, schema: Schema) -> list[Block]:
     caption = f"Correlations between the tasks' {subject}, in clustered order. White is an exact zero."
     caption += " The diagonal is grey" + (", or white for a task at the common model." if common else ".")
     if found.links.any() and not found.confirmed.any():
-        caption += " Chance explains all of them, so they are drawn faint."
+        caption += f" None is beyond {explanation}, so they are drawn faint."
     elif groups:
         caption += " A box marks each group."
     blocks.append(Chart("task_cov", caption, partial(_draw_matrix, found, order, names, schema.roles.task), 4.1))
@@ -107,22 +65,23 @@ def relation_blocks(findings: Findings, schema: Schema) -> list[Block]:
     if len(first) > _MOST_EDGES:
         caption += f" The strongest {_MOST_EDGES} are drawn."
     if not len(first):
-        caption = f"No relation is beyond chance. A larger dot has larger {subject}" + (
-            ", and grey lines are the strongest links that chance explains." if links else "."
+        caption = f"No relation is beyond {explanation}. A larger dot has larger {subject}" + (
+            ", and grey lines are the strongest links." if links else "."
         )
     return [*blocks, Chart("graph", caption, partial(_draw_graph, found, order, names), 4.6)]
 
 
-def support_blocks(findings: Findings, schema: Schema) -> list[Block]:
-    """For SPATS on another model's support."""
+def support_blocks(findings: Findings, schema: Schema, varying: bool = False) -> list[Block]:
+    """For SPATS on another model's support. ``varying`` says that its summary shows some slope to vary by task."""
     how = "chosen by cross-validation within tasks" if findings.tuning else "as no task has a row to hold out"
     source = (
-        f"This is SPATS on the selected predictors, with lambda {number(findings.solved.lam)} and sparsity "
-        f"{findings.settings.sparsity:g}, {how}. task_cov holds its covariance, and fit_spats gives the full model."
+        f"This is SPATS on the selected predictors, with penalty {number(findings.solved.lam)} and sparsity "
+        f"{findings.settings.sparsity:g}, {how}."
     )
     if not findings.solved.converged:
         source += " The solver did not converge, so the covariance may be off."
-    return [Text(verdict(findings, schema)), *relation_blocks(findings, schema), Text(source)]
+    source = advised(source, "task_cov holds its covariance, and fit_spats gives the full model.")
+    return [Text(verdict(findings, schema, varying)), *relation_blocks(findings, schema), Text(source)]
 
 
 def _pair_table(found: Relations, schema: Schema, common: bool) -> Grid:
@@ -211,10 +170,10 @@ def _draw_graph(found: Relations, order: Ints, names: list[str], axes: Any) -> N
         )
     area = min(70, 2500 / T) * (0.2 + 0.8 * found.sizes / (found.sizes.max() or 1.0))
     axes.scatter(*points.T, s=area, c=colours, linewidths=0, zorder=3)
-    named = order[:: -(-T // 150)]
-    texts = charts.labels([names[t] for t in named], 12)
+    shown = order[:: -(-T // 150)]
+    texts = charts.labels([names[t] for t in shown], 12)
     size = 9 if T <= _MOST_NAMED else 5.5
-    for t, text in zip(named, texts, strict=True):
+    for t, text in zip(shown, texts, strict=True):
         right = points[t, 0] > -1e-9
         axes.text(
             *1.06 * points[t], text, fontsize=size, rotation=(np.degrees(angles[t]) + 180 * (not right)) * (T > 20),

@@ -94,7 +94,9 @@ class _Within:
         lengths = np.sqrt(self.by_task(column**2))
         unit = column / self.by_row(np.where(lengths > 1e-10 * lengths.max(), lengths, np.inf))
         Z = self.Z - unit[:, None] * self.by_row(self.by_task(unit[:, None] * self.Z))
-        return _Within(Z, self.y - unit * self.by_row(self.by_task(unit * self.y)), self.leverage + unit**2, self.starts)
+        return _Within(
+            Z, self.y - unit * self.by_row(self.by_task(unit * self.y)), self.leverage + unit**2, self.starts
+        )
 
     def excess(self, loads: Floats) -> _Excess:
         """Test the model in which task t's slopes are ``loads[t]`` times the common ones."""
@@ -165,10 +167,9 @@ def _chi_square(statistic: float, mean: float, variance: float) -> tuple[float, 
     df = mean / scale
     # A statistic that fell short of its mean by luck must not make the limit tighter.
     value = max(statistic, mean) / scale
-    if value < 1e4:
+    shift = value - df - ndtri(LEVEL) * np.sqrt(4 * value - 2 * df)
+    if value < 1e4:  # past this the law is normal, and SciPy's search slow
         shift = chndtrinc(value, df, LEVEL)
-    else:  # the law is normal here, and SciPy's search slow
-        shift = value - df - ndtri(LEVEL) * np.sqrt(4 * value - 2 * df)
     return float(chdtrc(df, statistic / scale)), float(scale * shift)
 
 

@@ -8,20 +8,22 @@ import pandas as pd
 
 from metareg._checks import flag, one_of
 from metareg.describe.spats import describe_spats
-from metareg.design.arrays import novel_rows
 from metareg.inference.relations import Relations
+from metareg.models.mixed.random import INTERCEPT
 from metareg.models.spats.fitted import SpatsFitted
 from metareg.models.spats.spec import SpatsSpec
 from metareg.report.summary import Summary
 from metareg.results.fit import Fit, fit_with
-from metareg.results.novel import NovelFit, novel_fit
+from metareg.results.novel import AdaptedFit, adapt_rows
+from metareg.results.random import RandomMembers
 
 
 def fit_spats(
     formula: str,
     data: pd.DataFrame,
-    task: str,
+    task: str | None = None,
     *,
+    family: str = "gaussian",
     lam: float | str = "cv",
     sparsity: float | str | Sequence[float] = "cv",
     common: bool = True,
@@ -30,7 +32,7 @@ def fit_spats(
     lam_common: float | str | None = None,
     clusters: int | str = "cv",
     features: Any = None,
-    intercept: str = "task",
+    intercept: str | None = None,
     standardize: bool = True,
     weights: str | None = None,
     folds: int | str | None = None,
@@ -49,7 +51,10 @@ def fit_spats(
     Parameters
     ----------
     formula, data, task
-        As for ``fit_meta``. pandas' sparse columns stay sparse.
+        As for ``fit_meta``. pandas' sparse columns stay sparse. The formula may have ``offset()``, and of the bar
+        terms ``(1 | task)``.
+    family : {"gaussian", "binomial"}
+        ``"binomial"`` puts each task's mean log loss in place of its MSE.
     lam : {"cv", "cv1se"} or float
         The folds split rows within tasks.
     sparsity : "cv" or float
@@ -86,13 +91,13 @@ def fit_spats(
     spec = SpatsSpec(
         lam=lam, sparsity=sparsity, common=common, structure=structure, kernel=kernel, lam_common=lam_common,
         clusters=clusters, intercept=intercept, standardize=standardize, weights=weights, folds=folds, keep=keep,
-        tol=tol, seed=seed, n_jobs=n_jobs, progress=progress,
+        family=family, tol=tol, seed=seed, n_jobs=n_jobs, progress=progress,
     )  # fmt: skip
     return fit_with(SpatsFit, formula, data, task, spec, features)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class SpatsFit(Fit):
+class SpatsFit(RandomMembers, Fit):
     """The result of ``fit_spats``."""
 
     _model: SpatsFitted
@@ -102,7 +107,7 @@ class SpatsFit(Fit):
 
     @property
     def _relations(self) -> Relations:
-        return self._model.estimate.findings.relations
+        return self._model.findings.relations
 
     @property
     def coef(self) -> Any:
@@ -125,9 +130,25 @@ class SpatsFit(Fit):
         return self._model.estimate.findings.settings.lam_common
 
     @property
+    def varcorr(self) -> pd.DataFrame | None:
+        """The variance of a random intercept, at the predictors' means. None, like the next two, without one."""
+        random = self._model.estimate.random
+        return None if random is None else pd.DataFrame([[random.variance]], [INTERCEPT], [INTERCEPT])
+
+    @property
+    def sigma(self) -> float | None:
+        """The residual SD of a fitted row of weight 1. None under the logistic loss."""
+        return self._model.estimate.random and self._model.estimate.random.sigma
+
+    @property
+    def icc(self) -> float | None:
+        """The share of the unexplained variance that lies between tasks, on the link's scale."""
+        return self._model.estimate.random and self._model.estimate.random.icc
+
+    @property
     def task_cov(self) -> pd.DataFrame:
         """Ω, tasks by tasks, with exact zeros. ``relations()`` says which of its entries chance does not explain."""
-        return self._tasks_by_tasks(self._relations.omega)
+        return self._tasks_by_tasks(self._model.estimate.findings.relations.omega)
 
     @property
     def groups(self) -> list[list[Any]]:
@@ -137,11 +158,8 @@ class SpatsFit(Fit):
     @property
     def outliers(self) -> list[Any] | None:
         """The tasks that ``structure="outlier"`` sets apart. None for other structures."""
-        if "outlier" not in self._model.estimate.findings.settings.structure:
-            return None
-        if self._model.estimate.findings.share_one_model:
-            return []
-        return self._model.schema.task_labels[self._relations.outliers(self._model.spec.common)].tolist()
+        found = self._model.findings.outliers
+        return None if found is None else self._model.schema.task_labels[found].tolist()
 
     def relations(self, *, all: bool = False) -> pd.DataFrame:
         """The related pairs of tasks, the strongest first.
@@ -163,13 +181,13 @@ class SpatsFit(Fit):
         columns = {name: values[pairs] for name, values in figures.items()}
         return pd.DataFrame({"task_a": labels[pairs[0]], "task_b": labels[pairs[1]], **columns})
 
-    def adapt(self, rows: pd.DataFrame, method: str = "shrink", *, features: Any = None) -> NovelFit:
-        """A fit for one new task: the mean task, moved towards its rows in the ways that training tasks differ.
+    def adapt(self, rows: pd.DataFrame, method: str = "shrink", *, features: Any = None) -> AdaptedFit:
+        """A fit for each new task: the mean task, moved towards its rows in the ways that training tasks differ.
 
         Parameters
         ----------
         rows : DataFrame
-            With the response.
+            With the response. Without a kernel they may be of many tasks, which the task column tells apart.
         method : {"shrink"}
         features : sparse matrix, optional
             For a fit that was given ``features``.
@@ -179,8 +197,7 @@ class SpatsFit(Fit):
         adapted fit
         """
         one_of("For a SPATS fit, which selects no support, method", method, ("shrink",))
-        novel = novel_rows(self._model.schema, rows, self._model.common[0], features)
-        return novel_fit(self._call, self._model.adapt(novel))
+        return adapt_rows(self._call, self._model, rows, features=features)
 
     def _label_frequencies(self, found: dict[Any, float]) -> pd.Series:
         labels = self._model.schema.task_labels
@@ -197,6 +214,7 @@ class SpatsFit(Fit):
             "r_squared": model.explained,
             "auc": model.auc,
             "cv_auc": None if tuning is None else tuning.held_out_auc,
+            **({} if model.random is None else {"sigma": self.sigma, "icc": self.icc}),
         }
 
     def _describe(self, report: bool) -> Summary:

@@ -48,6 +48,11 @@ class SpatsTuning:
     aucs: tuple[float | None, ...]
 
     @property
+    def gains(self) -> bool:
+        """Whether any candidate does better than the common model, if only by chance."""
+        return self.gain > _NEGLIGIBLE
+
+    @property
     def held_out_auc(self) -> float | None:
         return self.aucs[self.candidate] if self.aucs else None
 
@@ -138,21 +143,21 @@ def _past_best(curve: Floats, patience: int) -> bool:
 
 
 class _Search:
-    def __init__(self, loss: TaskLoss, folds: Ints, runner: Runner, auc: bool) -> None:
-        self.loss, self.runner = loss, runner
-        labels = usable_folds(folds, loss.rows.tasks)
+    def __init__(self, problem: Problem, folds: Ints, runner: Runner, auc: bool) -> None:
+        self.problem, self.rows, self.runner = problem, problem.rows, runner
+        labels = usable_folds(folds, self.rows.tasks)
         if len(labels) < 2:
             raise DataError(
                 "SPATS is tuned by holding out rows within tasks, and fewer than two folds hold out a row whose "
                 "task has other rows to learn from. Use folds that split each task, or give numbers for lam "
                 "and sparsity."
             )
-        self.folds = replace(runner, progress=False).map(partial(_Fold, loss.rows, folds, auc), labels, "")
+        self.folds = replace(runner, progress=False).map(partial(_Fold, self.rows, folds, auc), labels, "")
         self.weights = np.array([fold.weights.sum() for fold in self.folds])
 
     def ridge(self, given: float | None) -> tuple[float, Floats]:
         """The ``given`` ridge, or the largest within one error of the best; and the folds' errors at the best."""
-        grid = 60 * self.loss.spread * self.loss.rows.n_tasks * 3.0 ** -np.arange(20) if given is None else [given]
+        grid = 60 * self.problem.loss.spread * self.rows.n_tasks * 3.0 ** -np.arange(20) if given is None else [given]
 
         def score(fold: int, paths: list[int], steps: slice) -> tuple[Floats, bool]:
             return np.array([[self.folds[fold].at_common(float(grid[steps.start]))]]), True
@@ -173,7 +178,7 @@ class _Search:
 
     def auc(self, candidate: int, lam: float) -> float | None:
         """Rows are compared within a fold, since each fold has its own intercepts."""
-        rows, held = self.loss.rows, np.concatenate([fold.held for fold in self.folds])
+        rows, held = self.rows, np.concatenate([fold.held for fold in self.folds])
         scores = np.concatenate([fold.predictions[candidate, lam] for fold in self.folds])
         cells = np.concatenate([at * rows.n_tasks + rows.tasks[fold.held] for at, fold in enumerate(self.folds)])
         return mean_auc(rows.y[held], scores, rows.weights[held], cells, rows.tasks[held])
@@ -213,7 +218,7 @@ def tune(
     That error is the standard error of the difference from the best, fold by fold. ``lam`` is a number, "cv" or
     "cv1se". ``ridge`` is tuned when it is None.
     """
-    search = _Search(problem.loss, folds, runner, auc)
+    search = _Search(problem, folds, runner, auc)
     first, common = search.ridge(ridge)
     lams, most = _lams(problem, candidates, first) if isinstance(lam, str) else (np.array([lam]), np.array([np.inf]))
     ridges = np.minimum(first, most) if ridge is None else np.full(len(lams), ridge)

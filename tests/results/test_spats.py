@@ -10,27 +10,10 @@ from scipy import sparse
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.metrics import roc_auc_score
 from sklearn.metrics.pairwise import rbf_kernel
+from spats_helpers import STRUCTURES, added, draw, fit, in_blocks
 
 import metareg as mr
 from metareg.solvers.spats import splitting
-
-
-def draw(coef, rows, noise=0.5, seed=0):
-    """``rows`` rows for each column of ``coef``: one number, or one a task."""
-    random = np.random.default_rng(seed)
-    tasks = np.repeat(np.arange(coef.shape[1]), rows)
-    X = random.normal(size=(len(tasks), len(coef)))
-    y = (X * coef.T[tasks]).sum(axis=1) + noise * random.normal(size=len(tasks))
-    return pd.DataFrame(X).add_prefix("x").assign(task=tasks, y=y)
-
-
-def in_blocks(p, blocks, size, seed=0):
-    random = np.random.default_rng(seed)
-    return random.normal(size=(p, blocks)).repeat(size, axis=1) + 0.3 * random.normal(size=(p, blocks * size))
-
-
-def fit(data, formula="y ~ .", **options):
-    return mr.fit_spats(formula, data, "task", **options)
 
 
 def conic(data, lam, ridge, intercept, penalty):
@@ -45,33 +28,6 @@ def conic(data, lam, ridge, intercept, penalty):
     )
     objective = loss + (ridge or 0) / 2 * cp.sum_squares(w) + lam / 2 * (cp.trace(block[T:, T:]) + g)
     return cp.Problem(cp.Minimize(objective), constraints).solve(solver="CLARABEL")
-
-
-def added(entries=0.0, columns=0.0):
-    def penalty(omega, T):
-        off = cp.multiply(1 - np.eye(T), omega)
-        lengths = np.sqrt(T - 1) * cp.sum(cp.norm(off, axis=0))
-        return cp.trace(omega) + entries * cp.sum(cp.abs(off)) + columns * lengths, []
-
-    return penalty
-
-
-def clustered(omega, T):
-    return 0, [omega >> 0.1 * np.eye(T), omega << np.eye(T), cp.trace(omega) <= 0.1 * T + 0.9 * 2]
-
-
-GIVEN = 0.6 ** np.abs(np.subtract.outer(range(6), range(6)))
-STRUCTURES = {
-    "sparse": ({"sparsity": 0.4}, added(entries=0.4)),
-    "published": ({"sparsity": 1}, added(entries=1)),
-    "outlier": ({"structure": "outlier", "sparsity": 0.3}, added(columns=0.3)),
-    "combined": ({"structure": ["sparse", "outlier"], "sparsity": [0.2, 0.1]}, added(0.2, 0.1)),
-    "trace": ({"structure": "trace"}, added()),
-    "squared_trace": ({"structure": "squared_trace"}, lambda omega, T: (0, [cp.trace(omega) <= 1])),
-    "cluster": ({"structure": "cluster", "clusters": 2}, clustered),
-    "independent": ({"structure": "independent"}, lambda omega, T: (0, [omega == np.eye(T)])),
-    "given": ({"structure": pd.DataFrame(GIVEN)[::-1]}, lambda omega, T: (0, [omega == GIVEN])),
-}
 
 
 @pytest.mark.parametrize("name", STRUCTURES)
@@ -133,7 +89,9 @@ def test_blocks_are_found_and_help():
     assert list(default.relations().columns) == ["task_a", "task_b", "correlation", "cosine", "p_value"]
     errors = [((each.predict(test) - test.y) ** 2).mean() for each in (default, published)]
     assert errors[0] < 0.85 * errors[1]
-    assert default.plot("task_cov").axes and default.plot("graph").axes
+    drawn = default.plot("task_cov").axes[0]
+    assert len(drawn.patches) == 3 and drawn.images[0].get_array().shape == (12, 12)
+    assert len(default.plot("graph").axes[0].patches) == len(default.relations())
 
 
 def test_a_new_task_is_drawn_towards_its_block():
@@ -147,13 +105,9 @@ def test_a_new_task_is_drawn_towards_its_block():
 @pytest.mark.parametrize("p", [2, 5, 30])
 def test_independent_deviations_name_no_relation(p):
     coefs = np.random.default_rng(p).normal(size=(20, p, 8))
-    fits = [fit(draw(1 + coef, 25), lam=0.3, sparsity=0.5) for coef in coefs]
+    fits = [fit(draw(1 + coef, 25, seed=seed), lam=0.3, sparsity=0.2) for seed, coef in enumerate(coefs)]
     assert np.mean([each.relations().empty for each in fits]) >= 0.85
-    assert any(len(each.relations(all=True)) for each in fits) or p == 30
-
-
-def test_identical_tasks_share_one_model():
-    assert "8 tasks share one model" in words(fit(draw(np.tile(in_blocks(6, 1, 1), 8), 30)))
+    assert all(len(each.relations(all=True)) for each in fits)  # there were links to reject
 
 
 def test_an_outlying_task_is_named():
@@ -223,7 +177,7 @@ def test_sparse_predictors_give_the_dense_fit(p, tmp_path):
     beside = mr.load(tmp_path / "fit")
     for result in (columns, beside):
         assert_allclose(result.task_coef, dense.task_coef, atol=1e-4)
-        assert_allclose(result.update().fitted, dense.fitted, atol=1e-4)
+        assert_allclose(result.update(lam=2).fitted, dense.update(lam=2).fitted, atol=1e-4)
     assert_allclose(beside.predict(data, features=matrix), dense.fitted, atol=1e-4)
     assert_allclose(beside.adapt(data[:5], features=matrix[:5]).coef, dense.adapt(data[:5]).coef, atol=1e-4)
     with pytest.raises(mr.DataError, match="features="):
@@ -235,14 +189,14 @@ def test_a_two_level_response_has_scikit_learns_auc():
     result = fit(data)
     auc = np.mean([roc_auc_score(rows.y, result.predict(rows)) for _, rows in data.groupby("task")])
     assert result.glance()["auc"].item() == pytest.approx(auc) and f"{auc:.3f} on the fitted rows" in words(result)
-    assert set(result.predict(data, type="class")) == {"yes", "no"}
+    assert (result.predict(data, type="class") == np.where(result.fitted > 0.5, "yes", "no")).all()
 
 
 def test_task_cov_of_a_sparse_fit_is_spats_on_its_support():
     data = mr.simulate(tasks=6, rows_per_task=30, p=8, k=3, task_sd=0.4).data
     meta = mr.fit_meta("y ~ .", data, "task")
     assert_allclose(meta.task_cov, fit(data, "y ~ " + " + ".join(meta.support)).task_cov)
-    assert "Which tasks are related" in meta.to_html()
+    assert "This is SPATS on the selected predictors" in meta.to_html()
 
 
 def test_a_fit_that_does_not_converge_warns_and_says_so(monkeypatch):

@@ -4,9 +4,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from metareg._types import Ints
 from metareg.families import Gaussian
 from metareg.inference.relations import Relations, link_p_values
-from metareg.inference.relations_differences import LEVEL, NEGLIGIBLE, Differences, Strengths, comparable, compare_slopes
+from metareg.inference.relations_differences import (
+    LEVEL,
+    NEGLIGIBLE,
+    Differences,
+    Strengths,
+    comparable,
+    compare_slopes,
+)
 from metareg.intercepts import Intercept
 from metareg.models.fitted import Solved
 from metareg.solvers.spats.problem import LogisticProblem, Problem
@@ -48,11 +56,12 @@ class Findings:
     @property
     def differ(self) -> bool | None:
         """Whether the data show that the tasks' slopes differ. None if nothing could have shown it."""
-        if self.relations.confirmed.any() or self.strengths is not None:
+        common = self.settings.lam_common is not None  # without one, tasks that are the same are related
+        if (common and self.relations.confirmed.any()) or self.strengths is not None:
             return True
         if self.differences is not None:
             return self.differences.p_value <= LEVEL
-        if self.tuning is not None and self.settings.lam_tuned and self.settings.lam_common is not None:
+        if self.tuning is not None and self.settings.lam_tuned and common:
             return self.tuning.gain > 2 * self.tuning.gain_error
         return None
 
@@ -60,6 +69,14 @@ class Findings:
     def share_one_model(self) -> bool:
         """Whether no difference is found, and the data also rule out any that would matter."""
         return not self.differ and self.differences is not None and self.differences.upper <= NEGLIGIBLE
+
+    @property
+    def outliers(self) -> Ints | None:
+        """None unless the structure looks for them."""
+        if "outlier" not in self.settings.structure:
+            return None
+        found = self.relations.outliers(self.settings.lam_common is not None)
+        return found[:0] if self.differ is False else found
 
 
 def _linearised(problem: Problem) -> Rows:

@@ -10,8 +10,9 @@ from metareg._types import Floats, Ints
 from metareg.design.arrays import Cases, Design, NovelRows
 from metareg.errors import OptionError
 from metareg.models.fitted import PenalisedFitted, Solved
+from metareg.models.novel import AdaptedTasks
 from metareg.models.spats.findings import Findings
-from metareg.models.spats.novel import NEEDS_ROWS, SpatsAdapted, adapt
+from metareg.models.spats.novel import NEEDS_ROWS, SpatsAdapted, adapt, adapt_tasks
 from metareg.models.spats.solve import SpatsEstimate, solve, tested
 from metareg.models.spats.spec import SpatsSpec
 from metareg.tuning.folds import random_places
@@ -23,6 +24,7 @@ class SpatsFitted(PenalisedFitted):
     estimate: SpatsEstimate
 
     solve = staticmethod(solve)
+    random = None  # there is no mixed model with a likelihood; a random intercept's variance is in the estimate
 
     @property
     def solved(self) -> Solved:
@@ -59,6 +61,9 @@ class SpatsFitted(PenalisedFitted):
 
     def adapt(self, novel: NovelRows) -> SpatsAdapted:
         return adapt(self.schema, self.estimate, self.spec.kernel, novel)
+
+    def adapt_tasks(self, novel: NovelRows) -> AdaptedTasks:
+        return adapt_tasks(self.schema, self.estimate, novel)
 
     def subsample(self, fraction: float, random: np.random.Generator) -> Design:
         """A ``fraction`` of every task's rows."""

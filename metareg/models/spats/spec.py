@@ -106,7 +106,7 @@ class SpatsSpec(PenalisedSpec):
                 'With family="binomial", fit_spats does not take keep: each task would have its own unpenalised '
                 "slopes, which are infinite where its rows are separated. Leave those terms penalised, or use fit_meta."
             )
-        if self.family == "binomial" and self.structure == "precision":
+        if self.family == "binomial" and structure_names(self.structure) == ("precision",):
             raise OptionError(
                 'structure="precision" is offered for square loss only. With family="binomial" the nearest is '
                 'structure="sparse".'
