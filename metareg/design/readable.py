@@ -28,6 +28,9 @@ class Readable:
     """Among its term's columns, from 0. A term's columns are adjacent, in the order of its levels."""
     width: int = 1
     """How many columns the term has."""
+    level: str | None = None
+    reference: str | None = None
+    """With ``level``, set only where the column compares one level of a lone factor with another."""
 
 
 def readable_columns(schema: Schema, index: Iterable[int]) -> list[Readable]:
@@ -72,7 +75,10 @@ def _of_product(of: Recipe | RandomTerms, spans: list[range], number: int, at: i
     parts = _parts(of, product, at - product.start, str(of.names[spans[number][-1]]))
     label = " × ".join(f"{subject}: {detail}" if detail else subject for subject, detail in parts)
     detail = " × ".join(detail for _, detail in parts if detail)
-    return Readable(label, term, detail, at - spans[first].start, spans[last].stop - spans[first].start)
+    place, width = at - spans[first].start, spans[last].stop - spans[first].start
+    pairs = _comparisons(of.variables[product.variables[0]]) if product.full == (False,) and first == last else []
+    level, reference = pairs[at - product.start] if pairs else (None, None)
+    return Readable(label, term, detail, place, width, level, reference)
 
 
 def _parts(of: Recipe | RandomTerms, product: Product, place: int, last_name: str) -> list[tuple[str, str]]:
@@ -86,19 +92,27 @@ def _parts(of: Recipe | RandomTerms, product: Product, place: int, last_name: st
     return parts
 
 
+def _comparisons(variable: Variable) -> list[tuple[str, str]]:
+    """For contrasts that set one level against another, those pairs."""
+    levels = variable.levels or ()
+    if variable.contrast == "Diff":
+        return [(level, before) for before, level in itertools.pairwise(levels)]
+    if variable.contrast != "Treatment" or not levels:
+        return []
+    reference = levels[0] if variable.reference is None else variable.reference
+    return [(level, reference) for level in levels if level != reference]
+
+
 def _levels(variable: Variable, full: bool) -> list[str]:
     levels = list(variable.levels or ())
     if len(levels) == 1 or (full and variable.contrast == "Treatment"):
         return levels
-    if variable.contrast == "Treatment":
-        reference = levels[0] if variable.reference is None else variable.reference
-        return [f"{level} (vs {reference})" for level in levels if level != reference]
+    compared = [f"{level} (vs {other})" for level, other in _comparisons(variable)]
     contrasts = {
         "Sum": [f"{level} (vs the mean of all levels)" for level in levels[:-1]],
-        "Diff": [f"{level} (vs {before})" for before, level in itertools.pairwise(levels)],
         "Helmert": [f"{level} (Helmert contrast with earlier levels)" for level in levels[1:]],
         "Poly": [f"{_TRENDS.get(degree, f'degree {degree}')} trend" for degree in range(1, len(levels))],
-    }[variable.contrast]
+    }.get(variable.contrast, compared)
     return ["mean of all levels", *contrasts] if full else contrasts
 
 

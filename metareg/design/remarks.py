@@ -11,23 +11,24 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from metareg._lazy import lazy
 from metareg._types import Floats, Ints
 from metareg._words import clip, count, listing
 from metareg.design.formula import Formula, factor_columns, spell_factor
 from metareg.design.recipe import Recipe
 from metareg.design.syntax import Node, quote
 from metareg.design.table import Table
-from metareg.design.values import Labels, as_numbers, holds_plain_numbers, key, starts_as_number
+from metareg.design.values import Labels, as_numbers, holds_plain_numbers, key, spells_number
 
 # As surveys and instruments write "missing": runs of nines, their neighbours, and the well logs' -999.25.
 _RUNS = [10**digits - less for digits in range(2, 10) for less in (1, 2, 3)] + [888, 8888, 777, 7777]
-_CODES = np.array([-9, -999.25, -32768, *(sign * code for sign in (1, -1) for code in (*_RUNS, 99.9, 999.9, 9999.9))])
+_CODES = np.sort([-9, -999.25, -32768, *(sign * code for sign in (1, -1) for code in (*_RUNS, 99.9, 999.9, 9999.9))])
 _ROW_NAMES = re.compile(r"unnamed: [0-9]+|index|level_0|row[ _.]?(names?|num|number|nr|id)?|\.{3}1|", re.IGNORECASE)
 _TOTAL = re.compile(r"(grand |sub-?)?totals?:?|sum:?|summe|gesamt|合計|合计", re.IGNORECASE)
 _AVERAGE = re.compile(r"(all|overall|mean|average):?", re.IGNORECASE)
 # With fewer rows, chance could give these patterns.
 _FEWEST_ROWS = 8
-# Chance puts so many values in one order once in 20! / 2 times, and only a correlation above 0.999 does so often.
+# With this many different values, noise of even a few per cent breaks a shared order somewhere.
 _FEWEST_RANKS = 20
 _SCREENED_ROWS = 32
 _MOST_NAMED = 3
@@ -49,19 +50,19 @@ class _Numbers:
     table: Table
     others: dict[str, Floats]
 
-    @property
+    @lazy
     def names(self) -> list[str]:
         return [*self.table.names, *self.others]
 
     def column(self, name: str) -> Floats:
-        return self.others[name] if name in self.others else self.table.column(name).to_numpy(float)
+        return self.others[name] if name in self.others else self.table.numbers(name)
 
     def reduced(self, how: np.ufunc) -> Floats:
         """Each column's least or greatest value."""
         block, rest = self.table.block, [how.reduce(values) for values in self.others.values()]
         if isinstance(block, np.ndarray):
             return np.append(how.reduce(block, axis=0), rest)
-        return np.append((block.min(axis=0) if how is np.fmin else block.max(axis=0)).toarray(), rest)
+        return np.append((block.min(axis=0) if how is np.minimum else block.max(axis=0)).toarray(), rest)
 
 
 def find_remarks(
@@ -71,7 +72,7 @@ def find_remarks(
     read = [name for name, numeric in recipe.numeric.items() if numeric and name in table.others]
     others = {name: as_numbers(table.column(name), name, table.index) for name in read if name not in table.names}
     numbers = _Numbers(table, others)
-    low, high = numbers.reduced(np.fmin), numbers.reduced(np.fmax)
+    low, high = numbers.reduced(np.minimum), numbers.reduced(np.maximum)
     among_terms = (formula.response,) in formula.terms  # then it stands in for many responses
     return (
         *(() if among_terms else _leaks(recipe, X, y)),
@@ -133,7 +134,7 @@ def count_remarks(recipe: Recipe, parts: list[Tally]) -> Iterator[Remark]:
 
 
 def _mostly_numbers(levels: tuple[str, ...]) -> bool:
-    return len(levels) > 2 and sum(map(starts_as_number, levels)) > len(levels) / 2
+    return len(levels) > 2 and sum(map(spells_number, levels)) >= len(levels) / 2
 
 
 def _without(names: list[Any]) -> str:
@@ -141,7 +142,8 @@ def _without(names: list[Any]) -> str:
 
 
 def _is_code(values: Floats) -> Any:
-    return np.isin(np.round(values, 2), _CODES)  # rounded, since 99.9 may have been a float32
+    values = np.round(values, 2)  # since 99.9 may have been a float32
+    return _CODES.take(np.searchsorted(_CODES, values), mode="clip") == values
 
 
 def _missing_codes(numbers: _Numbers, low: Floats, high: Floats) -> Iterator[Remark]:
@@ -183,9 +185,9 @@ def _row_counters(numbers: _Numbers, low: Floats, high: Floats, formula: Formula
     if found:
         yield Remark(
             "row counter",
-            f"{listing(found, _MOST_NAMED)} only {'counts' if len(found) == 1 else 'count'} the rows, and was offered "
-            "as a predictor. If the rows were ever sorted, that can seem to explain the response.",
-            f"Leave it out with {_without(found)}.",
+            f"{listing(found, _MOST_NAMED)} {'counts' if len(found) == 1 else 'count'} the rows, like a row number or "
+            "an identifier. If the rows were ever sorted, such a predictor can seem to explain the response.",
+            f"Leave it out with {_without(found)}, or name it in the formula if it is meant.",
         )
 
 
@@ -216,15 +218,14 @@ def _totals(numbers: _Numbers, tasks: Labels, response: list[str]) -> Iterator[R
 
 def _summing_rows(values: Floats, groups: Ints) -> Ints:
     """The rows that equal the sum of two or more others in their group, to the digits of a printed table."""
-    totals, filled = np.bincount(groups, values)[groups], np.bincount(groups, values != 0)[groups]
-    return np.flatnonzero((np.abs(totals - 2 * values) < 1e-3 * np.abs(values)) & (filled > 2))
+    rows = np.flatnonzero(np.abs(np.bincount(groups, values)[groups] - 2 * values) < 1e-3 * np.abs(values))
+    return rows[np.bincount(groups, values != 0)[groups[rows]] > 2] if len(rows) else rows
 
 
 def _leaks(recipe: Recipe, X: Any, y: Floats) -> Iterator[Remark]:
     if len(y) < _FEWEST_ROWS or not X.shape[1] or not np.ptp(y):
         return
-    order = np.argsort(y)
-    rows = order[np.unique(np.linspace(0, len(y) - 1, _SCREENED_ROWS).astype(int))]
+    rows = _spanning_rows(y)
     at = np.arange(X.shape[1]) if isinstance(X, np.ndarray) else np.unique(X[rows[[0, -1]]].indices)
     sample = X[rows] if isinstance(X, np.ndarray) else X[rows][:, at].toarray()
     found = []
@@ -242,11 +243,18 @@ def _leaks(recipe: Recipe, X: Any, y: Floats) -> Iterator[Remark]:
         plain = all(str(name) in recipe.plain or name in recipe.sources for name in found)
         yield Remark(
             "copy of the response",
-            f"{listing(found, _MOST_NAMED)} {'follows' if len(found) == 1 else 'follow'} the response "
-            f"{clip(recipe.response_name, 40)} exactly, as a copy of it would. Such a leak gives a fit that looks "
-            "perfect and says nothing.",
+            f"{listing(found, _MOST_NAMED)} {'keeps' if len(found) == 1 else 'keep'} exact step with the response "
+            f"{clip(recipe.response_name, 40)}, as a copy or a recoding of it would. A leak of that kind gives a fit "
+            "that looks excellent and says nothing.",
             f"If it was computed from the response, leave it out{f' with {_without(found)}' if plain else ''}.",
         )
+
+
+def _spanning_rows(y: Floats) -> Ints:
+    """A few rows, in order from the least ``y`` to the greatest."""
+    some = np.union1d(np.arange(0, len(y), 1 + len(y) // _SCREENED_ROWS**2), [y.argmin(), y.argmax()])
+    order = some[np.argsort(y[some])]
+    return order[np.unique(np.linspace(0, len(order) - 1, _SCREENED_ROWS).astype(int))]
 
 
 def _unexplained(columns: Floats, y: Floats) -> Floats:

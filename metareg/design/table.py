@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from metareg._lazy import lazy
-from metareg._types import Bools, Ints
+from metareg._types import Bools, Floats, Ints
 from metareg._words import clip, count, listing, suggestion
 from metareg.design.frames import arrow_to_pandas, as_pandas, column_labels
 from metareg.design.limits import check_size, within_memory
@@ -53,10 +53,12 @@ class Table:
         return {name: at for at, name in enumerate(self.names)}
 
     def column(self, name: str) -> pd.Index:
-        if name in self.others:
-            return self.others[name]
+        return self.others[name] if name in self.others else pd.Index(self.numbers(name))
+
+    def numbers(self, name: str) -> Floats:
+        """A column of the block."""
         values = self.block[:, self._positions[name]]
-        return pd.Index(values if isinstance(values, np.ndarray) else values.toarray().ravel())
+        return values if isinstance(values, np.ndarray) else values.toarray().ravel()
 
     def labels(self, name: str) -> Labels:
         return as_labels(self.column(name), name)

@@ -128,8 +128,8 @@ def _parse(value: object) -> float:
     return float(value) if isinstance(value, numbers.Real | decimal.Decimal | np.bool_) else np.nan
 
 
-def starts_as_number(text: str) -> bool:
-    return bool(_NUMBER.fullmatch(text.strip()) or _BRACKET.fullmatch(text.strip()))
+def spells_number(text: str) -> bool:
+    return not np.isnan(_parse(text))
 
 
 def means_numbers(values: pd.Index, name: str, times: Ints | None = None) -> bool:

@@ -267,6 +267,7 @@ def test_columns_as_people_write_them(build, d):
         "a", "the sector: Catholic (vs Public)", "g: v (vs u)", "g: w (vs u)",
         *(f"g: {level} × b: {part} part" for part in ("linear", "quadratic") for level in "uvw"), "log(n)", "c ^ 2",
     ]  # fmt: skip
+    assert [(column.level, column.reference) for column in columns[3:5]] == [("w", "u"), (None, None)]
     assert (columns[8].term, columns[8].place, columns[8].width) == ("g × b", 4, 6)
     assert readable_columns(design.columns(np.array([0, 3])).schema, [1]) == [columns[3]]
     assert [one.label for one in readable_random(design.schema.random)] == ["(Intercept)", "g: v (vs u)", "g: w (vs u)"]
