@@ -4,6 +4,7 @@ python benchmarks/recovery_mixed.py [DRAWS]
 """
 
 import sys
+from functools import partial
 
 import numpy as np
 
@@ -18,13 +19,16 @@ def simulated(fitted_as=None, **setting):
     return draw
 
 
-def task_level_predictors(seed):
-    """Levels vary with SD 1. Two of the five true predictors, and 18 useless ones, are constant within tasks."""
-    study, random = mr.simulate(tasks=40, intercept_sd=1, noise=0.5, seed=seed), np.random.default_rng([seed, 1])
+def task_level_predictors(tasks, level_sd, seed):
+    """Two of the five true predictors, and 18 useless ones, are constant within tasks."""
+    study, random = (
+        mr.simulate(tasks=tasks, intercept_sd=level_sd, noise=0.5, seed=seed),
+        np.random.default_rng([seed, 1]),
+    )
     data = study.data
     for name in ["x1", "x2", *(f"x{j}" for j in range(83, 101))]:
         slopes = study.task_coef.loc[name, data.task].to_numpy()
-        constant = random.normal(size=40)[data.task - 1]
+        constant = random.normal(size=tasks)[data.task - 1]
         data = data.assign(y=data.y + study.coef[name] * constant - slopes * data[name], **{name: constant})
     return data, study.support, "gaussian"
 
@@ -45,7 +49,9 @@ ROWS = {
     "The paper's setting, C = 2": simulated(tasks=9),
     "The paper's setting, C = 3": simulated(tasks=14),
     "The paper's setting, C = 6": simulated(tasks=27),
-    "Predictors that are constant within tasks": task_level_predictors,
+    "Task-level predictors; 60 tasks, level SD 1": partial(task_level_predictors, 60, 1),
+    "Task-level predictors; 40 tasks, level SD 1": partial(task_level_predictors, 40, 1),
+    "Task-level predictors; 27 tasks, level SD 0.5": partial(task_level_predictors, 27, 0.5),
     "No signal": simulated(tasks=27, k=0, intercept_sd=1),
     "No signal, unequal tasks and heavy tails": uneven_noise,
     "Binary, effects 0.7": simulated(**BINARY, effect=0.7),

@@ -16,6 +16,7 @@ from metareg.design.spread import Spread
 from metareg.design.table import Table
 from metareg.errors import OptionError
 from metareg.families import Family, get_family
+from metareg.inference.residuals import serial_correlation
 from metareg.models.spec import PenalisedSpec, Spec
 
 Limits = tuple[Floats, Floats]
@@ -148,6 +149,15 @@ class Fitted(Model):
     def fitted(self) -> Floats:
         """On the response's scale."""
         return self.family.inverse(self.link(self.design, self.design.tasks))
+
+    @stored
+    def serial(self) -> float:
+        """The correlation of neighbouring rows' residuals within tasks; 0 unless it is beyond chance."""
+        if self.table is None and "design" not in self.known:  # the rows' order was never seen
+            return 0.0
+        design = self.design
+        residuals = self.family.pearson(design.y, self.link(design, design.tasks)) * np.sqrt(design.weights)
+        return serial_correlation(residuals, design.tasks)
 
     def scores(self, cases: Cases, tasks: Ints | None) -> Floats:
         if tasks is None:

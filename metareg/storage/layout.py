@@ -11,6 +11,9 @@ import numpy as np
 
 from metareg.storage.values import Record
 
+# The stored members of every fitted model.
+_EVERY_MODELS = ("spread", "serial")
+
 
 class Layout:
     """The saved record of a dataclass.
@@ -24,7 +27,7 @@ class Layout:
         self.cls = cls
         self.shapes = {key: shape for key, _, shape in (word.partition(":") for word in keys.split())}
         self.fields = {key: renamed.get(key, key) for key in self.shapes}
-        self.members = {key: renamed.get(key, key) for key in members.split()}
+        self.members = {key: renamed.get(key, key) for key in [*members.split(), *_EVERY_MODELS] if members}
 
 
 def pack(value: Any, layouts: Mapping[type, tuple[str, Layout]]) -> Any:

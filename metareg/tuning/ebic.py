@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from metareg._runtime import checkpoint
-from metareg._types import Floats, Ints
+from metareg._types import Bools, Floats, Ints
 from metareg.solvers.free_terms import inverse_root
 from metareg.solvers.lasso.path import LassoPath
 from metareg.solvers.lasso.stepwise import eliminate
@@ -41,7 +41,8 @@ class Terms:
     A term is known by its first column.
     """
 
-    def __init__(self, penalty: Penalty, candidates: Ints, p: int) -> None:
+    def __init__(self, penalty: Penalty, allowed: Bools) -> None:
+        candidates, p = np.flatnonzero(allowed), len(allowed)
         self.of_column = np.full(p, -1)
         self.of_column[candidates] = candidates
         self.factor = np.ones(p) if penalty.factor is None else penalty.factor
@@ -72,7 +73,7 @@ class Terms:
 def by_ebic(problem: Problem, size: Floats, gamma: float = EBIC_GAMMA, deviance: float | None = None) -> Selection:
     """``size`` is each predictor's root mean square. The path is taken further while the best set is near its end."""
     loss, n, penalty = problem.kept.loss, max(problem.n_free, 1), problem.penalty
-    terms = Terms(penalty, np.flatnonzero(problem.candidates), len(size))
+    terms = Terms(penalty, problem.candidates)
     ebic, most = Ebic(n, terms.count, gamma, deviance), min(n // 2, int(problem.candidates.sum()))
     decades, limit = 3, 48 + sum(len(block.columns) for block in penalty.blocks)
     curve: Floats

@@ -149,7 +149,7 @@ class _Search:
     def by_ebic(self, null: _Fit) -> _Fit:
         """The least-squares rule proposes a support from the scores at each fit, and the likelihood judges it."""
         schema, spec = self.design.schema, self.spec
-        terms = Terms(self.penalty, np.flatnonzero(self.candidates), len(self.candidates))
+        terms = Terms(self.penalty, self.candidates)
         ebic = Ebic(max(schema.n_free, 1), terms.count, FAMILY_GAMMA)
 
         def charge(fit: _Fit) -> float:

@@ -63,25 +63,14 @@ def select_whitened(source: Source, spec: MetaSpec) -> MetaEstimate:
     factor, n_tasks = inverse_scale(spread, spec.standardize), len(schema.sizes)
     sample = np.zeros(n_tasks, dtype=bool)
     sample[np.linspace(0, n_tasks - 1, min(n_tasks, _MOST_TASKS)).astype(int)] = True
-
-    def effects_of(index: Ints, coef: Floats) -> Effects:
-        """Unless the formula names the slopes that vary, all of the support's do that can."""
-        base = Effects.of(schema)
-        if base.named or not len(index):
-            return base
-        varies = np.flatnonzero(source.within(index) > 1e-12 * schema.n * spread.sd[index] ** 2)
-        strongest = varies[np.argsort(-np.abs(coef * spread.sd[index])[varies], kind="stable")[:_MOST_SLOPES]]
-        slopes = index[np.sort(strongest)]
-        return base.with_slopes(slopes, spread.mean[slopes], spread.sd[slopes])
-
     index = schema.keep[~spread.constant[schema.keep]]
-    effects = effects_of(index, np.ones(len(index)))
+    effects = _effects_of(source, index, np.ones(len(index)))
     supports, found = [index.tolist()], []
     for _ in range(_ROUNDS if source.folds is None else _CROSS_VALIDATED_ROUNDS):
         variances = solve_sums(source.sums(index, effects, sample), effects.pattern)
         pool = restandardised(source.pool(effects, variances.relative_covariance, factor), spread)
         estimate, _ = select(schema, spec, pool, spread, source.folds)
-        index, effects = estimate.index, effects_of(estimate.index, estimate.coef)
+        index, effects = estimate.index, _effects_of(source, estimate.index, estimate.coef)
         found.append(replace(estimate, effects=effects))
         if index.tolist() in supports:  # in a cycle, a predictor leaves once its slope may vary: take the fewest
             return min(found[supports.index(index.tolist()) :], key=lambda each: len(each.index))
@@ -89,6 +78,17 @@ def select_whitened(source: Source, spec: MetaSpec) -> MetaEstimate:
         if len(index) + 2 >= schema.n:  # no row is left to estimate variances from
             break
     return found[-1]
+
+
+def _effects_of(source: Source, index: Ints, coef: Floats) -> Effects:
+    """Unless the formula names the slopes that vary, all of the support's do that can."""
+    base, spread = Effects.of(source.schema), source.spread
+    if base.named:
+        return base
+    varies = np.flatnonzero(source.within(index) > 1e-12 * source.schema.n * spread.sd[index] ** 2)
+    strongest = varies[np.argsort(-np.abs(coef * spread.sd[index])[varies], kind="stable")[:_MOST_SLOPES]]
+    slopes = index[np.sort(strongest)]
+    return base.with_slopes(slopes, spread.mean[slopes], spread.sd[slopes])
 
 
 def restandardised(pool: GramPool | RowsPool, spread: Spread) -> GramPool | RowsPool:
