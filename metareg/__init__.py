@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from metareg.results.group import fit_group
     from metareg.results.load import load
     from metareg.results.meta import fit_meta
+    from metareg.results.mixed import fit_mixed
     from metareg.results.paths import group_path, lasso_path
     from metareg.results.spats import fit_spats
     from metareg.results.table import table
@@ -33,6 +34,7 @@ _HOMES = {
     "fit_each": "results.each",
     "fit_group": "results.group",
     "fit_meta": "results.meta",
+    "fit_mixed": "results.mixed",
     "fit_spats": "results.spats",
     "group_path": "results.paths",
     "lasso_path": "results.paths",
@@ -56,6 +58,7 @@ __all__ = [
     "fit_each",
     "fit_group",
     "fit_meta",
+    "fit_mixed",
     "fit_spats",
     "group_path",
     "lasso_path",

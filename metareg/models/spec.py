@@ -44,6 +44,7 @@ class Spec:
 
     weights: str | None = option(None, column_name)
     family: str = option("gaussian", one_of, choices=list(FAMILIES))
+    layer: str | None = option(None, column_name)
 
     def __post_init__(self) -> None:
         for each in fields(self):
@@ -53,7 +54,7 @@ class Spec:
 
     def request(self, formula: Any, header: Any, task: Any, **more: Any) -> Request:
         """What these options ask of a table with the columns of ``header``."""
-        return read_request(formula, header, task, weights=self.weights, family=self.family, **more)
+        return read_request(formula, header, task, weights=self.weights, family=self.family, layer=self.layer, **more)
 
     @property
     def runner(self) -> Runner:

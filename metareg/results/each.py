@@ -11,6 +11,7 @@ from metareg._checks import fraction
 from metareg._words import clip
 from metareg.describe.each import describe_each
 from metareg.design.formula import right_side
+from metareg.design.frames import as_pandas
 from metareg.design.table import column_names, require_columns
 from metareg.errors import OptionError
 from metareg.models.meta.each import Network, Responses
@@ -61,7 +62,8 @@ def fit_each(
         raise OptionError(f"{clip(name)!r} cannot be a response, since it is the task, the weights or the folds.")
     request = spec.request(text, data, task, response=names[0])
     wanted = {*names, *request.plain, *request.others, *request.formula.named}
-    own = data.loc[:, [name in wanted for name in known]].copy()
+    data = as_pandas(data, wanted, spec.layer)
+    own = data.loc[:, [name in wanted for name in column_names(data)]].copy()
     for name in request.formula.named.difference(names, request.plain, request.others):
         own.isetitem(column_names(own).index(name), np.nan)  # named only to be left out
     network = Network.of(Responses(spec, request, own), names)

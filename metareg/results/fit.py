@@ -16,6 +16,7 @@ from metareg.describe.common import not_converged
 from metareg.describe.stability import stability_section
 from metareg.design.arrays import Design, new_cases
 from metareg.design.formula import parse_formula, updated
+from metareg.design.limits import within_memory
 from metareg.design.prepare import prepare
 from metareg.design.schema import usable_rows
 from metareg.design.table import Table, column_names
@@ -31,7 +32,9 @@ def fit_with(result: type["Fit"], formula: Any, data: Any, task: Any, spec: Spec
     """What a fit function does once it has its Spec: table, Design, Estimate, result."""
     request = spec.request(formula, data, task)
     table, design = prepare(request, data, features)
-    return finished(result, formula, result._solve(design, spec, table), stacklevel=5)
+    with within_memory(*design.X.shape):
+        model = result._solve(design, spec, table)
+    return finished(result, formula, model, stacklevel=5)
 
 
 def finished(result: type["Fit"], formula: str, model: Fitted, stacklevel: int) -> Any:
@@ -167,6 +170,7 @@ class Fit(Predictor):
         model, by_task = self._model, one_of("level", level, ("task", "common")) == "task"
         if data is None:
             return self._predict(model.design, model.design.tasks if by_task else None, interval, confidence, type)
+        data = model.schema.as_pandas(data)
         cases = new_cases(model.schema, data, features)
         return self._predict(cases, model.schema.known_tasks(data) if by_task else None, interval, confidence, type)
 
@@ -187,6 +191,7 @@ class Fit(Predictor):
             table, schema = self._model.own_table(), self._model.schema
             rows = table.take(usable_rows(table, schema.roles)[0])
             data, features = schema.frame(rows), rows.features
+        data = self._model.schema.as_pandas(data, whole=True)
         return self._augment(data, self.predict(data, level=level, features=features))
 
     def confint(self, level: float = 0.95) -> pd.DataFrame:
@@ -269,7 +274,10 @@ class Fit(Predictor):
             raise OptionError("update's first argument is a formula. Pass new rows as update(data=...).")
         formula = call.formula if formula is None else updated(call.formula, formula)
         offered = type(self)._function.__kwdefaults__ or {}
-        options = {name: value for name, value in vars(self._model.spec).items() if name in offered} | options
+        kept = {name: value for name, value in vars(self._model.spec).items() if name in offered}
+        if isinstance(data, pd.DataFrame):  # which has no layers
+            kept.pop("layer", None)
+        options = kept | options
         if data is None:
             data = self._training_frame(formula)
             if (features := self._model.own_table().features) is not None:

@@ -6,11 +6,12 @@ from metareg._atomic import PathLike
 from metareg.models.novel import NovelModel
 from metareg.results.group import GroupFit
 from metareg.results.meta import MetaFit
+from metareg.results.mixed import MixedFit
 from metareg.results.novel import novel_result
 from metareg.results.spats import SpatsFit
 from metareg.storage.document import read_model
 
-_RESULTS: dict[str, Any] = {"fit_meta": MetaFit, "fit_group": GroupFit, "fit_spats": SpatsFit}
+_RESULTS: dict[str, Any] = {"fit_meta": MetaFit, "fit_group": GroupFit, "fit_mixed": MixedFit, "fit_spats": SpatsFit}
 
 
 def load(path: PathLike) -> Any:

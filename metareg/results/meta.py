@@ -33,6 +33,7 @@ def fit_meta(
     weights: str | None = None,
     folds: int | str | None = None,
     keep: str | Sequence[str] = (),
+    layer: str | None = None,
     tol: float = 1e-6,
     seed: int = 0,
     n_jobs: int = 1,
@@ -47,8 +48,8 @@ def fit_meta(
     ----------
     formula : str
         As in R, such as ``"y ~ ."`` or ``"log(y) ~ a * group - b + (1 | school)"``.
-    data : DataFrame
-        One row an observation. A Dask DataFrame is reduced without being loaded.
+    data : table
+        One row an observation: pandas, Polars, Arrow or AnnData. A Dask DataFrame is reduced without being loaded.
     task : str, optional
         The column that says which task a row belongs to, if no bar term names it.
     lam : {"auto", "cv", "cv1se", "theory"} or float
@@ -73,6 +74,8 @@ def fit_meta(
         The number of folds, or a column that assigns them.
     keep : str or list of str
         Terms that are never penalised.
+    layer : str, optional
+        For an AnnData, the layer that holds the genes, in place of ``X``.
     tol : float
         The largest duality gap, as a share of the objective with all penalised coefficients at zero.
     seed : int
@@ -106,6 +109,7 @@ def fit_meta(
         weights=weights,
         folds=folds,
         keep=keep,
+        layer=layer,
         tol=tol,
         seed=seed,
         n_jobs=n_jobs,

@@ -5,7 +5,7 @@ from metareg.models.spec import Call
 from metareg.storage.layout import Layout
 
 FITTED = "schema spec estimate table"
-PENALISED = "weights family intercept standardize folds keep tol seed n_jobs progress"
+PENALISED = "weights family layer intercept standardize folds keep tol seed n_jobs progress"
 
 LAYOUTS = {
     "call": Layout(Call, "function formula task shown software"),
@@ -13,4 +13,4 @@ LAYOUTS = {
     "solved": Layout(Solved, "lam objective gap converged"),
 }
 
-ADDED_IN_2 = {f"{model}_spec": {"family": "gaussian"} for model in ("meta", "group", "spats")}
+ADDED_IN_2 = {f"{model}_spec": {"family": "gaussian", "layer": None} for model in ("meta", "group", "spats")}

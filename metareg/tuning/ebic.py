@@ -12,6 +12,9 @@ from metareg.solvers.lasso.stepwise import eliminate
 from metareg.solvers.penalty import Penalty
 from metareg.tuning.lasso import EBIC_GAMMA, EXACT, STEPS_A_DECADE, Problem, Selection, grid
 
+_LARGE = 200  # columns, at which pruning every support takes about as long as the path
+_SPACING = 1.3  # between the sizes of the larger supports that are pruned, so that the last costs half of all
+
 
 @dataclass(frozen=True)
 class Ebic:
@@ -104,10 +107,20 @@ def first_holding(path: LassoPath, members: Ints) -> int:
     return int((path.coef[:, np.isin(path.index, members)] != 0).sum(axis=1).argmax())
 
 
+def _worth_pruning(supports: Bools) -> Bools:
+    """Each new support; but pruning costs the cube of its size, so of large ones only some, and the last."""
+    fresh, sizes = np.append(True, (supports[1:] != supports[:-1]).any(axis=1)), supports.sum(axis=1)
+    next_size = np.inf
+    for at in np.flatnonzero(fresh & (sizes > _LARGE))[::-1]:
+        fresh[at] = sizes[at] * _SPACING <= next_size
+        next_size = sizes[at] if fresh[at] else next_size
+    return fresh
+
+
 def _best_columns(problem: Problem, path: LassoPath, most: int, ebic: Ebic) -> tuple[Floats, Ints, float]:
     """The criterion at each λ, the best set of all, and the share that it leaves."""
     loss, supports = problem.kept.loss, path.coef != 0
-    fresh = np.append(True, (supports[1:] != supports[:-1]).any(axis=1))
+    fresh = _worth_pruning(supports)
     left, places = eliminate(loss.block(path.index), loss.xty[path.index], loss.yty, supports[fresh])
     left = np.maximum(left[:, : most + 1], EXACT)
     criterion = ebic.misfit(left) + np.log(ebic.n) * np.arange(left.shape[1]) + ebic.search(left.shape[1] - 1)

@@ -15,6 +15,7 @@ from metareg.inference.incoherence import Incoherence, incoherence
 from metareg.inference.mixed.model import MixedData, MixedModel, MixedRows, fit_mixed_model, new_task_posterior, reduced
 from metareg.inference.mixed.posterior import gaussian_posterior
 from metareg.inference.mixed.variation import TaskVariation, task_variation
+from metareg.inference.mixed.whitened import confounded_columns, whitened_rows
 from metareg.inference.refit import Refit, refit
 from metareg.inference.task_rows import TaskRows, task_rows
 from metareg.intercepts import Intercept
@@ -24,7 +25,6 @@ from metareg.models.meta.fitted import MetaFitted
 from metareg.models.meta.generalised import dispersion_of, linearised, mixed_rows
 from metareg.models.meta.solve import is_least_squares
 from metareg.models.meta.spec import MetaSpec
-from metareg.models.meta.support import confounded_columns, whitened_rows
 from metareg.models.meta.whitened import InMemory, restandardised, rows_pool
 from metareg.models.mixed.random import RandomPart
 from metareg.models.novel import Adapted, AdaptedTasks

@@ -1,23 +1,19 @@
 """fit_meta on a Dask DataFrame: passes over it reduce it to the same sums that a table in memory gives."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-import dask
 import numpy as np
-import pandas as pd
-from dask.dataframe.dispatch import concat
 
 from metareg._types import Bools, Floats, Ints
-from metareg.design.arrays import Design, make_design
+from metareg.design.arrays import Design
 from metareg.design.evaluate import recode
-from metareg.design.partitions import join_scans, refuse_learnt_transforms, scan
 from metareg.design.prepare import Request
-from metareg.design.schema import Schema, usable_rows
+from metareg.design.schema import Schema
 from metareg.design.spread import Spread
 from metareg.design.table import Table
 from metareg.errors import LimitError, OptionError
+from metareg.inference.mixed.model import MixedRows
 from metareg.inference.task_rows import TaskRows, merge_task_rows, task_rows
 from metareg.models.meta.effects import Effects, is_mixed
 from metareg.models.meta.fitted import MetaFitted
@@ -31,8 +27,8 @@ from metareg.models.meta.pooled import (
     select,
 )
 from metareg.models.meta.spec import MetaSpec
-from metareg.models.meta.support import equivalent_rows
 from metareg.models.meta.whitened import gram_pool, part_sums, restandardised, select_whitened
+from metareg.models.partitioned import Partitioned
 from metareg.models.pooling import inverse_scale, pool_sums
 from metareg.models.spec import CV_RULES
 from metareg.solvers.lasso.pooled import GramPool, Sums, merge_sums, sum_cells
@@ -41,31 +37,23 @@ from metareg.solvers.mixed.sums import merge_sums as merge_task_sums
 
 MAX_PREDICTORS = 2_000
 MAX_FOLDS = 100
-_FAN_IN = 4
 
 
 def fit_out_of_core(spec: MetaSpec, request: Request, data: Any) -> MetaFitted:
     if spec.family != "gaussian":
         raise OptionError(f'family="{spec.family}" revisits every row many times, so it needs a table in memory.')
-    refuse_learnt_transforms(request)
     _check_width(len(request.plain))
-    label = {str(name): name for name in data.columns}
-    parts = data[[label[str(name)] for name in request.columns]].to_delayed()
-
-    def on_parts(job: Callable[..., Any], *arguments: Any) -> list[Any]:
-        shared = [dask.delayed(argument, traverse=False) for argument in arguments]
-        return [dask.delayed(job)(part, *shared) for part in parts]
-
-    schema, sample = join_scans(dask.compute(*on_parts(scan, request)), request, concat)
+    parts = Partitioned(request, data)
+    schema, sample = parts.scan()
     _check_width(len(schema.names))
     folds, fold_names = _plan(spec, schema, sample)
-    sums = _reduce(on_parts(_sum_part, request, schema, folds, fold_names), merge_sums)
+    sums = parts.reduce(schema, _sum_part, merge_sums, folds, fold_names)
     pool, spread = pool_sums(schema, sums, spec.standardize)
     if is_mixed(schema):
-        fit: MetaFitted = _fit_mixed(_OutOfCore(on_parts, request, schema, spread, folds, sums), spec)
+        fit: MetaFitted = _fit_mixed(_OutOfCore(parts, schema, spread, folds, sums), spec)
     else:
         estimate, loss = select(schema, spec, pool, spread, folds)
-        _, rows = _reduce(on_parts(_compress_part, request, schema, estimate.index, None), merge_task_rows)
+        _, rows = parts.reduce(schema, _compress_part, merge_task_rows, estimate.index, None)
         fit = MetaFitted(schema, spec, estimate, None, {"spread": spread, "loss": loss, "task_rows": rows})
     # All that is stored is computed now, since a pickle drops the sums that it comes from.
     return replace(fit, known=fit.to_save(rows=True).known)
@@ -75,8 +63,7 @@ def fit_out_of_core(spec: MetaSpec, request: Request, data: Any) -> MetaFitted:
 class _OutOfCore:
     """A ``Source`` for the alternation, each of whose answers takes a pass."""
 
-    on_parts: Callable[..., list[Any]]
-    request: Request
+    parts: Partitioned
     schema: Schema
     spread: Spread
     folds: Folds | None
@@ -94,18 +81,17 @@ class _OutOfCore:
         return gram_pool([(fold, sums) for fold, (_, sums) in found.items()], self, relative_covariance, factor)
 
     def _by_fold(self, index: Ints, effects: Effects, folds: Ints, counts: bool) -> dict[int, tuple[Ints, TaskSums]]:
-        pieces = self.on_parts(_task_sums_part, self.request, self.schema, index, effects, folds, counts)
-        return _reduce(pieces, _merge_folds)
+        return self.parts.reduce(self.schema, _task_sums_part, _merge_folds, index, effects, folds, counts)
 
 
 def _fit_mixed(source: _OutOfCore, spec: MetaSpec) -> LikelihoodFitted:
     schema, estimate = source.schema, select_whitened(source, spec)
     index, effects = estimate.index, estimate.effects
     assert effects is not None
-    _, rows = _reduce(source.on_parts(_compress_part, source.request, schema, index, effects), merge_task_rows)
+    _, rows = source.parts.reduce(schema, _compress_part, merge_task_rows, index, effects)
     known: dict[str, Any] = {
         "spread": source.spread,
-        "support_rows": equivalent_rows(rows, effects.pattern.n_columns, schema.intercept.present, schema.mean_weight),
+        "support_rows": _equivalent_rows(rows, effects.pattern.n_columns, schema.intercept.present, schema.mean_weight),
         "support_data": source.sums(index, effects, np.ones(len(schema.sizes), dtype=bool), counts=True),
     }
     fit = LikelihoodFitted(schema, spec, estimate, None, known)
@@ -143,60 +129,27 @@ def _plan(spec: MetaSpec, schema: Schema, sample: Table) -> tuple[Folds | None, 
     return folds, names
 
 
-def _reduce(pieces: list[Any], merge: Callable[[list[Any]], Any]) -> Any:
-    """The last merge holds a record of every task, so it happens here and not on a worker."""
-    while len(pieces) > 2 * _FAN_IN:
-        pieces = [dask.delayed(_merge)(merge, *pieces[at : at + _FAN_IN]) for at in range(0, len(pieces), _FAN_IN)]
-    return _merge(merge, *dask.compute(*pieces))
-
-
-def _merge(merge: Callable[[list[Any]], Any], *pieces: Any) -> Any:
-    present = [piece for piece in pieces if piece is not None]
-    return merge(present) if present else None
-
-
-def _design(part: pd.DataFrame, request: Request, schema: Schema) -> tuple[Design, Table] | None:
-    table = request.copy(part)
-    used, _ = usable_rows(table, schema.roles)
-    if not len(used):
-        return None
-    usable = table.only(used)
-    return make_design(schema, usable).net, usable
-
-
-def _sum_part(
-    part: pd.DataFrame, request: Request, schema: Schema, folds: Folds | None, names: list[str]
-) -> Sums | None:
-    if (made := _design(part, request, schema)) is None:
-        return None
-    design, table = made
-    if folds is None or schema.roles.folds is None:
+def _sum_part(design: Design, table: Table, folds: Folds | None, names: list[str]) -> Sums:
+    column = design.schema.roles.folds
+    if folds is None or column is None:
         assigned, count = fold_of_rows(folds, design.tasks), 1 if folds is None else folds.count + 1
     else:
-        column = schema.roles.folds
         assigned, count = recode(table.labels(column), names, column), folds.count
-    return sum_cells([design.X, design.y[:, None]], design.tasks, assigned, design.weights, count)
+    return sum_cells([design.X, design.net.y[:, None]], design.tasks, assigned, design.weights, count)
 
 
-def _compress_part(
-    part: pd.DataFrame, request: Request, schema: Schema, index: Ints, effects: Effects | None
-) -> tuple[Ints, TaskRows] | None:
+def _compress_part(design: Design, table: Table, index: Ints, effects: Effects | None) -> tuple[Ints, TaskRows]:
     """Of any random effects' columns, and then the columns ``index``."""
-    if (made := _design(part, request, schema)) is None:
-        return None
-    design = made[0]
     X = design.X[:, index] if effects is None else np.column_stack([effects.columns(design), design.X[:, index]])
     own, tasks = np.unique(design.tasks, return_inverse=True)
-    return own, task_rows(X, design.y, tasks, design.weights, len(own))
+    return own, task_rows(X, design.net.y, tasks, design.weights, len(own))
 
 
 def _task_sums_part(
-    part: pd.DataFrame, request: Request, schema: Schema, index: Ints, effects: Effects, folds: Ints, counts: bool
-) -> dict[int, tuple[Ints, TaskSums]] | None:
+    design: Design, table: Table, index: Ints, effects: Effects, folds: Ints, counts: bool
+) -> dict[int, tuple[Ints, TaskSums]]:
     """By each task's fold; one in fold -1 is left out. With ``counts`` the weights are in the caller's units."""
-    if (made := _design(part, request, schema)) is None:
-        return None
-    design = replace(made[0], weights=made[0].counts) if counts else made[0]
+    design = replace(design.net, weights=design.counts) if counts else design.net
     by_row = folds[design.tasks]
     return {
         int(fold): part_sums(design, np.flatnonzero(by_row == fold), index, effects)
@@ -211,3 +164,20 @@ def _merge_folds(pieces: list[dict[int, tuple[Ints, TaskSums]]]) -> dict[int, tu
         own = np.unique(np.concatenate(tasks))
         merged[fold] = own, merge_task_sums(sums, [np.searchsorted(own, each) for each in tasks], len(own))
     return merged
+
+
+def _equivalent_rows(rows: TaskRows, q: int, intercept: bool, mean_weight: float) -> MixedRows:
+    """Rows with the same weighted sums in each task as those that ``rows`` of [Z X y] stand for.
+
+    Each centred row becomes two, on either side of its task's mean. Only the number of rows is lost.
+    """
+    values, tasks, weights = [], [], []
+    for own, batch in rows.batches:
+        height, weight = batch.shape[1], rows.weight[own]
+        step = batch * np.sqrt(height / weight)[:, None, None]
+        values.append((rows.means[own, None] + np.concatenate([step, -step], axis=1)).reshape(-1, batch.shape[2]))
+        tasks.append(np.repeat(own, 2 * height))
+        weights.append(np.repeat(weight * mean_weight / (2 * height), 2 * height))
+    both = np.concatenate(values)
+    X = np.column_stack([np.ones((len(both), int(intercept))), both[:, q:-1]])
+    return MixedRows(X, both[:, :q], both[:, -1], np.concatenate(tasks), len(rows.sizes), np.concatenate(weights))
