@@ -26,6 +26,8 @@ from metareg.models.spats.solve import Findings
 from metareg.models.spats.support import support_relations
 from metareg.models.spec import PenalisedSpec
 
+_NEARLY_FLAT = 1e-6  # far above the rounding at which a response counts as constant
+
 
 @dataclass(frozen=True, eq=False)
 class MixedFitted(RandomFitted, Fitted):
@@ -37,8 +39,11 @@ class MixedFitted(RandomFitted, Fitted):
 
     @classmethod
     def of(cls, design: Design, spec: Any, table: Table | None = None) -> Self:
-        check_sizes(design.schema)  # first, as its causes come before the response's
-        return super().of(design, spec, table)
+        check_sizes(design.schema)
+        y = design.net.y if spec.family == "gaussian" else design.y
+        if np.ptp(y) <= _NEARLY_FLAT * np.abs(y).max():  # the full check costs a tenth of a large fit
+            design.check_response()
+        return cls(design.schema, spec, solve(design, spec), table, {"design": design})
 
     @property
     def mixed(self) -> MixedModel:

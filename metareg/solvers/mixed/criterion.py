@@ -152,7 +152,7 @@ def _pool_equal_tasks(Z: Floats, heads: Floats) -> tuple[Floats, Floats, Ints, F
         low, high = edges[group : group + 2]
         alone[low:high] = False
         members = heads[order[low:high]]
-        values, vectors = np.linalg.eigh(members.T @ members)
+        values, vectors, _ = scipy.linalg.lapack.dsyev(members.T @ members)
         root = (vectors * np.sqrt(np.maximum(values, 0))).T
         parts.append((np.full(k, sizes[low]), root, np.full(k, (high - low) / k)))
     parts.append((sizes[alone], heads[order[alone]], np.ones(alone.sum())))
