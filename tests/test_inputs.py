@@ -8,11 +8,15 @@ import subprocess
 import sys
 from functools import partial
 
+import anndata
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 from helpers import small, words
 from numpy.testing import assert_allclose
+from scipy import sparse
 
 import metareg as mr
 
@@ -364,3 +368,63 @@ def test_an_adapted_fit_points_out_rows_of_other_tasks(fit, d):
     novel = fit("y ~ a", d[d.time < 4]).adapt(d[d.time == 4])
     with pytest.warns(mr.MetaregWarning, match="for time 4, but some rows have 0, 1 or 2"):
         assert_allclose(novel.predict(d), novel.predict(d[["a"]]))
+
+
+def as_anndata(d):
+    """With nothing of use in X, so that a reader who forgets the layer shows."""
+    genes, obs = d[["y", "a", "b"]], d[["c", "time"]].rename(index=str)
+    layers = {"log": sparse.csr_matrix(genes.to_numpy())}
+    return anndata.AnnData(np.zeros(genes.shape), obs, pd.DataFrame(index=genes.columns), layers=layers)
+
+
+TABLES = {
+    "polars": (pl.from_pandas, {}),
+    "lazy": (lambda d: pl.from_pandas(d).lazy(), {}),
+    "arrow": (pa.table, {}),
+    "anndata": (as_anndata, {"layer": "log"}),
+}
+
+
+@pytest.mark.parametrize("kind", TABLES)
+def test_every_member_takes_every_kind_of_table(fit, d, kind, tmp_path):
+    convert, options = TABLES[kind]
+    ours, theirs = fit("y ~ .", convert(d), **options), fit("y ~ .", d)
+    assert_same_model(ours, theirs)
+    ours.save(tmp_path / "fit.metareg")
+    assert_allclose(mr.load(tmp_path / "fit.metareg").predict(convert(d)), theirs.fitted, atol=1e-5)
+    assert_allclose(ours.augment(convert(d))[["a", "residual"]], theirs.augment(d)[["a", "residual"]], atol=1e-5)
+    for new in (d[:6].assign(time=9), d[:12].assign(time=d.time + 9)):
+        adapted = ours.adapt(convert(new))
+        assert_allclose(adapted.augment(convert(new)).residual, theirs.adapt(new).residuals, atol=1e-4)
+    assert_same_model(ours.update(". ~ . - b"), theirs.update(". ~ . - b"))
+    for rows in (convert(d[6:]), d[6:]):
+        assert_same_model(ours.update(data=rows), theirs.update(data=d[6:]))
+
+
+@pytest.mark.parametrize("kind", TABLES)
+def test_fit_each_and_compare_take_every_kind_of_table(d, kind):
+    convert, options = TABLES[kind]
+    each = partial(mr.fit_each, ["y", "a"], "~ .", task="time", lam=0.1)
+    ours, theirs = each(convert(d), **options), each(d)
+    pd.testing.assert_frame_equal(ours.edges, theirs.edges)
+    assert_same_model(ours["a"], theirs["a"])
+    compare = partial(mr.compare, "y ~ .", task="time", models=["mean", "meta"], splits=2)
+    pd.testing.assert_frame_equal(
+        compare(convert(d), **options).predictions.reset_index(drop=True), compare(d).predictions.reset_index(drop=True)
+    )
+
+
+def test_a_lazy_frame_is_computed_once_for_a_prediction(fit, d):
+    result, times = fit("y ~ .", d), []
+    rows = pl.from_pandas(d).lazy().map_batches(lambda rows: times.append(1) or rows, projection_pushdown=False)
+    for use in (result.predict, result.augment, result.adapt):
+        times.clear()
+        use(rows)
+        assert len(times) == 1
+
+
+def test_the_notes_on_the_data_reach_the_summary_and_the_file(fit, d, tmp_path):
+    result = fit("y ~ .", d.assign(b=d.b.mask(d.index < 3, -999), again=d.y))
+    result.save(tmp_path / "fit.metareg", data=False)
+    for said in (words(result), words(mr.load(tmp_path / "fit.metareg"))):
+        assert "b (3 rows)" in said and "--na -999" in said and ". - again" in said

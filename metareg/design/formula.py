@@ -179,7 +179,7 @@ class _Parser(Reader):
         response = node if is_cbind(node) else self._factor(node)
         self.reserved.update(factor_columns(response))
         formula = self.explaining(response)
-        if (response,) in formula.terms:
+        if (response,) in formula.terms or any((response,) in bar.terms for bar in formula.bars):
             raise FormulaError(
                 f"The response {clip(spell_factor(response))} is also a predictor. Take it off the right side."
             )
@@ -321,7 +321,10 @@ class _Parser(Reader):
         if len(names) > 1:
             raise second_group(*names[:2])
         column = [Node("column", name) for name in names]
-        if not names or factors[0] not in (names[0], *(Node("call", helper, tuple(column)) for helper in FACTORS)):
+        if len(factors) != 1 or factors[0] not in (
+            names[0],
+            *(Node("call", helper, tuple(column)) for helper in FACTORS),
+        ):
             self._no_group()
         self.set_aside.update(names)
         return names[0]

@@ -58,7 +58,15 @@ def column_labels(data: Any) -> list[Any]:
         return data.columns.tolist()
     if _is_anndata(data):
         return [*data.var_names.tolist(), *column_labels(data.obs)]
-    return [name for name in _through_narwhals(data).collect_schema() if not _INDEX_IN_ARROW.fullmatch(name)]
+    return [name for name in _names(_through_narwhals(data)) if not _INDEX_IN_ARROW.fullmatch(name)]
+
+
+def _is_lazy(table: Any) -> bool:
+    return _is_a(table, "narwhals", "LazyFrame")
+
+
+def _names(table: Any) -> list[str]:
+    return table.collect_schema().names() if _is_lazy(table) else table.columns
 
 
 def check_layer(data: Any, layer: str | None) -> None:
@@ -85,38 +93,49 @@ def as_pandas(data: Any, wanted: Collection[str], layer: str | None = None, *, w
 
 
 def _from_narwhals(data: Any, names: list[str]) -> pd.DataFrame:
-    import narwhals
-
     table = _through_narwhals(data)
+    present = _names(table)
     # With no column at all, a table would lose its number of rows.
-    chosen = names or table.collect_schema().names()[:1]
-    if isinstance(table, narwhals.LazyFrame):
+    chosen = names or present[:1]
+    if _is_lazy(table):
         patterns = any(name == "*" or name.startswith("^") for name in chosen)  # which select() would expand
-        table = (table if patterns else table.select(chosen)).collect()
+        table = (table if patterns or chosen == present else table.select(chosen)).collect()
     check_size(len(table), len(names))
-    position = {name: at for at, name in enumerate(table.columns)}
-    table = table[:, [position[name] for name in chosen]]
+    if table.columns != chosen:
+        position = {name: at for at, name in enumerate(table.columns)}
+        table = table[:, [position[name] for name in chosen]]
     with within_memory(len(table), len(names)):
-        frame = arrow_to_pandas(table.to_arrow())
-    if table.implementation.is_polars():
-        # An Enum has an order of its own. A Categorical's is that of first sight, which Polars itself ignores.
-        for name, dtype in table.schema.items():
-            if dtype == narwhals.Categorical:
-                frame[name] = frame[name].cat.reorder_categories(frame[name].cat.categories.sort_values())
+        frame = (
+            _from_polars(table.to_native()) if table.implementation.is_polars() else arrow_to_pandas(table.to_arrow())
+        )
     return frame if names else frame[[]]
+
+
+def _from_polars(table: Any) -> pd.DataFrame:
+    kinds = {name: type(dtype).__name__ for name, dtype in zip(table.columns, table.dtypes, strict=True)}
+    # Arrow has no such types, and would be handed the objects' addresses.
+    own = {name: table[name].to_list() for name, kind in kinds.items() if kind in ("Object", "Int128", "UInt128")}
+    frame = arrow_to_pandas((table.with_columns(**dict.fromkeys(own, 0)) if own else table).to_arrow())
+    for name, kind in kinds.items():
+        if name in own:
+            frame[name] = pd.Series(own[name], dtype=object)
+        elif kind == "Categorical":  # its order is that of first sight, which Polars itself ignores
+            frame[name] = frame[name].cat.reorder_categories(frame[name].cat.categories.sort_values())
+    return frame
 
 
 def arrow_to_pandas(table: Any) -> pd.DataFrame:
     """Arrow's own conversion, but that whole numbers with gaps stay whole, since floats would merge large ids."""
     import pyarrow as pa
 
-    for at, field in enumerate(table.schema):
-        if pa.types.is_dictionary(field.type):  # pandas takes neither unsigned codes nor a null among the levels
-            table = table.set_column(at, field.name, _plain_dictionary(table.column(at)))
+    names, types = table.schema.names, table.schema.types
+    for at, kind in enumerate(types):
+        if pa.types.is_dictionary(kind):  # pandas takes neither unsigned codes nor a null among the levels
+            table = table.set_column(at, names[at], _plain_dictionary(table.column(at)))
     frame = table.to_pandas(ignore_metadata=True)
-    for name, column in zip(table.column_names, table.columns, strict=True):
-        if column.null_count and pa.types.is_integer(column.type):
-            frame[name] = pd.arrays.IntegerArray(column.fill_null(0).to_numpy(), column.is_null().to_numpy())
+    for at, kind in enumerate(types):
+        if pa.types.is_integer(kind) and (column := table.column(at)).null_count:
+            frame.isetitem(at, pd.arrays.IntegerArray(column.fill_null(0).to_numpy(), column.is_null().to_numpy()))
     return frame
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from metareg._types import Ints
-from metareg.design.values import key
+from metareg.design.values import key, spells_number
 
 _ZONED = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}[ T][0-9:.]+(Z|[-+][0-9:]+)")
 
@@ -54,11 +54,11 @@ def _instant(text: str) -> pd.Timestamp | None:
 
 
 def _exact(text: str) -> Decimal | None:
+    text = {"True": "1", "False": "0"}.get(text, text)
     try:
-        value = Decimal({"True": "1", "False": "0"}.get(text, text))
-    except InvalidOperation:
+        return Decimal(text) if spells_number(text) else None
+    except InvalidOperation:  # an exponent past Decimal's range
         return None
-    return value if value.is_finite() else None
 
 
 def _single(text: str) -> float | None:

@@ -81,6 +81,8 @@ def test_update_edits_around_bars_and_offsets(build, d, edit, fixed, random, has
         *((f"y ~ a + {bars}", "One grouping column.*'time' and 'f'.*combine")
           for bars in ["(1 | time) + (1 | f)", "(1 | time/f)", "(1 | time:f)", "(1 | f)"]),
         ("y ~ a + (1 | time) + (a | time)", "Two bar terms give .Intercept"),
+        ("y ~ a + (y | time)", "also a predictor"),
+        ("y ~ a + (1 | time + (a | time))", "name of the grouping column"),
         ("y ~ a + (0 | time)", "no effect"),
         ("y ~ a + (time | time)", "within its own groups"),
         ("y ~ a + (1 | log(time))", "name of the grouping column"),

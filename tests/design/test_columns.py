@@ -197,7 +197,7 @@ def test_equal_labels_of_another_type_match(build, d, one, other):
 
 
 @pytest.mark.parametrize(
-    ("known", "new"), [(0.1, 0.1 + 1e-12), (2**24, 2**24 + 1), (2**53, 2**53 + 1), ("1.1", "1.10")]
+    ("known", "new"), [(0.1, 0.1 + 1e-12), (2**24, 2**24 + 1), (2**53, 2**53 + 1), ("1.1", "1.10"), ("1_0", 10)]
 )
 def test_labels_that_are_only_near_do_not_match(build, d, known, new):
     schema = build("y ~ a", d.assign(time=known)).schema

@@ -64,6 +64,12 @@ def test_large_ids_with_a_null_stay_distinct(build, d):
     assert build("y ~ .", data).schema.task_labels.tolist() == [2**60 + task for task in (0, 1, 2, 4)]
 
 
+@pytest.mark.parametrize("dtype", [pl.Object, pl.Int128])
+def test_polars_types_that_arrow_lacks(build, d, dtype):
+    data = pl.from_pandas(d).with_columns(time=pl.Series([2**70 + task for task in d.time.tolist()], dtype=dtype))
+    assert build("y ~ .", data).schema.task_labels.tolist() == [2**70 + task for task in (0, 1, 2, 4)]
+
+
 def test_a_lazy_frame_computes_only_the_columns_that_are_used(build, d):
     data = pl.from_pandas(d).lazy().with_columns(broken=(pl.col("a") * 1e9).cast(pl.Int8))
     assert list(build("y ~ . - broken", data).schema.names) == ["a", "b", "c"]
