@@ -139,7 +139,12 @@ def make_design(schema: Schema, table: Table, tasks: Ints | None = None) -> Desi
     y = _response(schema, table, roles)
     check_reach(np.abs(y).max(initial=0, keepdims=True), [schema.recipe.response_name])
     weights = prior_weights(table, roles) / schema.mean_weight
-    return Design(schema=schema, y=y, tasks=tasks, weights=weights, folds=folds, **vars(_cases(schema, table, False)))
+    cases = _cases(schema, table, False)
+    if cases.offset is not None:
+        check_reach(np.abs(cases.offset).max(initial=1, keepdims=True), ["The offset"])
+    if cases.Z is not None and schema.random is not None:
+        check_reach(np.abs(cases.Z).max(axis=0, initial=0), schema.random.names)
+    return Design(schema=schema, y=y, tasks=tasks, weights=weights, folds=folds, **vars(cases))
 
 
 def _response(schema: Schema, table: Table, roles: Roles, allow_missing: bool = False) -> Floats:

@@ -122,6 +122,12 @@ def test_offsets_add_up_and_are_needed_to_predict(build, d):
         build("y ~ a + offset(log(k))", d)
 
 
+@pytest.mark.parametrize("formula", ["y ~ a + offset(b)", "y ~ a + (b | time)"])
+def test_values_too_large_to_square(build, d, formula):
+    with pytest.raises(mr.DataError, match="has values of size"):
+        build(formula, d.assign(b=d.b * 1e200))
+
+
 def test_cbind_is_a_proportion_weighted_by_its_trials(build, d):
     d.loc[0, "n"] = 0
     counts = build("cbind(k, n - k) ~ a", d, family="binomial")
