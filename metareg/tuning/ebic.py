@@ -8,12 +8,11 @@ from metareg._runtime import checkpoint
 from metareg._types import Bools, Floats, Ints
 from metareg.solvers.free_terms import inverse_root
 from metareg.solvers.lasso.path import LassoPath
-from metareg.solvers.lasso.stepwise import eliminate
+from metareg.solvers.lasso.stepwise import LARGE, eliminate
 from metareg.solvers.penalty import Penalty
 from metareg.tuning.lasso import EBIC_GAMMA, EXACT, STEPS_A_DECADE, Problem, Selection, grid
 
-_LARGE = 200  # columns, at which pruning every support takes about as long as the path
-_SPACING = 1.3  # between the sizes of the larger supports that are pruned, so that the last costs half of all
+_SPACING = 1.3  # between the sizes of the large supports that are pruned, so that the last costs half of all
 
 
 @dataclass(frozen=True)
@@ -97,8 +96,12 @@ def by_ebic(problem: Problem, size: Floats, gamma: float = EBIC_GAMMA, deviance:
         if ended_early or decades >= 18 or left <= EXACT or path.lams[-1] <= chance:
             break
         decades += 3
-    root, chosen = inverse_root(loss.block(members)), first_holding(path, members)
-    coef = root @ (root.T @ loss.xty[members])
+    gram, chosen = loss.block(members), first_holding(path, members)
+    if len(members) > LARGE and not penalty.blocks:  # the Lasso's columns are independent
+        coef = np.linalg.solve(gram, loss.xty[members])
+    else:
+        root = inverse_root(gram)
+        coef = root @ (root.T @ loss.xty[members])
     return Selection(path, chosen, members, coef, curve, converged=bool(path.converged[: chosen + 1].all()))
 
 
@@ -111,7 +114,7 @@ def _worth_pruning(supports: Bools) -> Bools:
     """Each new support; but pruning costs the cube of its size, so of large ones only some, and the last."""
     fresh, sizes = np.append(True, (supports[1:] != supports[:-1]).any(axis=1)), supports.sum(axis=1)
     next_size = np.inf
-    for at in np.flatnonzero(fresh & (sizes > _LARGE))[::-1]:
+    for at in np.flatnonzero(fresh & (sizes > LARGE))[::-1]:
         fresh[at] = sizes[at] * _SPACING <= next_size
         next_size = sizes[at] if fresh[at] else next_size
     return fresh

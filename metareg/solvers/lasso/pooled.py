@@ -5,6 +5,7 @@ Both forms divide each predictor by its scale, through a ``factor`` that is 0 fo
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -114,6 +115,7 @@ class CentredRows(RowLoss):
         self.groups = pool.intercept.groups(pool.tasks)
         self.weights = weights / weights.mean()
         self.reference = _or_own(reference, pool.weights, self.groups)
+        self.whole: GramLoss | None = None
         super().__init__(pool.X, self._centred(pool.y[:, None])[:, 0])
 
     def _centred(self, columns: Floats) -> Floats:
@@ -122,6 +124,21 @@ class CentredRows(RowLoss):
 
     def take(self, index: Ints) -> Floats:
         return self._centred(self.X.T[index].T) * self.factor[index]
+
+    def block(self, index: Ints) -> Floats:
+        """Once a support holds a good share of a tall design, all of G costs less than its parts would."""
+        n, p = self.X.shape
+        if self.whole is None and p <= n and len(index) > max(p / 8, 100):
+            means = self.intercept.centres(self.X, self.groups, self.reference)
+            gram = scatter([self.X], np.arange(n), self.groups, self.weights, [means]) / n
+            self.whole = GramLoss(gram * np.outer(self.factor, self.factor), self.xty, self.yty)
+        return super().block(index) if self.whole is None else self.whole.block(index)
+
+    def columns(self, index: Ints) -> Floats:
+        return super().columns(index) if self.whole is None else self.whole.columns(index)
+
+    def subset(self) -> Any:
+        return super().subset() if self.whole is None else self.whole.subset()
 
     def correlate(self, R: Floats) -> Floats:
         product = super().correlate(R * np.sqrt(self.weights)[:, None])

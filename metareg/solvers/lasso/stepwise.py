@@ -6,6 +6,8 @@ from metareg._jit import kernel
 from metareg._runtime import checkpoint
 from metareg._types import Bools, Floats, Ints
 
+LARGE = 200  # columns, past which matrix products beat the sweeps
+
 
 @kernel
 def _sweep(A: Floats, j: int, sign: float) -> None:
@@ -79,11 +81,36 @@ def eliminate(gram: Floats, xty: Floats, yty: float, supports: Bools) -> tuple[F
     A[:m, :m], A[:m, m], A[m, :m], A[m, m] = gram, xty, xty, yty
     length = np.sqrt(np.maximum(np.diag(A), np.finfo(float).tiny))
     A /= np.outer(length, length)
-    supports = np.ascontiguousarray(supports)
     rss, places = np.full((len(supports), m + 1), np.inf), np.zeros(supports.shape, dtype=np.int64)
-    inside = np.zeros(m, dtype=bool)
+    large = supports.sum(axis=1) > LARGE
+    for s in np.flatnonzero(large):
+        _eliminate_large(A, np.flatnonzero(supports[s]), rss[s], places[s])
+    if large.any():  # the sweeps cost the square of all the columns that they carry
+        small, used = np.flatnonzero(~large), np.flatnonzero(supports[~large].any(axis=0))
+        found = eliminate(gram[np.ix_(used, used)], xty[used], yty, supports[np.ix_(small, used)])
+        rss[small, : len(used) + 1], places[np.ix_(small, used)] = found
+        return rss, places
+    supports, inside = np.ascontiguousarray(supports), np.zeros(m, dtype=bool)
     step = max(1, 300_000_000 // (m + 1) ** 3)
     for start in range(0, len(supports), step):
         checkpoint()
         _eliminate(A, supports, inside, rss, places, start, min(start + step, len(supports)))
     return rss, places
+
+
+def _eliminate_large(A: Floats, support: Ints, rss: Floats, places: Ints) -> None:
+    """For one of the Lasso's supports, whose columns are independent. The inverse is updated only where it is read."""
+    k = len(support)
+    inverse = np.linalg.inv(A[np.ix_(support, support)] + 1e-13 * np.eye(k))
+    coef, variance = inverse @ A[support, -1], inverse.diagonal().copy()
+    left, updates, gone = 1 - coef @ A[support, -1], np.empty((k, k)), np.zeros(k, dtype=bool)
+    for done in range(k):
+        checkpoint()
+        rss[k - done] = left
+        j = int(np.argmin(np.where(gone, np.inf, coef**2 / np.maximum(variance, np.finfo(float).tiny))))
+        column = inverse[j] - updates[:done, j] @ updates[:done]
+        updates[done], places[support[j]], gone[j] = column / np.sqrt(column[j]), k - done, True
+        left += coef[j] ** 2 / column[j]
+        coef -= column * (coef[j] / column[j])
+        variance -= updates[done] ** 2
+    rss[0] = 1.0
