@@ -155,5 +155,10 @@ def lasso_task(
         root = np.zeros((k, part.shape[1]))
         root[used] = part
     coef = root @ (root.T @ full.xty) / scale
-    intercept = float(means[0, -1] - means[0, :-1] @ coef)
-    return TaskModel(intercept, coef, lam=lam, gamma=gamma, linf_bound=bound, converged=converged)
+    covariance = np.zeros((k + 1, k + 1))
+    covariance[0, 0], covariance[1:, 1:] = has_intercept, root @ root.T / np.outer(scale, scale)
+    covariance *= variation.noise / weights.sum()
+    centre = means[0, :-1]
+    return TaskModel(
+        float(means[0, -1] - centre @ coef), coef, centre, covariance, variation, lam, gamma, bound, converged
+    )

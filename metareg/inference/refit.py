@@ -14,10 +14,16 @@ from metareg.intercepts import Intercept
 ERRORS = ("task", "model")
 # Directions in which unit-length columns are shorter than this count as exactly collinear.
 _RANK = 1e-6
+# With variance inflation factors that sum to less than this, the normal equations keep about ten digits.
+_WELL_CONDITIONED = 1e5
+# With less than this share of a direction left, the task that was left out alone informed it.
+LOST = 1e-8
 # A term rests on one task when that task holds more than twice as much of it as all the others together.
 ONE_TASK_SHARE = 2 / 3
 # The chance of calling any effect clear when every slope merely varies around zero.
 _FALSE_ALARM = 0.05
+# The p-values past which terms are dropped in turn: a few refits stand in for dropping them one at a time.
+_WEAKER = (5e-2, 1e-2, 1e-3, 1e-4)
 # The first release allowed for at most this many unselected predictors, and its saved fits keep their flags.
 _FAMILY_IN_1 = 10
 
@@ -37,12 +43,19 @@ class Refit:
     leader: Ints | None = None
     """For each term, the task that holds most of what is known about it."""
     leader_share: Floats | None = None
+    unaided: Floats | None = None
+    """Each term's largest p-value as weaker terms are dropped, where ``with_unaided`` has found that."""
     covariance: Floats | None = None
     """Of the estimates, where it was asked for. It is not saved."""
 
     @property
     def term_df(self) -> Floats:
         return np.full(len(self.estimate), float(self.df)) if self.own_df is None else self.own_df
+
+    @property
+    def p_values(self) -> Floats:
+        """These take no account of the selection."""
+        return t_tail(self.estimate, self.error, self.term_df)
 
     @property
     def one_task(self) -> Bools:
@@ -60,7 +73,8 @@ class Refit:
         family: Ints | int = p if kept is None else np.where(kept, kept.sum(), p - kept.sum())
         if self.own_df is None:
             family = max(len(self.estimate), min(p, _FAMILY_IN_1))
-        return ~(np.abs(self.estimate) > self.half_width(1 - _FALSE_ALARM, family))
+        p_values = self.p_values if self.unaided is None else self.unaided
+        return ~(p_values * family < _FALSE_ALARM)
 
     def without_first(self) -> "Refit":
         """The slopes alone, where the first column was an intercept's."""
@@ -74,6 +88,14 @@ def t_quantile(probability: Floats | float, df: Floats | float) -> Floats:
     from scipy.special import stdtrit
 
     return stdtrit(np.where(np.greater(df, 0), df, np.nan), probability)
+
+
+def t_tail(estimate: Floats, error: Floats, df: Floats) -> Floats:
+    """The two-sided p-value."""
+    from scipy.special import stdtr
+
+    with np.errstate(divide="ignore", invalid="ignore"):  # a perfect fit has no error
+        return 2 * stdtr(np.where(df > 0, df, np.nan), -np.abs(estimate) / error)
 
 
 def share_df(concentration: Floats) -> Floats:
@@ -93,14 +115,9 @@ def refit(
     """
     k = rows.means.shape[1] - 1 + intercept.common
     informative = int(intercept.informative(rows.sizes).sum())
-    pooled = _pool(rows.as_fitted(intercept), k + 1)
-    length = np.linalg.norm(pooled[:, :-1], axis=0)
-    length[length == 0] = 1
-    whiten, collinear = _whitening(pooled[:-1, :-1] / length)
-    whiten /= length[:, None]
-    estimate = whiten @ (pooled[:, -1] @ (pooled[:, :-1] @ whiten))
-    inverse, rank = whiten @ whiten.T, whiten.shape[1]
-    found = _Jackknife(whiten, estimate, length, full)
+    solution = _by_products(rows.as_fitted(intercept), k) or _by_rotation(rows.as_fitted(intercept), k)
+    estimate, inverse, rank, collinear = solution.estimate, solution.inverse, solution.rank, solution.collinear
+    found = _Jackknife(solution, full)
     for tasks, batch in rows.as_fitted(intercept):
         checkpoint()
         found.add(tasks, batch)
@@ -108,7 +125,7 @@ def refit(
         left = int(rows.sizes.sum()) - rank - len(rows.sizes) * intercept.by_task
         df = np.full(k, float(left) if dispersion is None else np.inf)
         if dispersion is None:
-            dispersion = float(((pooled @ np.append(-estimate, 1)) ** 2).sum()) / left if left > 0 else np.nan
+            dispersion = found.residual / left if left > 0 else np.nan
         error, covariance = np.sqrt(dispersion * np.diag(inverse)), dispersion * inverse
     else:
         df, kept = share_df(found.concentration), 1 - 1 / max(informative, 1)
@@ -121,6 +138,67 @@ def refit(
     return fit.without_first() if intercept.common else fit
 
 
+def with_unaided(fit: Refit, rows: TaskRows, intercept: Intercept, kept: Bools) -> Refit:
+    """Test the terms that vary mostly between tasks again, without the weaker ones among them.
+
+    Where tasks have no levels of their own, a selection takes many such terms to fit those levels by chance. The
+    tasks then agree too well, and each of the terms looks clearer than it is.
+    """
+    between = rows.weight @ (rows.means - rows.centre) ** 2
+    picked = (between > rows.within)[:-1] & ~kept & (not intercept.by_task)
+    p_values, left = fit.p_values, np.ones(len(kept), dtype=bool)
+    for level in _WEAKER:
+        weak = left & picked & ~(p_values < level)
+        left &= ~weak
+        if weak.any() and (left & picked).any():
+            again = refit(rows.columns(left), intercept).p_values
+            p_values[left & picked] = np.maximum(p_values[left], again)[picked[left]]
+    return replace(fit, unaided=p_values)
+
+
+@dataclass(frozen=True)
+class _Solution:
+    estimate: Floats
+    inverse: Floats
+    rank: int
+    collinear: Bools
+    length: Floats
+    whiten: Floats | None = None
+    """W with WW' the ``inverse``, where multiplying by that itself would lose too many digits."""
+
+
+def _by_products(batches: Iterable[Batch], k: int) -> _Solution | None:
+    """From the normal equations, which is several times as fast. None unless they are well conditioned."""
+    products = np.zeros((k + 1, k + 1))
+    for pile in _piles(batches, 2 * k):
+        checkpoint()
+        rows = np.concatenate(pile)
+        products += rows.T @ rows
+    length = np.sqrt(np.diag(products)[:-1])
+    if not length.all():
+        return None
+    try:
+        inverse = np.linalg.inv(products[:-1, :-1] / np.outer(length, length))
+    except np.linalg.LinAlgError:
+        return None
+    if not ((np.diag(inverse) > 0).all() and np.trace(inverse) < _WELL_CONDITIONED):
+        return None
+    inverse /= np.outer(length, length)
+    return _Solution(inverse @ products[:-1, -1], inverse, k, np.zeros(k, dtype=bool), length)
+
+
+def _by_rotation(batches: Iterable[Batch], k: int) -> _Solution:
+    pooled = _pool(batches, k + 1)
+    length = np.linalg.norm(pooled[:, :-1], axis=0)
+    length[length == 0] = 1
+    _, singular, axes = np.linalg.svd(pooled[:-1, :-1] / length)
+    spanned = singular > _RANK
+    whiten = axes[spanned].T / singular[spanned] / length[:, None]
+    estimate = whiten @ (pooled[:, -1] @ (pooled[:, :-1] @ whiten))
+    collinear = (axes[~spanned] ** 2).sum(axis=0) > 1e-8
+    return _Solution(estimate, whiten @ whiten.T, int(spanned.sum()), collinear, length, whiten)
+
+
 def _pool(batches: Iterable[Batch], width: int) -> Floats:
     """A square triangle with the sums of squares and products of all rows."""
     pooled: Floats = np.zeros((0, width))
@@ -131,7 +209,7 @@ def _pool(batches: Iterable[Batch], width: int) -> Floats:
 
 
 def _piles(batches: Iterable[Batch], least: int) -> Iterator[list[Floats]]:
-    """At ``least`` so many rows at a time, since each factorisation also pays for the triangle so far."""
+    """At ``least`` so many rows at a time, since each step also pays for the square so far."""
     pile: list[Floats] = []
     for _, batch in batches:
         pile.append(batch.reshape(-1, batch.shape[2]))
@@ -142,15 +220,12 @@ def _piles(batches: Iterable[Batch], least: int) -> Iterator[list[Floats]]:
         yield pile
 
 
-def _whitening(root: Floats) -> tuple[Floats, Bools]:
-    """W such that ``root`` @ W is orthonormal and spans the same, and the columns that others can stand in for."""
-    if (np.abs(np.diag(root)) > _RANK).all():
-        inverse = np.linalg.inv(root)
-        if np.linalg.norm(inverse) < 1 / _RANK:  # which bounds the least singular value
-            return inverse, np.zeros(len(root), dtype=bool)
-    _, singular, axes = np.linalg.svd(root)
-    spanned = singular > _RANK
-    return axes[spanned].T / singular[spanned], (axes[~spanned] ** 2).sum(axis=0) > 1e-8
+def _is_definite(matrix: Floats) -> bool:
+    try:
+        np.linalg.cholesky(matrix)
+    except np.linalg.LinAlgError:
+        return False
+    return True
 
 
 class _Jackknife:
@@ -159,27 +234,33 @@ class _Jackknife:
     The moves are measured from the full estimate: their own mean would follow a dominant task, and hide it.
     """
 
-    def __init__(self, whiten: Floats, estimate: Floats, length: Floats, full: bool) -> None:
-        self.whiten, self.estimate, self.length = whiten, estimate, length
-        self.total = np.maximum((whiten**2).sum(axis=1), np.finfo(float).tiny)
-        self.squares, self.concentration, self.leader_share = np.zeros((3, len(estimate)))
-        self.leader = np.zeros(len(estimate), dtype=np.int64)
-        self.products = np.zeros((len(estimate) * full, len(estimate) * full))
-        self.alone = np.zeros(len(estimate), dtype=bool)
+    def __init__(self, solution: _Solution, full: bool) -> None:
+        self.solution, self.residual, k = solution, 0.0, len(solution.estimate)
+        self.total = np.maximum(np.diag(solution.inverse), np.finfo(float).tiny)
+        self.squares, self.concentration, self.leader_share = np.zeros((3, k))
+        self.leader = np.zeros(k, dtype=np.int64)
+        self.products = np.zeros((k * full, k * full))
+        self.alone = np.zeros(k, dtype=bool)
 
     def add(self, tasks: Ints, batch: Floats) -> None:
-        m, r, k = len(batch), batch.shape[1], len(self.estimate)
+        m, r, k = len(batch), batch.shape[1], batch.shape[2] - 1
         flat = batch.reshape(m * r, k + 1)
-        A = flat[:, :-1] @ self.whiten
-        # Each column less its fit on the others, times a constant.
-        own = (A @ self.whiten.T).reshape(m, r, k)
-        A = A.reshape(m, r, A.shape[1])
-        residual = (flat @ np.append(-self.estimate, 1)).reshape(m, r, 1)
-        rest = np.eye(r) - A @ A.transpose(0, 2, 1)
-        for t in np.flatnonzero(np.einsum("mrr->m", rest) < r - 0.99):  # less leverage cannot make it singular
+        # ``own`` is each column less its fit on the others, times a constant.
+        if (whiten := self.solution.whiten) is None:
+            own = (flat[:, :-1] @ self.solution.inverse).reshape(m, r, k)
+            rest = np.eye(r) - own @ batch[:, :, :-1].transpose(0, 2, 1)
+        else:
+            A = batch[:, :, :-1] @ whiten
+            own, rest = A @ whiten.T, np.eye(r) - A @ A.transpose(0, 2, 1)
+        residual = (flat @ np.append(-self.solution.estimate, 1)).reshape(m, r, 1)
+        self.residual += float((residual**2).sum())
+        # The leverages' root sum of squares bounds the largest, which must be 1 for ``rest`` to be singular.
+        for t in np.flatnonzero(((np.eye(r) - rest) ** 2).sum(axis=(1, 2)) > 0.99):
+            if _is_definite(rest[t] - LOST * np.eye(r)):
+                continue
             values, vectors = np.linalg.eigh(rest[t])
-            lost = vectors[:, values < 1e-8]
-            directions = self.length[:, None] * (own[t].T @ lost)
+            lost = vectors[:, values < LOST]
+            directions = self.solution.length[:, None] * (own[t].T @ lost)
             self.alone |= (np.abs(directions) > 1e-4 * np.linalg.norm(directions, axis=0)).any(axis=1)
             rest[t] += lost @ lost.T
         moves = np.einsum("mr,mrk->mk", np.linalg.solve(rest, residual)[:, :, 0], own)

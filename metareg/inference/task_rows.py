@@ -12,7 +12,7 @@ import numpy as np
 
 from metareg._moments import CHUNK_CELLS, centred, group_moments, totals, triangle
 from metareg._runtime import checkpoint
-from metareg._types import Floats, Ints
+from metareg._types import Bools, Floats, Ints
 from metareg.intercepts import Intercept
 
 Batch = tuple[Ints, Floats]
@@ -46,6 +46,17 @@ class TaskRows:
     @property
     def centre(self) -> Floats:
         return self.means[0] + self.weight @ (self.means - self.means[0]) / self.weight.sum()
+
+    @property
+    def within(self) -> Floats:
+        """Each column's sum of squares about its tasks' means."""
+        return sum((np.einsum("mrk,mrk->k", rows, rows) for _, rows in self.batches), np.zeros(self.means.shape[1]))
+
+    def columns(self, wanted: Bools) -> "TaskRows":
+        """Some of the predictors, and the response."""
+        at = np.append(wanted, True)
+        batches = tuple((tasks, rows[:, :, at]) for tasks, rows in self.batches)
+        return TaskRows(batches, self.means[:, at], self.weight, self.sizes)
 
     def of(self, tasks: Ints) -> "TaskRows":
         """The same, with batches for these tasks only."""

@@ -11,9 +11,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from metareg._runtime import checkpoint
-from metareg._types import Floats, Ints
+from metareg._types import Bools, Floats, Ints
 from metareg.inference.refit import Refit, t_quantile
 from metareg.inference.task_rows import Batch, TaskRows
+from metareg.inference.variation_tests import Inverted, level_p_value, slope_p_values, within_evidence
 from metareg.intercepts import Intercept
 
 # This many tasks fix the variances to a few percent, so no more are used for them.
@@ -22,6 +23,14 @@ MOST_TASKS = 5_000
 _POOLING = 2.0
 # Noise below this share of the response's variance would leave the solves without accuracy.
 _LEAST_NOISE = 1e-10
+# Past this many slopes, each pass for their own variances costs as much as the refit, and few rows inform each.
+_MOST_SLOPES = 100
+# What varies within tasks by less than this share of its standard deviation is constant there, but for rounding.
+_ROUNDING = 1e-10
+# The chance of saying that levels vary when they do not, and the same for any of the slopes.
+_FALSE_ALARM = 0.05
+
+Data = list[tuple[Ints, Floats, Floats]]
 
 
 @dataclass(frozen=True)
@@ -36,6 +45,29 @@ class Variation:
     """The covariance of the error in the common intercept and slopes."""
     task_df: int
     row_df: int
+    p_values: Floats | None = None
+    """That the level and each slope do not vary; NaN for what cannot. None in a fit that the first release saved."""
+
+    @property
+    def from_first_release(self) -> bool:
+        """Such a fit goes on giving the intervals that it gave."""
+        return self.p_values is None
+
+    @property
+    def has_slope(self) -> Bools:
+        """The predictors that can have a slope in each task, as those that are constant within tasks cannot."""
+        return np.ones(len(self.centre), dtype=bool) if self.p_values is None else ~np.isnan(self.p_values[1:])
+
+    @property
+    def task_sd(self) -> Floats:
+        return np.where(self.has_slope, np.sqrt(self.variances[1:]), np.nan)
+
+    @property
+    def shown(self) -> Bools | None:
+        """Whether the data show that the level, and each slope, varies. None where that was not tested."""
+        if self.p_values is None:
+            return None
+        return self.p_values * np.append(1, np.full(len(self.centre), self.has_slope.sum())) < _FALSE_ALARM
 
     @property
     def new_task(self) -> Floats:
@@ -51,7 +83,8 @@ class Variation:
         return np.sqrt(total) * t_quantile((1 + confidence) / 2, df)
 
 
-def _split(batches: Iterable[Batch], coef: Floats) -> Iterator[tuple[Ints, Floats, Floats]]:
+def residuals(batches: Iterable[Batch], coef: Floats) -> Iterator[tuple[Ints, Floats, Floats]]:
+    """Each batch's tasks, predictors, and what ``coef`` leaves of its response."""
     for tasks, rows in batches:
         checkpoint()
         yield tasks, rows[:, :, :-1], rows[:, :, -1] - rows[:, :, :-1] @ coef
@@ -62,39 +95,74 @@ def estimate_variation(rows: TaskRows, refit: Refit, intercept: Intercept, sd: F
     n_tasks, n, constant = len(rows.sizes), int(rows.sizes.sum()), intercept.present
     centre = rows.centre * constant
     offsets = (rows.means - centre) @ np.append(-refit.estimate, 1)
-    coef = np.append(offsets.mean() * constant, refit.estimate)
-    within = sum(float((batch[:, :, -1] ** 2).sum()) for _, batch in rows.batches)
-    total = (within + rows.weight @ (rows.means[:, -1] - centre[-1]) ** 2) / n or 1.0
+    squares = rows.within
+    total = (squares[-1] + rows.weight @ (rows.means[:, -1] - centre[-1]) ** 2) / n or 1.0
+    has_slope = np.sqrt(squares[:-1] / n) > _ROUNDING * sd
+    factor, root = has_slope / sd, np.sqrt(total)
+
+    chosen = np.arange(n_tasks)
     if n_tasks > MOST_TASKS:  # evenly through the tasks' offsets, which does not depend on their labels
         chosen = np.argsort(offsets)[((np.arange(MOST_TASKS) + 0.5) * n_tasks / MOST_TASKS).astype(int)]
-        sample, share = rows.of(chosen), MOST_TASKS / n_tasks
-        n_used = int(rows.sizes[chosen].sum())
+    sample, share = rows.of(chosen) if n_tasks > MOST_TASKS else rows, len(chosen) / n_tasks
+    n_used, rank = int(rows.sizes[chosen].sum()), refit.rank * share
+    within = [
+        (rows.sizes[tasks] - 1, Z * factor, e / root) for tasks, Z, e in residuals(sample.batches, refit.estimate)
+    ]
+    order = np.concatenate([tasks for tasks, _ in sample.batches])
+    # How far each task's predictors lie from the centre, which lets its slopes move its mean.
+    reach = (rows.means[order, :-1] - centre[:-1]) * factor
+    wide = has_slope.sum() > _MOST_SLOPES and n_used - len(chosen) > 2 * rank
+    if wide:
+        noise, shared, used_df = _shared_variance(within, n_used - len(chosen), len(chosen), rank)
+        variances = np.append(0, shared * has_slope)
+        inverted = _inverted(within, noise, variances[1:])
+        noise_spread = _noise_spread(inverted, noise)
     else:
-        sample, share, n_used = rows, 1.0, n
-    unit = np.append(1, sd)
-    batches = _split(sample.with_means(centre, True), coef)
-    data = [(rows.sizes[tasks], Z / unit, e / np.sqrt(total)) for tasks, Z, e in batches]
-    noise, variances, used_df = _fixed_point(data, n_used, n_tasks * share, refit.rank * share, constant)
-    noise_spread = _noise_spread(data, noise, variances)
+        batches = residuals(sample.with_means(centre, True), np.append(offsets.mean() * constant, refit.estimate))
+        data = [(rows.sizes[tasks], Z * np.append(1, factor), e / root) for tasks, Z, e in batches]
+        noise, variances, used_df = _fixed_point(data, n_used, len(chosen), rank, constant)
+        variances[1:] *= has_slope
+        noise_spread = _noise_spread(_inverted(data, noise, variances), noise)
+        inverted = _inverted(within, noise, variances[1:])
+
+    evidence = within_evidence(inverted, variances[1:])
+    p_values = np.append(np.nan, np.where(has_slope, slope_p_values(evidence), np.nan))
+    slopes_unsure = noise * np.diag(refit.inverse) * sd**2
+    level_precision = 1 / (noise / rows.weight[order] + reach**2 @ (variances[1:] + slopes_unsure))
+    if constant:
+        p_values[0] = level_p_value(offsets[order] / root, level_precision, variances[0], evidence)
+    if wide:  # slopes that clearly stand out from the others get their own variance after all
+        own = 1 + np.flatnonzero(p_values[1:] * has_slope.sum() < _FALSE_ALARM)
+        variances[own] = _own_variances(evidence.score[:, own - 1], evidence.information[:, own - 1])
+        scores = (offsets[order] - offsets.mean()) / root * level_precision
+        variances[0] = constant * _own_variances(scores[:, None], level_precision[:, None])[0]
+        used_df += len(chosen)
     if n_tasks == 1:  # nothing is known of other tasks' intercepts, so a new one's own rows must decide
         variances = np.append(1e3 * constant, np.zeros(len(sd)))
-    noise, variances = noise * total, variances * total / unit**2
+
+    noise, variances = noise * total, variances * total / np.append(1, sd) ** 2
     unsure = np.diag(variances / n_tasks)
     unsure[0, 0] += constant * noise / n
-    unsure[1:, 1:] += noise * refit.inverse
+    # The tasks' levels, as well as the noise, blur the effect of a predictor that is constant within them.
+    blur = np.sqrt(noise + ~has_slope * variances[0] * (rows.weight @ rows.weight) / rows.weight.sum())
+    unsure[1:, 1:] += refit.inverse * np.outer(blur, blur)
     row_df = round(n - used_df / share)
-    return Variation(centre[:-1], noise, noise_spread, variances, unsure, n_tasks - 1, row_df)
+    return Variation(centre[:-1], noise, noise_spread, variances, unsure, n_tasks - 1, row_df, p_values)
 
 
 def _precision(Z: Floats, noise: float, variances: Floats) -> Floats:
     return np.linalg.inv((Z * variances) @ Z.transpose(0, 2, 1) + noise * np.eye(Z.shape[1]))
 
 
-def _noise_spread(data: list[tuple[Ints, Floats, Floats]], noise: float, variances: Floats) -> float:
+def _inverted(data: Data, noise: float, variances: Floats) -> Inverted:
+    return [(sizes, Z, e, _precision(Z, noise, variances)) for sizes, Z, e in data]
+
+
+def _noise_spread(data: Inverted, noise: float) -> float:
     """By moments: how much more the tasks' residual sums of squares vary than one noise level explains."""
     excess = size = 0.0
-    for sizes, Z, e in data:
-        left = noise * _precision(Z, noise, variances)
+    for sizes, Z, e, inverse in data:
+        left = noise * inverse
         folded = sizes - Z.shape[1]  # rows that compression folded into the others
         df = np.einsum("mrr->m", left) + folded
         squares = ((left @ e[:, :, None]) ** 2).sum(axis=(1, 2)) / noise
@@ -102,6 +170,38 @@ def _noise_spread(data: list[tuple[Ints, Floats, Floats]], noise: float, varianc
         excess += float(((squares - df) ** 2 - chance).sum())
         size += float((df**2 + chance).sum())
     return float(np.sqrt(np.log1p(max(excess, 0) / size))) if size > 0 else 0.0
+
+
+def _shared_variance(data: Data, n: int, n_tasks: int, rank: float) -> tuple[float, float, float]:
+    """As ``_fixed_point``, with one variance for all slopes. Each task's eigenvectors then serve every step."""
+    all_values, all_squares = [], []
+    for _, Z, e in data:
+        checkpoint()
+        value, vectors = np.linalg.eigh(Z @ Z.transpose(0, 2, 1))
+        all_values.append(np.maximum(value, 0).ravel())
+        all_squares.append(np.einsum("mr,mrs->ms", e, vectors).ravel() ** 2)
+    values, squares = np.concatenate(all_values), np.concatenate(all_squares)
+    noise = max(squares.sum() / (2 * n), _LEAST_NOISE)
+    variance, before = noise / data[0][1].shape[2], np.inf
+    for _ in range(200):
+        totals = noise + variance * values
+        learnt = variance * (values / totals).sum() * (1 - 1 / max(n_tasks, 2))
+        variance = variance**2 * (values * squares / totals**2).sum() / max(learnt, 1e-300)
+        noise = max(noise**2 * (squares / totals**2).sum() / max(n - learnt - rank, 1), _LEAST_NOISE)
+        if abs(learnt - before) < 1e-4 * n_tasks:
+            break
+        before = learnt
+    return noise, min(variance, noise / _LEAST_NOISE), learnt + rank
+
+
+def _own_variances(scores: Floats, information: Floats) -> Floats:
+    """MacKay's fixed point for each column alone, where task t estimates its departure by score / information."""
+    variances = (scores**2).sum(axis=0) / np.maximum((information**2).sum(axis=0), 1e-300)
+    for _ in range(50):
+        shrink = 1 / (1 + variances * information)
+        learnt = (information * shrink).sum(axis=0) * (1 - 1 / max(len(scores), 2))
+        variances = variances * ((scores * shrink) ** 2).sum(axis=0) / np.maximum(learnt, 1e-300)
+    return variances
 
 
 def own_noise(Z: Floats, residual: Floats, sizes: Ints, prior: Floats, variation: Variation) -> Floats:
@@ -120,9 +220,7 @@ def own_noise(Z: Floats, residual: Floats, sizes: Ints, prior: Floats, variation
     return chances @ levels / chances.sum(axis=1)
 
 
-def _fixed_point(
-    data: list[tuple[Ints, Floats, Floats]], n: int, n_tasks: float, rank: float, constant: bool
-) -> tuple[float, Floats, float]:
+def _fixed_point(data: Data, n: int, n_tasks: float, rank: float, constant: bool) -> tuple[float, Floats, float]:
     """The noise, the variances and the degrees of freedom spent, all for a response of variance 1."""
     width = data[0][1].shape[2]
     noise = max(sum(float((e**2).sum()) for _, _, e in data) / (2 * n), _LEAST_NOISE)
@@ -165,9 +263,9 @@ def departures(Z: Floats, residual: Floats, prior: Floats, noise: Floats | float
 def _known_tasks(rows: TaskRows, refit: Refit, intercept: Intercept) -> Iterator[tuple[Ints, Floats, Floats]]:
     """The rows that inform the training tasks' slopes: a task's own intercept takes its mean away."""
     if intercept.by_task:
-        return _split(rows.batches, refit.estimate)
+        return residuals(rows.batches, refit.estimate)
     offset = rows.centre @ np.append(-refit.estimate, 1) * intercept.common
-    return _split(rows.with_means(np.append(np.zeros(len(refit.estimate)), offset), False), refit.estimate)
+    return residuals(rows.with_means(np.append(np.zeros(len(refit.estimate)), offset), False), refit.estimate)
 
 
 def task_deviations(rows: TaskRows, refit: Refit, variation: Variation, intercept: Intercept) -> Floats:

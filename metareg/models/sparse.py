@@ -1,5 +1,6 @@
 """What follows for any model that selects predictors: incoherence, the refit, and adapting to a new task."""
 
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,12 +9,13 @@ import numpy as np
 from metareg._lazy import derived, stored
 from metareg._types import Bools, Floats, Ints
 from metareg.design.arrays import Cases, NovelRows
-from metareg.errors import OptionError
+from metareg.errors import MetaregWarning, OptionError
 from metareg.inference.incoherence import Incoherence, incoherence
-from metareg.inference.novel import TaskModels, lasso_task, shrink_tasks, with_errors_from
-from metareg.inference.refit import Refit, refit
+from metareg.inference.known_tasks import hidden_variance, with_own_levels
+from metareg.inference.novel import TaskModel, TaskModels, lasso_task, shrink_tasks, with_errors_from
+from metareg.inference.refit import Refit, refit, with_unaided
 from metareg.inference.task_rows import TaskRows, task_rows
-from metareg.inference.variation import Variation, estimate_variation
+from metareg.inference.variation import Variation, estimate_variation, known_task_variance, task_deviations
 from metareg.models.fitted import PenalisedFitted
 from metareg.models.novel import Adapted, AdaptedTasks
 from metareg.models.pooling import pool_design
@@ -38,6 +40,11 @@ class SparseFitted(PenalisedFitted):
     def selected(self) -> Ints:
         """The support without the unpenalised terms."""
         return np.setdiff1d(self.common[0], self.schema.keep)
+
+    @property
+    def kept(self) -> Bools:
+        """Which of the support's terms are unpenalised."""
+        return np.isin(self.common[0], self.schema.keep)
 
     @derived
     def loss(self) -> Quadratic:
@@ -66,7 +73,9 @@ class SparseFitted(PenalisedFitted):
 
     @stored
     def refit(self) -> Refit:
-        return refit(self.task_rows, self.schema.intercept, self.errors)
+        rows, intercept = self.task_rows, self.schema.intercept
+        found = refit(rows, intercept, self.errors)
+        return with_unaided(found, rows, intercept, self.kept) if self.errors == "task" else found
 
     @stored
     def variation(self) -> Variation:
@@ -110,11 +119,10 @@ class SparseFitted(PenalisedFitted):
     @property
     def unclear(self) -> Bools:
         """The support's terms whose common effect the tasks' disagreement could explain."""
-        return self.refit.unclear(len(self.schema.names), np.isin(self.common[0], self.schema.keep))
+        return self.refit.unclear(len(self.schema.names), self.kept)
 
     def term_figures(self) -> dict[str, Any]:
-        task_sd = np.sqrt(self.variation.variances[1:])
-        return {"refit": self.refit.estimate, "task_sd": task_sd, "unclear": self.unclear}
+        return {"refit": self.refit.estimate, "task_sd": self.variation.task_sd, "unclear": self.unclear}
 
     def half_widths(self, cases: Cases, tasks: Ints | None, confidence: float, new_row: bool) -> Floats | None:
         if tasks is not None:
@@ -126,8 +134,46 @@ class SparseFitted(PenalisedFitted):
         variance = ((Z @ variation.new_task) * Z).sum(axis=1) + (Z[:, 1:] @ (coef - self.refit.estimate)) ** 2
         return variation.half_width(variance, confidence, variation.noise * new_row)
 
+    def task_slopes(self) -> Floats:
+        """Each training task's posterior mean, (k, T)."""
+        deviations = task_deviations(self.task_rows, self.refit, self.variation, self.schema.intercept)
+        return self.common[1][:, None] + deviations
+
+    def known_half_widths(self, cases: Cases, tasks: Ints, confidence: float, new_row: bool) -> Floats:
+        """``half_widths`` in the training tasks, for a model whose ``linear`` holds their posterior means."""
+        (index, coef), rows, intercept, variation = self.common, self.task_rows, self.schema.intercept, self.variation
+        X, as_released = cases.X[:, index], variation.from_first_release
+        variance, noise = known_task_variance(X, tasks, rows, self.refit, variation, intercept)
+        if intercept.common and not as_released:
+            means, unsure = with_own_levels(X, tasks, rows, self.refit, variation)
+            variance += unsure + (means - self.scores(cases, tasks)) ** 2
+        else:
+            centre = rows.means[tasks, :-1] if intercept.by_task else variation.centre
+            variance += ((X - centre) @ (coef - self.refit.estimate)) ** 2
+        if not new_row and not as_released:  # a new row's noise has that part in it already
+            variance += self.hidden_variance
+        return variation.half_width(variance, confidence, noise * new_row)
+
+    @derived
+    def hidden_variance(self) -> float:
+        """The part of the noise that may be the work of the predictors that were left out."""
+        if self.table is None and "design" not in self.known:
+            warnings.warn(
+                "These limits are for the mean given the selected predictors, and do not apply if others have weak "
+                "effects or slopes that vary by task. Allowing for those needs the rows in memory.",
+                MetaregWarning,
+                stacklevel=8,
+            )
+            return 0.0
+        design = self.design.net
+        found = hidden_variance(design.X, design.y, design.tasks, design.weights, self.common[0], self.spread.sd)
+        return min(found, self.variation.noise)
+
     def adapt(self, novel: NovelRows, method: str = "shrink", lam: float | None = None) -> Adapted:
-        own = self._new_tasks(novel, method, lam).task(0)
+        if method == "lasso" and self.variation.from_first_release:
+            own = self._lasso_task(novel.X[:, self.common[0]], novel.y, novel.weights, lam)
+        else:
+            own = self._new_tasks(novel, method, lam).task(0)
         return Adapted.of(self.schema, novel, method, *self.common, own)
 
     def adapt_tasks(self, novel: NovelRows, method: str = "shrink", lam: float | None = None) -> AdaptedTasks:
@@ -140,11 +186,10 @@ class SparseFitted(PenalisedFitted):
         shrunk = shrink_tasks(X, y, weights, tasks, self.common_intercept, coef, variation)
         if method == "shrink":
             return shrunk
-        options = self.scale[index], np.isin(index, self.schema.keep), self.schema.intercept.present, lam, self.spec.tol
         each = np.split(np.argsort(tasks, kind="stable"), np.cumsum(np.bincount(tasks))[:-1])
-        own = TaskModels.of([lasso_task(X[at], y[at], weights[at], variation, *options) for at in each])
+        own = TaskModels.of([self._lasso_task(X[at], y[at], weights[at], lam) for at in each])
         return with_errors_from(own, shrunk)
 
-
-def unclear(fit: Refit, p: int) -> Bools:
-    return fit.unclear(p)
+    def _lasso_task(self, X: Floats, y: Floats, weights: Floats, lam: float | None) -> TaskModel:
+        scale, has_intercept = self.scale[self.common[0]], self.schema.intercept.present
+        return lasso_task(X, y, weights, self.variation, scale, self.kept, has_intercept, lam, self.spec.tol)

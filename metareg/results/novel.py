@@ -23,7 +23,7 @@ from metareg.results.predictor import Predictor, one_row
 
 def adapt_rows(call: Call, model: Any, rows: Any, *options: Any, features: Any = None) -> Any:
     """Every fit's ``adapt``: the model's own ``adapt`` for the rows of one task, and its ``adapt_tasks`` for more."""
-    name = model.schema.roles.task
+    name, rows = model.schema.roles.task, model.schema.as_pandas(rows)
     many = name in column_names(rows) and len(labels_in(rows, name).levels) > 1
     novel = novel_rows(model.schema, rows, model.common[0], features, many=many)
     return novel_fit(call, (model.adapt_tasks if many else model.adapt)(novel, *options), stacklevel=4)
@@ -90,6 +90,7 @@ class AdaptedFit(Predictor):
         -------
         Series or DataFrame
         """
+        data = self._model.schema.as_pandas(data)
         cases = new_cases(self._model.schema, data, features)
         return self._predict(cases, self._tasks(data), interval, confidence, type)
 
@@ -106,6 +107,7 @@ class AdaptedFit(Predictor):
         DataFrame
             A copy of ``data`` with ``fitted`` and, if it has the response, ``residual``.
         """
+        data = self._model.schema.as_pandas(data, whole=True)
         return self._augment(data, self.predict(data, features=features))
 
     def tidy(self, level: float = 0.95, *, exponentiate: bool = False) -> pd.DataFrame:

@@ -9,8 +9,11 @@ SPARSE_MEMBERS = "spread incoherence refit variation common_intercept relations"
 
 LAYOUTS = {
     "incoherence": Layout(Incoherence, "gamma least_eigenvalue rivals:r sums:r partners:r correlations:r"),
-    "refit": Layout(Refit, "estimate:k error:k df inverse:k,k rank own_df:k leader:k leader_share:k"),
-    "variation": Layout(Variation, "centre:k noise noise_spread variances:K unsure:K,K task_df row_df"),
+    "refit": Layout(Refit, "estimate:k error:k df inverse:k,k rank own_df:k leader:k leader_share:k unaided:k"),
+    "variation": Layout(Variation, "centre:k noise noise_spread variances:K unsure:K,K task_df row_df p_values:K"),
 }
 
-ADDED_IN_2 = {"refit": {"own_df": None, "leader": None, "leader_share": None}}
+ADDED_IN_2 = {
+    "refit": {"own_df": None, "leader": None, "leader_share": None, "unaided": None},
+    "variation": {"p_values": None},
+}

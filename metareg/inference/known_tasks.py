@@ -1,0 +1,75 @@
+"""What a training task's predicted mean leaves out: a level of its own, and the predictors that were not selected."""
+
+import numpy as np
+
+from metareg._moments import CHUNK_CELLS
+from metareg._types import Floats, Ints
+from metareg.inference.refit import Refit
+from metareg.inference.task_rows import TaskRows, task_rows
+from metareg.inference.variation import Variation, departures, residuals
+from metareg.solvers.free_terms import inverse_root
+
+# What the other predictors hide is sought in a sample of tasks with about this many values.
+_MOST_CELLS = 8 * CHUNK_CELLS
+
+
+def with_own_levels(
+    X: Floats, tasks: Ints, rows: TaskRows, refit: Refit, variation: Variation
+) -> tuple[Floats, Floats]:
+    """Each row's mean if its task had a level of its own, and that level's variance."""
+    centre = rows.centre
+    coef = np.append(((rows.means - centre) @ np.append(-refit.estimate, 1)).mean(), refit.estimate)
+    own = np.tile(coef, (len(rows.sizes), 1))
+    for ids, Z, e in residuals(rows.of(np.unique(tasks)).with_means(centre, True), coef):
+        own[ids] += departures(Z, e, variation.new_task, variation.noise)[0]
+    means = centre[-1] + own[tasks, 0] + np.einsum("ij,ij->i", X - centre[:-1], own[tasks, 1:])
+    level = variation.variances[0]
+    return means, level * variation.noise / (variation.noise + level * rows.weight[tasks])
+
+
+def hidden_variance(X: Floats, y: Floats, tasks: Ints, weights: Floats, support: Ints, scale: Floats) -> float:
+    """How much of what the ``support`` leaves of a row's variance may be the work of X's other columns.
+
+    Effects too weak to be selected, and slopes that vary around zero, pass for noise, yet are part of a row's mean.
+    They show as residuals that are alike where those columns are: over all rows, or within tasks.
+    """
+    others = np.setdiff1d(np.arange(X.shape[1]), support)
+    if not len(others):
+        return 0.0
+    at = np.flatnonzero(tasks % -(-X.size // _MOST_CELLS) == 0)
+    present, codes = np.unique(tasks[at], return_inverse=True)
+    rows = task_rows(X[at] / scale, y[at], codes, weights[at], len(present))
+    pooled = np.concatenate([batch.reshape(-1, batch.shape[2]) for _, batch in rows.batches])
+    basis = pooled[:, support] @ inverse_root(pooled[:, support].T @ pooled[:, support])
+    rest = pooled[:, np.append(others, -1)]
+    rest -= basis @ (basis.T @ rest)
+    free = rows.sizes - 1
+    if free.sum() <= basis.shape[1]:
+        return 0.0
+    ends = np.cumsum([batch.shape[0] * batch.shape[1] for _, batch in rows.batches])
+    by_task = [
+        (free[ids], part.reshape(len(ids), -1, rest.shape[1]))
+        for (ids, _), part in zip(rows.batches, np.split(rest, ends[:-1]), strict=True)
+    ]
+    size = float((rest[:, :-1] ** 2).sum() / free.sum())
+    return size * max(_slope_variance(by_task), _slope_variance([(free.sum()[None] - basis.shape[1], rest[None])]))
+
+
+def _slope_variance(groups: list[tuple[Ints, Floats]]) -> float:
+    """By moments, for slopes drawn afresh in each group: stacks of rows [X e], with their degrees of freedom.
+
+    An estimate that is too low costs more coverage than one as much too high gains. So it is raised by its standard
+    error, though never more than doubled, which leaves data with no sign of such slopes alone.
+    """
+    excess = size = chance = 0.0
+    for free, rows in groups:
+        X, e, df = rows[:, :, :-1], rows[:, :, -1], np.maximum(free, 1)
+        gram = X @ X.transpose(0, 2, 1) if X.shape[1] < X.shape[2] else X.transpose(0, 2, 1) @ X
+        trace, noise = np.einsum("mrr->m", gram), (e**2).sum(axis=1) / df
+        uneven = np.where(df > 1, np.maximum((gram**2).sum(axis=(1, 2)) - trace**2 / df, 0), 0)
+        excess += float((np.einsum("mr,mrk->mk", e, X) ** 2).sum() - trace @ noise)
+        size += float(uneven.sum())
+        chance += float(2 * uneven @ (noise**2 * df / (df + 2)))
+    if excess <= 0 or size <= 0:
+        return 0.0
+    return (excess + min(excess, chance**0.5)) / size
