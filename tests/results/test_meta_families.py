@@ -29,9 +29,10 @@ def test_without_a_penalty_it_is_the_generalised_linear_model(family, intercept)
     peer = sm.GLM(data.y, data[["x1", "x2"]].join(levels), PEERS[family], offset=data.x3 / 4).fit(tol=1e-12)
     assert_allclose(fit.coef, peer.params.iloc[:2], rtol=1e-5)
     assert_allclose(fit.fitted, peer.fittedvalues, rtol=1e-5)
-    ratio = fit.tidy()["std_error"].to_numpy() / peer.bse.iloc[:2].to_numpy()
-    assert ratio[0] == pytest.approx(ratio[1], rel=1e-4)
-    assert ratio[0] == pytest.approx(1, rel=1e-4) if family == "binomial" else 1 - 1e-4 < ratio[0] < 2
+    # One intercept for tasks whose levels differ leaves counts overdispersed, which widens every error alike.
+    widened = np.sqrt(fit._model.overdispersion)
+    assert (widened > 1) == (family == "poisson" and intercept == "common")
+    assert_allclose(fit.tidy()["std_error"], widened * peer.bse.iloc[:2], rtol=1e-4)
 
 
 @pytest.mark.parametrize("family", PEERS)

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from metareg._lazy import derived, stored
-from metareg._types import Floats, Ints
+from metareg._types import Bools, Floats, Ints
 from metareg.design.arrays import Cases, Design
 from metareg.design.table import Table
 from metareg.inference.incoherence import linf_bound, witness
@@ -14,7 +14,7 @@ from metareg.inference.variation import known_task_variance, task_deviations
 from metareg.models.fitted import Linear
 from metareg.models.meta.estimate import MetaEstimate
 from metareg.models.meta.solve import solve_in_stages
-from metareg.models.meta.spec import MetaSpec, penalty_of
+from metareg.models.meta.spec import MetaSpec, fixed_slopes, penalty_of
 from metareg.models.mixed.random import RandomPart
 from metareg.models.sparse import SparseFitted
 from metareg.models.working import Working
@@ -39,6 +39,10 @@ class MetaFitted(SparseFitted):
     def is_lasso(self) -> bool:
         """Whether the penalty is the plain one that the theorem is for."""
         return penalty_of(self.schema, self.spec).is_lasso
+
+    @property
+    def fixed_slopes(self) -> Bools:
+        return fixed_slopes(self.schema, self.spec)
 
     @property
     def common(self) -> tuple[Ints, Floats]:

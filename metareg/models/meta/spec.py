@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from metareg._checks import between, one_of, positive
+from metareg._types import Bools
 from metareg._words import clip, suggestion
 from metareg.design.schema import Schema
 from metareg.errors import OptionError
@@ -52,6 +53,14 @@ class MetaSpec(PenalisedSpec):
         if self.lam == "theory":
             return float(np.sqrt(np.log(max(len(schema.names), 2)) / schema.n))
         return float(self.lam)
+
+
+def fixed_slopes(schema: Schema, spec: MetaSpec) -> Bools:
+    """The columns of whole terms. Were their slopes to vary by task one by one, the fit would depend on contrasts."""
+    fixed = np.zeros(len(schema.names), dtype=bool)
+    for block in term_blocks(schema) if spec.select == "terms" else ():
+        fixed[block.columns] = True
+    return fixed
 
 
 def penalty_of(schema: Schema, spec: MetaSpec) -> Penalty:

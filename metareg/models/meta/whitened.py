@@ -20,7 +20,7 @@ from metareg.intercepts import Intercept
 from metareg.models.meta.effects import Effects
 from metareg.models.meta.estimate import MetaEstimate
 from metareg.models.meta.pooled import Folds, fold_of_rows, select
-from metareg.models.meta.spec import MetaSpec
+from metareg.models.meta.spec import MetaSpec, fixed_slopes
 from metareg.models.pooling import by_sums, inverse_scale
 from metareg.models.random import fixed_columns
 from metareg.models.working import Working
@@ -63,14 +63,14 @@ def select_whitened(source: Source, spec: MetaSpec) -> MetaEstimate:
     factor, n_tasks = inverse_scale(spread, spec.standardize), len(schema.sizes)
     sample = np.zeros(n_tasks, dtype=bool)
     sample[np.linspace(0, n_tasks - 1, min(n_tasks, _MOST_TASKS)).astype(int)] = True
-    index = schema.keep[~spread.constant[schema.keep]]
-    effects = _effects_of(source, index, np.ones(len(index)))
+    index, fixed = schema.keep[~spread.constant[schema.keep]], fixed_slopes(schema, spec)
+    effects = _effects_of(source, fixed, index, np.ones(len(index)))
     supports, found = [index.tolist()], []
     for _ in range(_ROUNDS if source.folds is None else _CROSS_VALIDATED_ROUNDS):
         variances = solve_sums(source.sums(index, effects, sample), effects.pattern)
         pool = restandardised(source.pool(effects, variances.relative_covariance, factor), spread)
         estimate, _ = select(schema, spec, pool, spread, source.folds)
-        index, effects = estimate.index, _effects_of(source, estimate.index, estimate.coef)
+        index, effects = estimate.index, _effects_of(source, fixed, estimate.index, estimate.coef)
         found.append(replace(estimate, effects=effects))
         if index.tolist() in supports:  # in a cycle, a predictor leaves once its slope may vary: take the fewest
             return min(found[supports.index(index.tolist()) :], key=lambda each: len(each.index))
@@ -80,12 +80,13 @@ def select_whitened(source: Source, spec: MetaSpec) -> MetaEstimate:
     return found[-1]
 
 
-def _effects_of(source: Source, index: Ints, coef: Floats) -> Effects:
+def _effects_of(source: Source, fixed: Bools, index: Ints, coef: Floats) -> Effects:
     """Unless the formula names the slopes that vary, all of the support's do that can."""
     base, spread = Effects.of(source.schema), source.spread
     if base.named:
         return base
-    varies = np.flatnonzero(source.within(index) > 1e-12 * source.schema.n * spread.sd[index] ** 2)
+    moves = source.within(index) > 1e-12 * source.schema.n * spread.sd[index] ** 2
+    varies = np.flatnonzero(moves & ~fixed[index])
     strongest = varies[np.argsort(-np.abs(coef * spread.sd[index])[varies], kind="stable")[:_MOST_SLOPES]]
     slopes = index[np.sort(strongest)]
     return base.with_slopes(slopes, spread.mean[slopes], spread.sd[slopes])
