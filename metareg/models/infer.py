@@ -164,7 +164,7 @@ class _Rows:
     def separated(self) -> Bools:
         fit, separated = self.fit, np.zeros(len(self.length) - 1, dtype=bool)
         if isinstance(fit, LikelihoodFitted):
-            places = fit.mixed.separated - fit.schema.intercept.present
+            places = np.array(fit.mixed.separated, dtype=int) - fit.schema.intercept.present
             separated[fit.common[0][places[places >= 0]]] = True
         return separated
 
