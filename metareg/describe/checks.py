@@ -15,7 +15,9 @@ from metareg.describe.influence import influence_sections
 from metareg.describe.rows import FittedRows
 from metareg.describe.terms import term_labels
 from metareg.inference import residuals as tests
+from metareg.inference.refit import t_quantile
 from metareg.models.fitted import Fitted
+from metareg.models.mixed.random import RandomPart
 from metareg.report import charts, scatter
 from metareg.report.summary import Chart, Section
 from metareg.report.wording import advised, join
@@ -42,7 +44,7 @@ def check_sections(fit: Fitted) -> list[Section]:
 
 def check_notes(fit: Fitted) -> list[str]:
     """What is quick enough to print."""
-    if fit.table is None or not (correlation := FittedRows(fit).serial):
+    if not (correlation := fit.serial):
         return []
     return [
         advised(
@@ -102,39 +104,50 @@ def _quantiles(rows: FittedRows) -> list[Chart]:
 
 
 def _levels(rows: FittedRows) -> list[Chart]:
-    """A model with a random part draws its own effects."""
-    from scipy.special import stdtrit
-
     fit, schema = rows.fit, rows.fit.schema
-    if len(schema.sizes) < 2 or getattr(fit, "random", None) is not None:
+    if len(schema.sizes) < 2:
         return []
-    common, scale = fit.scores(fit.design, None), scale_name(fit.family)
-    departures = rows.response - common
-    levels, errors, df = tests.task_levels(departures, rows.weights, rows.tasks, None if scale is None else 1.0)
-    levels += np.average(common, weights=rows.weights)
-    half = errors * stdtrit(df, 0.975) if df else errors
-    trouble = ""
+    part, task, trouble = getattr(fit, "random", None), clip(schema.roles.task, 20), ""
+    levels, errors, df = _own_levels(rows)
     if len(far := tests.outlying_levels(levels, np.nan_to_num(errors))):
         verb = "lies" if len(far) == 1 else "lie"
-        trouble = (
-            f"In level, {clip(schema.roles.task, 20)} {listing(task_names(schema, far), 4)} {verb} far from the rest."
-        )
+        trouble = f"In level, {task} {listing(task_names(schema, far), 4)} {verb} far from the rest."
+    caption = f"Each task's level of {response_name(schema)} at the average of the predictors, in rank order."
+    if part is not None and part.covariance.any():
+        (levels, errors), df = _predicted_levels(rows, part), np.inf
+        caption += " Levels are drawn towards the common one, and their 95% limits take the variances as known."
+    else:
+        caption += " Limits are 95%, and take the common slopes as known."
+    levels += np.average(fit.scores(fit.design, None), weights=rows.prior)
     order = np.argsort(-levels, kind="stable")
     shown = order[np.unique(np.linspace(0, len(order) - 1, _MOST_RANKED).round().astype(int))]
-    label = clip(response_name(schema), 30) + (f", as {scale}" if scale else "")
-    caption = (
-        f"Each task's level of {response_name(schema)} in rank order, adjusted to the average of the predictors by"
-        " the common slopes. Limits are 95%, and take those slopes as known."
-    )
     if len(shown) < len(order):
         caption += f" {len(shown)} tasks are shown, evenly spaced in rank."
-    draw = partial(scatter.ranked, task_names(schema, shown), levels[shown], half[shown], label, schema.roles.task)
+    scale, half = scale_name(fit.family), errors[shown] * t_quantile(0.975, df)
+    label = clip(response_name(schema), 30) + (f", as {scale}" if scale else "")
+    draw = partial(scatter.ranked, task_names(schema, shown), levels[shown], half, label, task)
     height = charts.height(len(shown)) if len(shown) <= charts.MOST_ROWS else 3.0
     return [Chart("task_levels", caption, draw, height, trouble)]
 
 
-def _strongest(fit: Fitted) -> int | None:
+def _own_levels(rows: FittedRows) -> tuple[Floats, Floats, float]:
+    """Each task's departure from the common model, by its own rows alone."""
+    departures = rows.response - rows.fit.scores(rows.fit.design, None)
+    dispersion = None if rows.fit.family.link_name == "identity" else 1.0
+    return tests.task_levels(departures, rows.weights, rows.tasks, dispersion)
+
+
+def _predicted_levels(rows: FittedRows, part: RandomPart) -> tuple[Floats, Floats]:
+    """The random effects' sum for the average row, and its conditional standard error."""
+    model, average = part.model, np.average(rows.fit.mixed_rows().Z, axis=0, weights=rows.prior)  # type: ignore[attr-defined]
+    X, Z = np.zeros((model.n_tasks, len(model.coef))), np.tile(average, (model.n_tasks, 1))
+    variance = model.posterior.given(X, Z, np.arange(model.n_tasks), model.relative_covariance)[1]
+    return model.effects @ average, model.sigma * np.sqrt(variance)
+
+
+def _strongest(rows: FittedRows) -> int | None:
     """Its place in ``fit.linear``. A term of one column that varies within tasks comes first, as it has lines."""
+    fit = rows.fit
     index, design = fit.linear.index, fit.design
     strength = np.sqrt((fit.linear.by_task**2).mean(axis=1)) * fit.spread.sd[index]
     terms = fit.schema.terms
@@ -142,7 +155,7 @@ def _strongest(fit: Fitted) -> int | None:
     ranked = [at for at in np.lexsort((-strength, ~alone))[:50] if strength[at] > 0]
     first_rows = np.unique(design.tasks, return_index=True)[1][design.tasks]
     for at in ranked:
-        x = FittedRows(fit).columns(index[[at]])[:, 0]
+        x = rows.columns(index[[at]])[:, 0]
         if (x != x[first_rows]).any():
             return int(at)
     return None
@@ -150,7 +163,7 @@ def _strongest(fit: Fitted) -> int | None:
 
 def _lines(rows: FittedRows) -> list[Chart]:
     fit, schema, tasks = rows.fit, rows.fit.schema, rows.tasks
-    if (at := _strongest(fit)) is None:
+    if (at := _strongest(rows)) is None:
         return []
     column = fit.linear.index[[at]]
     x, name, slopes = rows.columns(column)[:, 0], term_labels(schema, column)[0], fit.linear.by_task[at]

@@ -9,7 +9,8 @@ from metareg._types import Ints
 from metareg._words import clip, count, listing, number
 from metareg.describe import family as family_words
 from metareg.describe.rows import FittedRows
-from metareg.describe.terms import term_labels, term_names
+from metareg.describe.terms import in_reading_order, term_labels, term_names
+from metareg.design.readable import readable_random
 from metareg.design.schema import Census, Schema
 from metareg.design.values import key
 from metareg.families import Gaussian
@@ -36,6 +37,31 @@ def response_name(schema: Schema) -> str:
 def outcome(schema: Schema) -> str:
     """What rises when a prediction does, under least squares."""
     return family_words.outcome(schema, Gaussian())
+
+
+def tasks(schema: Schema) -> str:
+    """ "160 tasks (school)", which tells a new reader what a task is."""
+    name = clip(schema.roles.task, 30)
+    return count(len(schema.sizes), "task") + ("" if name == "task" else f" ({name})")
+
+
+def n_terms(schema: Schema) -> int:
+    """A factor, a spline or an interaction counts once."""
+    return schema.terms.nunique() if schema.recipe.products else len(schema.names)
+
+
+def selected_terms(schema: Schema, index: Ints) -> str:
+    """The first sentence of a model that selects, where its support ``index`` is not empty."""
+    text, y = f"Across {tasks(schema)}, ", response_name(schema)
+    if keeps_all(schema):
+        return f"{text}{y} was fitted on {count(n_terms(schema), 'predictor')}, with no selection."
+    free = np.ones(len(schema.names), dtype=bool)
+    free[schema.keep] = False
+    offered = schema.terms[free].nunique() if schema.recipe.products else int(free.sum())
+    selected = schema.terms[index[free[index]]].nunique()
+    text += f"{selected:,} of {count(offered, 'predictor')} {'was' if selected == 1 else 'were'} selected for {y}"
+    kept = schema.terms[index[~free[index]]].nunique()
+    return text + (f", beside {kept:,} always kept." if kept else ".")
 
 
 def selection(schema: Schema, selected: int, kept: int) -> str:
@@ -73,9 +99,23 @@ def dropped(census: Census, used: int) -> str:
 def used(schema: Schema) -> str:
     low, high = schema.sizes.min(), schema.sizes.max()
     each = f"{low:,}" if low == high else f"{low:,} to {high:,}"
-    return (
-        f"{count(schema.n, 'row')} in {count(len(schema.sizes), 'task')} ({clip(schema.roles.task, 30)}), {each} each"
-    )
+    return f"{count(schema.n, 'row')} in {tasks(schema)}" + (f", {each} each" if len(schema.sizes) > 1 else "")
+
+
+def _in_columns(schema: Schema) -> str:
+    return f" in {len(schema.names):,} columns" if len(schema.names) > n_terms(schema) else ""
+
+
+def levels(schema: Schema) -> str:
+    """The intercept, and whatever else the formula lets vary by task."""
+    random = schema.random
+    if random is None:
+        return _INTERCEPTS[schema.intercept.value]
+    text = _INTERCEPTS["random" if random.has_intercept else "common" if schema.intercept.present else "none"]
+    if random.has_intercept and not schema.intercept.present:
+        text += " around zero"
+    slopes = list(dict.fromkeys(column.term for column in readable_random(random)[random.has_intercept :]))
+    return f"{text}, and random slopes for {listing(slopes)}" if slopes else text
 
 
 def _penalises(fit: Fitted) -> bool:
@@ -89,11 +129,13 @@ def data_section(fit: Fitted) -> Section:
     rows = [
         ("Used", used(schema)),
         ("Dropped", dropped(schema.census, schema.n)),
-        ("Predictors", f"{len(schema.names):,}{scaled}; {_INTERCEPTS[schema.intercept.value]}"),
+        ("Predictors", f"{n_terms(schema):,}{_in_columns(schema)}{scaled}; {levels(schema)}"),
         *family_words.response_facts(schema, fit.family),
     ]
     if len(schema.keep) and isinstance(fit, PenalisedFitted):
         rows.append(("Unpenalised", "all" if keeps_all(schema) else listing(term_names(schema, schema.keep))))
+    if schema.recipe.offsets:
+        rows.append(("Offset", listing(schema.recipe.offsets)))
     if schema.roles.weights is not None:
         rows.append(("Weights", clip(schema.roles.weights)))
     return Section("Data", [Facts(rows)])
@@ -145,13 +187,13 @@ def data_notes(fit: Fitted) -> list[str]:
 
 def row_notes(schema: Schema) -> list[str]:
     """What was met in reading the rows, whatever is then fitted to them."""
-    lost = schema.census.given - schema.n - schema.census.zero_weight
-    if lost <= 0.2 * schema.census.given:
-        return []
-    return [
-        f"{lost / schema.census.given:.0%} of the rows were dropped for missing values. If they differ from "
-        "the rest the fit is biased: fill the gaps, or leave out the columns that have most."
-    ]
+    notes: list[str] = [advised(remark.finding, remark.advice) for remark in schema.remarks]
+    if (lost := schema.census.given - schema.n - schema.census.zero_weight) > 0.2 * schema.census.given:
+        notes.append(
+            f"{lost / schema.census.given:.0%} of the rows were dropped for missing values. If they differ from "
+            "the rest the fit is biased: fill the gaps, or leave out the columns that have most."
+        )
+    return notes
 
 
 def _column_notes(fit: Fitted) -> list[str]:
@@ -167,7 +209,7 @@ def _column_notes(fit: Fitted) -> list[str]:
             )
         )
     if spread.twins:
-        sets = [" ~ ".join(charts.labels(term_labels(schema, members[:3]), 28)) for members in spread.twins]
+        sets = [" ~ ".join(charts.labels(term_labels(schema, members[:3], short=True), 24)) for members in spread.twins]
         within = " within tasks" if schema.intercept.by_task else ""
         notes.append(
             f"Some predictors cannot be told apart, being identical{within} up to units and sign: {listing(sets, 3)}. "
@@ -179,7 +221,7 @@ def _column_notes(fit: Fitted) -> list[str]:
 def methods_opening(fit: Fitted) -> str:
     schema, lost = fit.schema, fit.schema.census.given - fit.schema.n
     text = (
-        f"We modelled {response_name(schema)} on {count(len(schema.names), 'predictor')}, using"
+        f"We modelled {response_name(schema)} on {count(n_terms(schema), 'predictor')}{_in_columns(schema)}, using"
         f" {count(schema.n, 'observation')} in {count(len(schema.sizes), 'task')} defined by"
         f" {clip(schema.roles.task, 30)}"
     )
@@ -189,7 +231,9 @@ def methods_opening(fit: Fitted) -> str:
         text += f", weighted by {clip(schema.roles.weights, 30)}"
     if fit.family.link_name != "identity":
         text += f", by {family_words.model_name(fit.family)} regression"
-    text += f", with {_INTERCEPTS[schema.intercept.value]}."
+    text += f", with {levels(schema)}."
+    if schema.recipe.offsets:
+        text += f" The offset was {listing(schema.recipe.offsets)}."
     if not isinstance(fit, PenalisedFitted) or not _penalises(fit):
         return text
     if fit.spec.standardize:
@@ -206,9 +250,10 @@ def methods_closing(fit: Fitted, call: Call) -> str:
 
 def task_coef_chart(fit: Fitted, order: Ints) -> Chart:
     """``order`` gives the support's most important terms first."""
-    schema, order = fit.schema, order[: charts.MOST_ROWS]
+    schema = fit.schema
+    order = in_reading_order(schema, fit.common[0], order)[: charts.MOST_ROWS]
     index = fit.common[0][order]
-    names, label = term_labels(schema, index), "Effect of one SD"
+    names, label = term_labels(schema, index, short=True), "Effect of one SD"
     changed = family_words.linear_name(schema, fit.family)
     mapped = len(schema.sizes) <= _MOST_MAPPED
 
@@ -237,16 +282,16 @@ def residual_charts(fit: Fitted) -> list[Chart]:
 
 
 def _draw_residuals(fit: Fitted, axes: Any) -> None:
-    schema, tasks = fit.schema, fit.design.tasks
+    schema, codes = fit.schema, fit.design.tasks
     gaussian = fit.family.link_name == "identity"
     residuals = fit.design.y - fit.fitted if gaussian else FittedRows(fit).pearson
     shown = np.arange(len(schema.sizes))
     if len(shown) > charts.MOST_ROWS:
-        shown = np.argsort(-np.bincount(tasks, residuals**2) / schema.sizes)[: charts.MOST_ROWS - 1]
-    names, groups = task_names(schema, shown), [residuals[tasks == t] for t in shown]
+        shown = np.argsort(-np.bincount(codes, residuals**2) / schema.sizes)[: charts.MOST_ROWS - 1]
+    names, groups = task_names(schema, shown), [residuals[codes == t] for t in shown]
     if len(shown) < len(schema.sizes):
         names.append("all others")
-        groups.append(residuals[~np.isin(tasks, shown)])
+        groups.append(residuals[~np.isin(codes, shown)])
     quantiles = np.array([np.quantile(group, _QUANTILES) for group in groups])
     charts.boxes(names, quantiles, f"Residual of {response_name(schema)}" if gaussian else "Pearson residual", axes)
     axes.set_ylabel(clip(schema.roles.task, 20))

@@ -7,11 +7,17 @@ import numpy as np
 import pandas as pd
 
 from metareg._words import clip, count, listing, number
-from metareg.describe.common import dropped
+from metareg.describe.common import dropped, row_notes, share, used
+from metareg.describe.family import as_ratios, model_name, ratio_name, scale_name
+from metareg.describe.meta_methods import error_source, penalty_name, penalty_sentences, rule
+from metareg.describe.terms import term_labels
+from metareg.families import Family, get_family
 from metareg.models.meta.each import Network
+from metareg.models.meta.spec import MetaSpec
 from metareg.models.spec import Call
 from metareg.report import charts
 from metareg.report.summary import REPORTED_ROWS, Block, Chart, Facts, Grid, Section, Summary, Text
+from metareg.report.wording import Worded, advised
 
 _MOST_NODES = 50
 _MOST_LINKS = 120
@@ -19,70 +25,122 @@ _MOST_LINKS = 120
 
 def describe_each(each: Network, call: Call) -> Summary:
     spec, models, edges = each.source.spec, each.glance(), each.tidy(0.95)
+    edges["kept"] = np.concatenate([part.kept for part in each.parts.values()])
+    edges["predictor"] = _readable(each, edges["predictor"])
     edges = edges.iloc[np.lexsort((-edges["standardized"].abs(), edges["unclear"]))]
-    finding = f"Nothing was selected for any of the {count(len(models), 'response')}."
-    if len(edges):
-        hubs = edges["predictor"].value_counts()
-        finding = (
-            f"{count(len(edges), 'link was', 'links were')} selected for {(models['n_selected'] > 0).sum():,} of"
-            f" {count(len(models), 'response')}; {(~edges['unclear']).sum():,} of them have a clear common effect"
-            " across tasks. Selected most often:"
-            f" {listing([f'{clip(name, 20)} ({n})' for name, n in hubs.iloc[:3].items()])}."
-        )
-    facts = [("lambda", f"{spec.lam}, for each response")]
+    family, selects = get_family(spec.family), "." not in spec.keep
+    facts: list[tuple[str, str]] = [(Worded("lambda", "Penalty (λ)"), _penalty(spec))] if selects else []
     if each.design is not None:
         schema = each.design.schema
-        used = f"{count(schema.n, 'row')} in {count(len(schema.sizes), 'task')} ({clip(call.task, 30)})"
-        facts[:0] = [("Used", used), ("Dropped", dropped(schema.census, schema.n))]
+        facts[:0] = [("Used", used(schema)), ("Dropped", dropped(schema.census, schema.n))]
     models = models.sort_values("r_squared", ascending=False)
     rows = [
-        [clip(row.response), f"{row.n_selected:,}", f"{row.r_squared:.0%}", number(row.lam)]
+        [clip(row.response), f"{row.n_selected:,}", share(row.r_squared), *([number(row.lam)] if selects else [])]
         for row in models.iloc[:REPORTED_ROWS].itertuples()
     ]
-    by_response = Grid(["", "Selected", "Explained", "lambda"], rows, total=len(models), source="glance()")
+    header = ["", "Predictors", "Explained", *(["Penalty (λ)"] if selects else [])]
     sections = [
-        Section("Strongest links", _edge_blocks(edges)),
-        Section("Responses", [by_response], printed=False),
-        Section("Data", [Facts(facts)]),
+        Section("Strongest links", _edge_blocks(edges, spec, family)),
+        Section("Responses", [Grid(header, rows, total=len(models), source="glance()")], printed=False),
+        Section("Data", [Facts(facts)] if facts else []),
     ]
-    notes = [
-        "A link says that a predictor helps to predict a response, not that it causes it. each[response] gives one"
-        " fit's diagnostics."
-    ]
-    if not models["converged"].all():
-        notes.append(
-            f"The solver did not converge for {listing(models['response'][~models['converged']])}. Use a larger lam or"
-            " tol."
-        )
-    if apart := each.apart:
-        notes.append(f"Fitted on their own, perhaps to other rows: {listing(apart)}.")
-    methods = (
-        f"For each of {count(len(models), 'response')} we fitted a meta sparse regression (Wang and Honorio) on"
-        f" {clip(call.formula)}, with tasks defined by {clip(call.task, 30)} and lam = {spec.lam}. Limits"
-        " are those of the least-squares refit, by a leave-one-task-out jackknife, and are conditional on the selected"
-        f" support. The analysis used {call.software}, with seed {spec.seed}."
-    )
-    spelt = str(call).replace("fit_each(", "fit_each(responses, ", 1)
+    kind = "" if spec.family == "gaussian" else f"{model_name(family)} "
     return Summary(
-        f"Meta sparse regressions of {count(len(models), 'response')}", spelt, finding, sections, notes, methods
+        f"{'Meta sparse' if selects else 'Pooled'} {kind}regressions of {count(len(models), 'response')}",
+        str(call).replace("fit_each(", "fit_each(responses, ", 1),
+        _finding(edges, len(models), spec),
+        sections,
+        _notes(each, models),
+        _methods(each, call, kind, selects),
     )
 
 
-def _edge_blocks(edges: pd.DataFrame) -> list[Block]:
+def _readable(each: Network, names: pd.Series) -> pd.Series:
+    if each.design is None or not each.design.schema.recipe.products:
+        return names
+    schema = each.design.schema
+    index = np.flatnonzero(schema.names.isin(names))
+    labels = dict(zip(schema.names[index], term_labels(schema, index), strict=True))
+    return names.map(lambda name: labels.get(name, name))
+
+
+def _penalty(spec: MetaSpec) -> str:
+    if isinstance(spec.lam, str):
+        return f"set for each response, {rule(spec)}"
+    return f"{number(spec.lam)}, as given"
+
+
+def _finding(edges: pd.DataFrame, n_responses: int, spec: MetaSpec) -> str:
+    responses = count(n_responses, "response")
+    if not len(edges):
+        return f"Nothing was selected for {'any of ' if n_responses > 1 else ''}the {responses}."
+    selected, clear = edges[~edges["kept"]], int((~edges["unclear"]).sum())
+    text = f"No link was selected for the {responses}"
+    if len(selected):
+        text = f"{count(len(selected), 'link was', 'links were')} selected for {selected['response'].nunique():,} of"
+        text += f" {responses}"
+    if kept := len(edges) - len(selected):
+        text += f", beside {kept:,} always kept"
+    if "." in spec.keep:
+        text = f"{count(kept, 'link was', 'links were')} fitted for {responses}, with no selection"
+    text += f"; {clear:,} of them {'has' if clear == 1 else 'have'} a clear common effect across tasks."
+    hubs = selected["predictor"].value_counts().iloc[:3]
+    if len(hubs := hubs[hubs > 1]):
+        text += f" Selected most often: {listing([f'{clip(name, 30)} ({n})' for name, n in hubs.items()])}."
+    return text
+
+
+def _notes(each: Network, models: pd.DataFrame) -> list[str]:
+    notes = [] if each.design is None else row_notes(each.design.schema)
+    text = "A link says that a predictor helps to predict a response, not that it causes it."
+    if len(models) > 1:
+        text += " Links are judged within each response, so among many responses a few may look clear by chance."
+    notes.append(advised(text, "each[response] gives one fit's diagnostics."))
+    if not models["converged"].all():
+        text = f"The solver did not converge for {listing(models['response'][~models['converged']])}."
+        notes.append(advised(text, "Use a larger lam or tol."))
+    if each.design is not None and (apart := each.apart):
+        notes.append(f"Fitted on their own, perhaps to other rows: {listing(apart)}.")
+    return notes
+
+
+def _methods(each: Network, call: Call, kind: str, selects: bool) -> str:
+    spec, responses = each.source.spec, count(len(each.parts), "response")
+    model = f"meta sparse {kind}regression (Wang and Honorio)" if selects else f"pooled {kind}regression"
+    sentences = [
+        f"For each of {responses} we fitted a {model} on {clip(call.formula)}, with tasks defined by"
+        f" {clip(call.task, 30)}."
+    ]
+    if selects:
+        sentences += [f"The {penalty_name(spec)}'s λ was {_penalty(spec)}."]
+        sentences += penalty_sentences(spec)
+    given = ", and are conditional on the selection" if selects else ""
+    sentences.append(f"Limits are those of the unpenalised fit, {error_source(spec)}{given}.")
+    return " ".join([*sentences, f"The analysis used {call.software}, with seed {spec.seed}."])
+
+
+def _edge_blocks(edges: pd.DataFrame, spec: MetaSpec, family: Family) -> list[Block]:
     if not len(edges):
         return [Text("Nothing was selected.")]
+    ratio = ratio_name(family)
     rows = [
         [
             clip(e.response),
             clip(e.predictor),
-            *map(number, (e.estimate, e.lower, e.upper)),
+            *map(number, as_ratios(family, np.array([e.estimate, e.lower, e.upper]))),
             f"{e.standardized:.2f}",
             "?" if e.unclear else "",
         ]
         for e in edges.iloc[:40].itertuples()
     ]
-    caption = "Limits are 95%, from leaving out one task at a time. ? marks a link with no clear common effect."
-    header = ["Response", "Predictor", "Estimate", "Lower", "Upper", "In SDs", ""]
+    source = "from leaving out one task at a time" if spec.errors == "task" else "if the model is right"
+    caption = f"Limits are 95%, {source}."
+    if spec.lam != "auto" and not edges["kept"].all():
+        caption += " They are the unpenalised refit's, so a shrunken estimate can lie outside them."
+    caption += f" Per SD is the change in {scale_name(family) or 'SDs of the response'} for one SD of the predictor."
+    if edges["unclear"].any():
+        caption += " ? marks a link with no clear common effect."
+    header = ["Response", "Predictor", (ratio or "estimate").capitalize(), "Lower", "Upper", "Per SD", ""]
     top = edges.iloc[:_MOST_LINKS]
     nodes = pd.unique(top[["response", "predictor"]].to_numpy().ravel())[:_MOST_NODES]
     top = top[top["response"].isin(nodes) & top["predictor"].isin(nodes)]

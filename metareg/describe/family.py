@@ -107,5 +107,5 @@ def separation_note(names: list[str]) -> Worded:
 def overdispersion_note(family: Family, dispersion: float, allowed_for: bool) -> Worded:
     model = "Poisson" if family.name == "poisson" else "binomial"
     text = f"The response's variance is {number(dispersion, 2)} times what a {model} model allows (overdispersion)."
-    text += " The selection and the errors allow for that." if allowed_for else " The errors shown are too small."
+    text += " The errors shown allow for that." if allowed_for else " The errors shown are too small."
     return advised(text, 'family="negative_binomial" models it.' if family.name == "poisson" else "")

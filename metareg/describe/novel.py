@@ -6,17 +6,24 @@ import numpy as np
 
 from metareg._words import clip, count, number
 from metareg.describe.common import dropped, response_name
+from metareg.describe.family import as_ratios, ratio_name, response_facts, scale_name
+from metareg.describe.terms import in_reading_order, term_labels
 from metareg.models.novel import Adapted
+from metareg.models.random import RandomAdapted
 from metareg.models.spats.novel import SpatsAdapted
 from metareg.models.spec import Call
 from metareg.report import charts
 from metareg.report.summary import REPORTED_ROWS, Block, Chart, Facts, Grid, Section, Summary
+from metareg.report.wording import Worded, advised, member
 
-NOT_CONVERGED = "The new task's Lasso did not converge, so its choice of predictors may be off. Use a larger lam."
+NOT_CONVERGED: str = advised(
+    "The new task's Lasso did not converge, so its choice of predictors may be off.", "Use a larger lam."
+)
 _METHODS = {
     "shrink": "the common model, moved towards these rows as far as the training tasks' variation warrants",
-    "lasso": "a Lasso on the common support alone, then least squares on what it kept",
+    "lasso": "a Lasso on the selected predictors alone, then least squares on what it kept",
 }
+_BOUND = member("linf_bound", "Theory's bound on the error (ℓ∞)")
 _AMONG_RELATED = "the mean task's model, moved towards these rows along the ways in which the training tasks differ"
 
 
@@ -24,13 +31,21 @@ def describe_adapted(fit: Adapted, call: Call, report: bool) -> Summary:
     schema, sample, model = fit.schema, fit.sample, fit.own
     task = "a new task" if sample.label is None else f"{clip(schema.roles.task, 30)} {clip(sample.label, 30)}"
     method = _AMONG_RELATED if isinstance(fit, SpatsAdapted) else _METHODS[fit.method]
+    if isinstance(fit, RandomAdapted) and not fit.part.names:
+        method = "the common model unchanged, since nothing in the model varies by task"
+    elif isinstance(fit, RandomAdapted) and not fit.part.is_slope.any():
+        method = "the common model, with its level moved towards these rows as far as the tasks' variation warrants"
     facts = [
         ("Rows", f"{sample.n:,}, with {count(len(schema.sizes), 'training task')} behind them"),
         ("Dropped", dropped(sample.census, sample.n)),
-        ("Intercept", number(model.intercept, 4)),
+        *response_facts(schema, fit.family),
     ]
+    if schema.intercept.present or model.intercept:
+        scale = f" ({scale_name(fit.family)})" if scale_name(fit.family) else ""
+        where = ", where every predictor is 0" if len(fit.index) else ""
+        facts.append(("Intercept", f"{number(model.intercept, 4)}{scale}{where}"))
     if fit.method == "lasso":
-        facts += [("lambda", number(model.lam)), ("linf_bound", _bound(fit))]
+        facts += [(Worded("lambda", "Penalty (λ)"), number(model.lam)), (_BOUND, _bound(fit))]
     finding = f"A model of {response_name(schema)} for {task}, from {count(sample.n, 'row')}. It is {method}."
     methods = f"The model for {task} was fitted to {count(sample.n, 'row')} with {call.software}, as {method}."
     return Summary(
@@ -46,47 +61,54 @@ def describe_adapted(fit: Adapted, call: Call, report: bool) -> Summary:
 def _bound(fit: Adapted) -> str:
     if fit.own.linf_bound is None or fit.own.gamma is None:
         return "none: the Lasso kept no predictor"
-    state = "if lambda is large enough" if fit.own.gamma > 0 else "which does not apply"
-    return f"{number(fit.own.linf_bound)} on the fitted scale, {state} (gamma = {number(fit.own.gamma, 2)})"
+    state = "if the penalty is large enough" if fit.own.gamma > 0 else "which does not apply"
+    return f"{number(fit.own.linf_bound)} on the fitted scale, {state} (incoherence {number(fit.own.gamma, 2)})"
 
 
 def _coefficient_blocks(fit: Adapted) -> list[Block]:
-    if not len(fit.index):
+    table, ratio = fit.tidy(0.95), ratio_name(fit.family)
+    if not len(table):
         return []
-    table = fit.tidy(0.95)
-    strength = np.abs(table["estimate"] / table["std_error"].fillna(1)).fillna(0)
-    top = table.iloc[np.argsort(-strength.to_numpy(), kind="stable")[:REPORTED_ROWS]]
+    k = len(fit.index)  # any further rows are random slopes with no common part
+    strength = np.abs(table["estimate"] / table["std_error"].fillna(1)).fillna(0).to_numpy()[:k]
+    order = in_reading_order(fit.schema, fit.index, np.argsort(-strength, kind="stable"))[:REPORTED_ROWS]
+    top, extra = table.iloc[np.r_[order, k : len(table)]], list(map(str, table["term"][k:]))
+    names, short = (term_labels(fit.schema, fit.index[order], brief) + extra for brief in (False, True))
     shown = ["estimate", *(["lower", "upper"] if top["lower"].notna().any() else []), "common"]
-    rows = [[str(term), *map(number, values)] for term, values in zip(top["term"], top[shown].to_numpy(), strict=True)]
+    figures = as_ratios(fit.family, top[shown].to_numpy())
+    rows = [[clip(name), *map(number, values)] for name, values in zip(names, figures, strict=True)]
+    header = ["", (ratio or "estimate").capitalize(), *map(str.capitalize, shown[1:])]
     limits = "Limits are 95%. " if "lower" in shown else ""
-    top = top.iloc[: charts.MOST_ROWS]
+    top, kind = top.iloc[: charts.MOST_ROWS], charts.ratio_intervals if ratio else charts.intervals
     middle, low, high = top[["estimate", "lower", "upper"]].to_numpy().T
-    draw = partial(charts.intervals, list(top["term"]), middle, low, high, np.zeros(len(top), bool), "Coefficient")
+    what = ratio or "coefficient"
+    draw = partial(kind, short[: len(top)], middle, low, high, np.zeros(len(top), bool), what.capitalize())
     return [
-        Grid(
-            ["", *map(str.capitalize, shown)],
-            rows,
-            limits + "Common is the training tasks' coefficient.",
-            len(table),
-        ),
-        Chart("coef", f"The new task's coefficients, in the data's units. {limits}", draw, charts.height(len(top))),
+        Grid(header, rows, f"{limits}Common is the training tasks' {what}.", len(table)),
+        Chart("coef", f"The new task's {what}s, in the data's units. {limits}".strip(), draw, charts.height(len(top))),
     ]
 
 
 def _notes(fit: Adapted) -> list[str]:
     if not fit.has_coef:
-        return ["A kernel fit has no coefficients, so coef is None. Use predict."]
-    notes = [] if fit.own.converged else [NOT_CONVERGED]
+        return [advised("A kernel fit has no coefficients.", "So coef is None: use predict.")]
+    notes: list[str] = [] if fit.own.converged else [NOT_CONVERGED]
     if fit.method == "lasso":
-        notes.append(
-            "This method ignores the common coefficients, and its limits ignore its own selection. With few "
-            'rows it often predicts worse than the task\'s mean; method="shrink" is safer.'
+        text = (
+            "This method ignores the common coefficients. With few rows it often predicts worse than the task's mean."
         )
+        if fit.own.variation is not None and fit.own.variation.from_first_release:
+            text += " Its limits ignore its own selection."
+        notes.append(advised(text, 'method="shrink" is safer.'))
     elif len(fit.schema.sizes) < 5:
         notes.append(
             f"How much tasks differ was learnt from only {count(len(fit.schema.sizes), 'task')}. "
             "Check the predictions on more rows of the new task."
         )
-    if not len(fit.index):
-        notes.append('The fit selected no predictor, so every row gets the same prediction. Try lam="cv".')
+    if (
+        not len(fit.index)
+        and not fit.schema.recipe.offsets
+        and not (fit.schema.random and fit.schema.random.has_slopes)
+    ):
+        notes.append(advised("The model has no predictor, so every row gets the same prediction.", 'Try lam="cv".'))
     return notes

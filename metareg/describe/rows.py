@@ -6,7 +6,6 @@ import numpy as np
 
 from metareg._lazy import lazy
 from metareg._types import Bools, Floats, Ints
-from metareg.inference.residuals import serial_correlation
 from metareg.models.fitted import Fitted
 
 
@@ -59,10 +58,6 @@ class FittedRows:
         """The ``spare`` rows' residuals, restored to one variance where a small task's intercept shrinks them."""
         sizes = self.fit.schema.sizes[self.tasks[self.spare]]
         return self.pearson[self.spare] * np.sqrt(sizes / (sizes - self.fit.schema.intercept.by_task))
-
-    @property
-    def serial(self) -> float:
-        return serial_correlation(self.pearson, self.tasks)
 
     def columns(self, index: Ints) -> Floats:
         """Dense, also of a sparse design."""

@@ -3,14 +3,25 @@
 from functools import partial
 
 import numpy as np
+import pandas as pd
 
-from metareg._types import Ints
+from metareg._types import Floats, Ints
 from metareg._words import clip, count, listing, number
-from metareg.describe.common import response_name
+from metareg.describe.common import keeps_all, response_name, share, task_names
+from metareg.describe.family import as_ratios, ratio_name, scale_name
 from metareg.describe.relations import support_blocks
+from metareg.describe.spats_verdict import covariance_line
+from metareg.describe.terms import are_levels, in_reading_order, partial_factors, term_labels, term_names
+from metareg.models.meta.fitted import MetaFitted
 from metareg.models.sparse import SparseFitted
 from metareg.report import charts
 from metareg.report.summary import REPORTED_ROWS, Block, Chart, Grid, Section, Text
+from metareg.report.wording import Worded, advised, join, member
+
+GAMMA = member("gamma", "Incoherence (γ)")
+# From this correlation on, one predictor holds four fifths of another's variance.
+_CLOSE = 0.9
+_FEW_TASKS = 5
 
 
 def by_strength(fit: SparseFitted) -> Ints:
@@ -23,129 +34,239 @@ def coefficient_blocks(fit: SparseFitted, penalised: str | None) -> list[Block]:
     """``penalised`` heads a column for ``coef``, where that is not the refit."""
     if not len(fit.common[0]):
         return [Text("Nothing was selected.")]
-    order = by_strength(fit)
-    top = fit.tidy(0.95).iloc[order[:REPORTED_ROWS]]
-    columns = {penalised or "Estimate": "estimate", **({"Refit": "refit"} if penalised else {})}
-    columns |= {"Std. err.": "std_error", "Lower": "lower", "Upper": "upper", "Task SD": "task_sd"}
+    order = in_reading_order(fit.schema, fit.common[0], by_strength(fit))[:REPORTED_ROWS]
+    top, index, ratio = fit.tidy(0.95).iloc[order], fit.common[0][order], ratio_name(fit.family)
+    columns = {penalised: top["estimate"], "Refit": top["refit"]} if penalised else {"Estimate": top["estimate"]}
+    columns["Std. err."] = top["std_error"]
+    if ratio:
+        columns[ratio.capitalize()] = as_ratios(fit.family, top["refit"])
+    columns |= {"Lower": as_ratios(fit.family, top["lower"]), "Upper": as_ratios(fit.family, top["upper"])}
+    figures = [[number(value) for value in column] for column in columns.values()]
+    header = ["", *columns]
+    if has_sd := len(fit.schema.sizes) > 1 and top["task_sd"].notna().any():
+        figures.append(["" if np.isnan(sd) else number(sd) for sd in top["task_sd"]])
+        header.append("Task SD")
     rows = [
-        [f"{clip(term)} ?" if doubt else clip(term), *map(number, values)]
-        for term, values, doubt in zip(top["term"], top[list(columns.values())].to_numpy(), top["unclear"], strict=True)
+        [f"{clip(label)} ?" if doubt else clip(label), *cells]
+        for label, doubt, *cells in zip(term_labels(fit.schema, index), top["unclear"], *figures, strict=True)
     ]
-    whose = "are the least-squares refit's; they " if penalised else ""
-    caption = (
-        f"Errors and 95% limits {whose}leave out one task at a time. They are conditional on the support, so there "
-        "are no p-values. Task SD is how much the slope varies by task."
-    )
+    caption = _table_caption(fit, bool(penalised), has_sd, bool(top["unclear"].any()))
+    shown = slice(charts.MOST_ROWS)
+    return [Grid(header, rows, caption, len(fit.common[0])), _coefficient_chart(fit, top.iloc[shown], index[shown])]
+
+
+def _table_caption(fit: SparseFitted, penalised: bool, has_sd: bool, has_doubts: bool) -> str:
+    selected = len(fit.selected) > 0
+    sentences: list[str] = []
+    if ratio := ratio_name(fit.family):
+        sentences.append(f"Estimates are changes in the {scale_name(fit.family)}; limits are for the {ratio}.")
+    whose = "are those of the unpenalised refit, and " if penalised else ""
+    source = "come from leaving out one task at a time" if fit.errors == "task" else "assume that the model is right"
+    sentences.append(f"Errors and 95% limits {whose}{source}.")
+    if selected:
+        advice = "infer() gives tests that allow for it." if isinstance(fit, MetaFitted) else ""
+        sentences.append(advised("They take the selection as given, so there are no p-values.", advice))
+    if factors := partial_factors(fit.schema, fit.common[0]):
+        sentences.append(f"Levels of {listing(factors, 3)} that were not selected count with the reference level.")
+    if has_sd:
+        sentences.append("Task SD estimates how much the slope varies by task; chance alone can put it above 0.")
+    if has_doubts:
+        allowed = "the search among predictors" if selected else "the number of terms"
+        once = f", once {allowed} is allowed for" if len(fit.schema.names) > 1 else ""
+        sentences.append(f"? marks a term with no clear common effect{once}.")
+    return join(*sentences)
+
+
+def _coefficient_chart(fit: SparseFitted, top: pd.DataFrame, index: Ints) -> Chart:
+    levels, ratio = are_levels(fit.schema, index), ratio_name(fit.family)
+    units = np.where(levels, 1.0, fit.spread.sd[index])
+    middle, low, high = top[["refit", "lower", "upper"]].to_numpy().T * units
+    label = ratio.capitalize() if ratio else f"Change in {clip(response_name(fit.schema), 20)}"
+    if levels.all():
+        step = "of each level, against its reference"
+    elif levels.any():
+        step = "of one standard deviation of each number, and of each level against its reference"
+    else:
+        step, label = "of one standard deviation of each predictor", f"{label} for one SD"
+    caption = f"The unpenalised effect {step}, with 95% limits."
     if top["unclear"].any():
-        caption += " ? marks a term with no clear common effect, once the search among predictors is allowed for."
-    top = top.iloc[: charts.MOST_ROWS]
-    middle, low, high = top[["refit", "lower", "upper"]].to_numpy().T * fit.spread.sd[fit.common[0][order[: len(top)]]]
-    label = f"Change in {clip(response_name(fit.schema), 20)} for one SD"
-    draw = partial(charts.intervals, list(top["term"]), middle, low, high, top["unclear"].to_numpy(), label)
-    legend = "The least-squares effect of one standard deviation of each predictor, with 95% limits."
-    if top["unclear"].any():
-        legend += " Hollow orange points have no clear common effect."
-    return [Grid(["", *columns], rows, caption, len(order)), Chart("coef", legend, draw, charts.height(len(top)))]
+        caption += " Hollow orange points have no clear common effect."
+    names, kind = term_labels(fit.schema, index, short=True), charts.ratio_intervals if ratio else charts.intervals
+    draw = partial(kind, names, middle, low, high, top["unclear"].to_numpy(), label)
+    return Chart("coef", caption, draw, charts.height(len(top)))
+
+
+def why_none(fit: SparseFitted) -> str:
+    """Why a figure of the selected predictors is missing, when there are none."""
+    return "none: no selection took place" if keeps_all(fit.schema) else "none: nothing was selected"
 
 
 def gamma_fact(fit: SparseFitted) -> tuple[str, str]:
-    found, names = fit.incoherence, fit.schema.names
+    found = fit.incoherence
     if found is None:
-        return "gamma", "none: nothing was selected"
+        return GAMMA, why_none(fit)
     if found.gamma is None:
-        return "gamma", "none: the selected predictors are collinear"
-    nearest = f"; nearest to standing in: {listing(names[found.rivals[:3]])}" if len(found.rivals) else ""
-    return "gamma", f"{number(found.gamma, 2)} (incoherence; the theory needs more than 0){nearest}"
+        return GAMMA, "none: the selected predictors are collinear"
+    if not len(found.rivals):
+        return GAMMA, "1, as no predictor was left out that could be mistaken for a selected one"
+    value, most = number(found.gamma, 2), listing(term_labels(fit.schema, found.rivals[:3], short=True))
+    if found.gamma > 0:
+        meaning = "It is above 0, so the Lasso can tell the predictors left out from those selected, given enough rows."
+    else:
+        meaning = (
+            "It is not above 0, so the theory does not promise that the Lasso can tell those selected from the rest."
+        )
+    return GAMMA, Worded(
+        f"{value} (incoherence; the theory needs more than 0); most overlap: {most}", f"{value}. {meaning}"
+    )
 
 
 def rival_blocks(fit: SparseFitted) -> list[Block]:
-    found, names = fit.incoherence, fit.schema.names
+    found = fit.incoherence
     if found is None or not len(found.rivals):
         return []
+    rivals, partners = (term_labels(fit.schema, index, short=True) for index in (found.rivals, found.partners))
     rows = [
-        [clip(names[rival]), number(total), clip(names[partner]), f"{correlation:.2f}"]
-        for rival, total, partner, correlation in zip(
-            found.rivals, found.sums, found.partners, found.correlations, strict=True
-        )
+        [clip(rival, 30), number(total), clip(partner, 30), f"{correlation:.2f}"]
+        for rival, total, partner, correlation in zip(rivals, found.sums, partners, found.correlations, strict=True)
     ]
     caption = (
         "Overlap is the sum of the absolute coefficients when an unselected predictor is regressed on the "
-        "selected ones. γ is 1 less the largest. From 1 on, the Lasso can mistake that predictor for a true one."
+        "selected ones. γ is 1 less the largest. From 1 on, the Lasso can take that predictor in by mistake."
     )
-    draw = partial(charts.bars, list(names[found.rivals]), found.sums, 1.0, "Overlap with the support")
+    draw = partial(charts.bars, rivals, found.sums, 1.0, "Overlap with the selected predictors")
     return [
         Grid(["Not selected", "Overlap", "Most like", "Correlation"], rows[:6], caption, left=(0, 2)),
-        Chart(
-            "gamma", "The predictors that come closest to standing in for the support.", draw, charts.height(len(rows))
-        ),
+        Chart("gamma", "The unselected predictors that overlap most.", draw, charts.height(len(rows))),
     ]
 
 
 def support_notes(fit: SparseFitted) -> list[str]:
-    """Rivals to the support, and terms that the tasks do not agree on."""
-    names, tasks = fit.schema.names[fit.common[0]], fit.refit.df + 1
-    notes = _gamma_notes(fit)
-    unknown = np.isnan(fit.refit.error)
-    if (doubtful := fit.unclear & ~unknown).any():
-        order = by_strength(fit)
+    """Rivals to the support, and terms that the tasks cannot vouch for."""
+    return [*_gamma_notes(fit), *_doubt_notes(fit)]
+
+
+def _doubt_notes(fit: SparseFitted) -> list[str]:
+    schema, refit, order = fit.schema, fit.refit, by_strength(fit)
+    index, tasks, by_task = fit.common[0], refit.df + 1, fit.errors == "task"
+    unknown = np.isnan(refit.error)
+    notes: list[str] = _one_task_notes(fit, order[(refit.one_task & ~unknown)[order]])
+    terms = schema.terms[index]
+    doubtful = fit.unclear & ~unknown & ~terms.isin(terms[~fit.unclear])
+    if doubtful.any():
+        names = term_names(schema, index[order[doubtful[order]]], whole=True)
+        basis = count(tasks, "task") if by_task else "these data"
         notes.append(
-            f"No clear common effect for {listing(names[order[doubtful[order]]])}: the slope varies by task, or is "
-            f"too uncertain, for {count(tasks, 'task')} to fix its sign. See task_coef, or collect more tasks."
+            f"No clear common effect for {listing(names)}: {basis} cannot fix its sign beyond chance. That does not"
+            " show that there is none; more tasks would tell."
         )
-    if unknown.any() and tasks > 1:
+    if unknown.any() and (tasks > 1 or not by_task):
+        cause = ", or informed by one task alone" if by_task else ""
         notes.append(
-            f"No errors for {listing(names[unknown])}: collinear with other terms in the model, or informed by "
-            "one task alone. Drop or merge such terms."
+            f"No errors for {listing(term_names(schema, index[unknown]))}: collinear with other terms in the"
+            f" model{cause}. Drop or merge such terms."
         )
-    if len(names) and len(fit.schema.sizes) > 1 and tasks < 5:
-        notes.append(
+    if by_task and len(index) and len(schema.sizes) > 1 and tasks < _FEW_TASKS:
+        text = (
             f"Only {count(tasks, 'task informs', 'tasks inform')} the slopes, so task-level errors are rough. "
             "More tasks would help more than more rows."
+        )
+        advice = 'errors="model" gives limits from the rows, if the model is right.'
+        notes.append(advised(text, advice if hasattr(fit.spec, "errors") else ""))
+    return notes
+
+
+def _one_task_notes(fit: SparseFitted, places: Ints) -> list[str]:
+    schema, refit = fit.schema, fit.refit
+    if not len(places) or len(schema.sizes) < 2 or refit.leader is None or refit.leader_share is None:
+        return []
+    notes = []
+    for task in pd.unique(refit.leader[places])[:2]:
+        own = places[refit.leader[places] == task]
+        names, least = term_labels(schema, fit.common[0][own], short=True), refit.leader_share[own].min()
+        subject, held = ("effect", "rests") if len(own) == 1 else ("effects", "rest")
+        notes.append(
+            f"The {subject} of {listing(names, 4)} {held} on {clip(schema.roles.task, 20)}"
+            f" {clip(task_names(schema, np.array([task]))[0], 20)}, which holds"
+            f" {'' if len(own) == 1 else 'at least '}{share(least)} of what is known. Other tasks may differ."
         )
     return notes
 
 
 def _gamma_notes(fit: SparseFitted) -> list[str]:
-    found, names = fit.incoherence, fit.schema.names
+    found = fit.incoherence
     if found is None or found.gamma is None:
         return []
-    close = np.abs(found.correlations) >= 0.9
-    threats = (found.sums >= 1 - 1e-9) | close
-    if not threats.any():
-        return []
-    pairs = [
-        f"{clip(names[rival], 18)} (r = {r:.2f} with {clip(names[partner], 18)})"
-        for rival, partner, r in zip(
-            found.rivals[threats], found.partners[threats], found.correlations[threats], strict=True
+    if (close := np.abs(found.correlations) >= _CLOSE).any():
+        text = (
+            f"Correlated predictors can stand in for selected ones: {_pairs(fit, close)}. Read the selection as one"
+            " of several that fit."
         )
-    ]
-    note = (
-        f"Correlated predictors can stand in for selected ones: {listing(pairs, 3)}. Read the support as one "
-        "of several sets that fit; stability() shows which choices hold."
+        return [advised(text, "stability() shows which choices hold.")]
+    if found.gamma > 0:
+        return []
+    rivals = listing(term_labels(fit.schema, found.rivals[found.sums >= 1 - 1e-9], short=True), 3)
+    text = (
+        f"The selected predictors, taken together, overlap with {rivals} by more than the Lasso's theory allows, so"
+        " other data may give a somewhat different selection."
     )
-    # The expected largest row sum for independent predictors: k half-normal terms, and the most of p such sums.
+    if (chance := _gamma_by_chance(fit)) < 0.5:
+        text += (
+            f" With this few rows the measure is pessimistic: independent predictors would score about {chance:.1f}."
+        )
+    return [advised(text, "stability() shows which choices hold.")]
+
+
+def _pairs(fit: SparseFitted, chosen: np.ndarray) -> str:
+    found = fit.incoherence
+    assert found is not None
+    rivals, partners = (term_labels(fit.schema, index[chosen], short=True) for index in (found.rivals, found.partners))
+    correlations: Floats = found.correlations[chosen]
+    pairs = [
+        f"{clip(rival, 18)} (r = {r:.2f} with {clip(partner, 18)})"
+        for rival, partner, r in zip(rivals, partners, correlations, strict=True)
+    ]
+    return listing(pairs, 3)
+
+
+def _gamma_by_chance(fit: SparseFitted) -> float:
+    """From the expected largest overlap of independent predictors: k half-normal terms, and the most of p such sums."""
     k, p = len(fit.selected), max(int(fit.candidates.sum()), 2)
-    chance = 1 - (0.8 * k + 0.6 * np.sqrt(2 * k * np.log(p))) / np.sqrt(max(fit.schema.n_free - k, 1))
-    if chance < 0.5:
-        note += f" With this few rows gamma is pessimistic: independent predictors would show about {chance:.1f}."
-    return [note]
+    return float(1 - (0.8 * k + 0.6 * np.sqrt(2 * k * np.log(p))) / np.sqrt(max(fit.schema.n_free - k, 1)))
 
 
-def relations_section(fit: SparseFitted) -> list[Section]:
-    """The report's section on related tasks: SPATS on the support, where that is quick or already done."""
+def covariance_facts(fit: SparseFitted, varying: bool = False) -> list[tuple[str, str]]:
+    """Printed only. Printing does not wait for SPATS, which takes many times as long as the rest of a summary."""
+    if not len(fit.common[0]) or len(fit.schema.sizes) < 2:
+        return []
+    if "relations" in fit.known:
+        line = covariance_line(fit.relations, fit.schema, varying)
+    elif fit.table is None:
+        line = "none, as the fit holds no rows; run fit_spats on the support"
+    else:
+        line = "slow to learn, so not done yet: ask for fit.task_cov, and this line will say which tasks are related"
+    return [(Worded("task_cov"), Worded(line))]
+
+
+def relations_section(fit: SparseFitted, varying: bool = False) -> list[Section]:
+    """The report's section on related tasks: SPATS on the support, where that is quick or already done.
+
+    ``varying`` says that the summary has found a slope to vary by task.
+    """
     index, schema = fit.common[0], fit.schema
     if not len(index) or len(schema.sizes) < 2:
         return []
+    meaning = "The task covariance says which tasks' slopes depart from the common ones in the same way."
     blocks: list[Block]
     if fit.relations_at_hand:
-        blocks = support_blocks(fit.relations, schema)
+        blocks = [Text(meaning), *support_blocks(fit.relations, schema, varying)]
     elif fit.table is None:
-        blocks = [Text("Left out, because the fit holds no rows. Run fit_spats on the selected predictors.")]
+        text = f"{meaning} It is left out, because the fit holds no rows."
+        blocks = [Text(advised(text, "Run fit_spats on the selected predictors."))]
     else:
-        blocks = [
-            Text(
-                f"Left out, because it would be slow for {count(len(schema.sizes), 'task')} and "
-                f"{count(len(index), 'predictor')}. To have it here, ask for fit.task_cov before writing the report."
-            )
-        ]
+        text = (
+            f"{meaning} It is left out, because it would be slow for {count(len(schema.sizes), 'task')} and "
+            f"{count(len(index), 'predictor')}."
+        )
+        blocks = [Text(advised(text, "To have it here, ask for fit.task_cov before writing the report."))]
     return [Section("Which tasks are related", blocks, printed=False)]

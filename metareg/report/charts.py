@@ -11,6 +11,7 @@ from metareg._words import clip
 BLUE, ORANGE, GREY, INK = "#1f5fa8", "#c2570c", "#98a2b3", "#1d2939"
 PALETTE = (BLUE, ORANGE, "#13795b", "#9c2f86", "#8a6d00", "#0e8ca3", "#c0304b", "#5548c8")
 MOST_ROWS = 25
+_WIDEST_RATIO = np.log(1e6)
 
 
 def height(rows: int) -> float:
@@ -32,13 +33,30 @@ def intervals(
     names: Sequence[object], estimate: Floats, low: Floats, high: Floats, doubtful: Bools, label: str, axes: Any
 ) -> None:
     """A dot and a line a row; hollow and orange where ``doubtful``."""
-    rows = np.arange(len(names))
-    colours = np.where(doubtful, ORANGE, BLUE)
     axes.axvline(0, color=GREY, linewidth=0.8)
+    _dots_and_lines(names, estimate, low, high, doubtful, axes)
+    axes.set_xlabel(label)
+
+
+def ratio_intervals(
+    names: Sequence[object], estimate: Floats, low: Floats, high: Floats, doubtful: Bools, label: str, axes: Any
+) -> None:
+    """The same for logarithms, which are shown as ratios."""
+    middle, lower, upper = np.exp(np.clip([estimate, low, high], -_WIDEST_RATIO, _WIDEST_RATIO))
+    axes.axvline(1, color=GREY, linewidth=0.8)
+    _dots_and_lines(names, middle, lower, upper, doubtful, axes)
+    if np.nanmax([1, *middle, *upper]) > 5 * np.nanmin([1, *middle, *lower]):
+        log_axis(label, axes)
+    axes.set_xlabel(label)
+
+
+def _dots_and_lines(
+    names: Sequence[object], estimate: Floats, low: Floats, high: Floats, doubtful: Bools, axes: Any
+) -> None:
+    rows, colours = np.arange(len(names)), np.where(doubtful, ORANGE, BLUE)
     axes.hlines(rows, low, high, colors=colours, linewidth=1.6)
     axes.scatter(estimate, rows, s=26, c=np.where(doubtful, "white", BLUE), edgecolors=colours, zorder=3)
     name_rows(names, axes)
-    axes.set_xlabel(label)
 
 
 def bars(

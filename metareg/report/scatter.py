@@ -66,7 +66,7 @@ def ranked(names: Sequence[str], values: Floats, half: Floats, label: str, unit:
     axes.hlines(rows, values - half, values + half, colors=BLUE, linewidth=1.6 if named else 0.7, alpha=0.6)
     axes.plot(values, rows, linestyle="", marker="o", markersize=4.5 if named else 1.8, color=BLUE)
     at = rows if named else np.linspace(0, len(names) - 1, 9).round().astype(int)
-    axes.set_yticks(at, charts.labels([names[row] for row in at]))
+    axes.set_yticks(at, charts.labels([names[row] for row in at.tolist()]))
     margin = 0.5 if named else len(names) / 40
     axes.set(xlabel=label, ylabel=clip(unit, 20), ylim=(len(names) - 1 + margin, -margin))
 

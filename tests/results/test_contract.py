@@ -1,7 +1,9 @@
 """What every model promises."""
 
+import json
 import multiprocessing
 import pickle
+import re
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import cache, partial
 
@@ -14,12 +16,28 @@ from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal, assert_series_equal
 
 import metareg as mr
+from metareg.report.reader import edit_for_reader
+from metareg.results.result import summary_of
 
 MODELS = {
     "meta": mr.fit_meta,
     "meta-cv": partial(mr.fit_meta, lam="cv"),
+    "meta-random": partial(mr.fit_meta, intercept="random"),
     **{penalty: partial(mr.fit_group, penalty=penalty) for penalty in ("l12", "l1inf", "dirty", "shared")},
     "spats": mr.fit_spats,
+}
+
+# These are held to the promises on what a fit says.
+VARIANTS = {
+    "kept": partial(mr.fit_meta, "y ~ .", keep=".", errors="model"),
+    "empty": partial(mr.fit_meta, "y ~ .", lam=1e6, intercept="common"),
+    "penalties": partial(mr.fit_meta, "y ~ .", lam=0.1, select="terms", l1_ratio=0.5, penalty_factor={"x3": 2}),
+    "slopes": partial(mr.fit_meta, "y ~ . + (x1 | task)"),
+    "binomial": partial(mr.fit_meta, "(y > 0) ~ .", family="binomial"),
+    "free levels": partial(mr.fit_meta, "(y > 0) ~ .", family="binomial", intercept="task", lam=0.02),
+    "counts": partial(mr.fit_meta, "n ~ .", family="negative_binomial", intercept="common"),
+    "mixed": partial(mr.fit_mixed, "y ~ x1 + arm + (x1 | task)"),
+    "mixed counts": partial(mr.fit_mixed, "n ~ x1 + arm + (1 | task)", family="poisson"),
 }
 
 
@@ -39,6 +57,17 @@ def fit(model):
     return model("y ~ .", study()[0], "task")
 
 
+@pytest.fixture(params=["meta", "meta-random", *VARIANTS], scope="module")
+def described(request):
+    data = study()[0].assign(arm=list("ABC") * 32)
+    data["y"] += 2 * (data.arm == "B")
+    if request.param in MODELS:
+        return MODELS[request.param]("y ~ .", data, "task")
+    if "counts" in request.param:
+        data["n"] = np.random.default_rng(0).poisson(np.exp(data.pop("y") / 3))
+    return VARIANTS[request.param](data, "task")
+
+
 @cache
 def page(fit):
     return fit.to_html()
@@ -56,8 +85,31 @@ def test_members_agree_with_each_other(fit):
     assert fit.converged and fit.gap <= 1e-6 and fit.lam > 0 and fit.objective > 0
     assert_allclose(fit.task_cov, fit.task_cov.T)
     assert np.linalg.eigvalsh(fit.task_cov)[0] > -1e-10
-    for name in ("gamma", "linf_bound", "linf_radius"):
-        assert isinstance(getattr(fit, name), float) or name in str(fit)
+
+
+@pytest.mark.parametrize("name", ["gamma", "linf_bound", "linf_radius"])
+def test_a_figure_is_printed_or_the_summary_says_why_there_is_none(described, name):
+    value, lines = getattr(described, name), str(described)
+    if value is None:
+        reasons = rf"{name}  +none\W+\w|Not given .*{name}.*: \w|Selection  +none, so|{name},.*  none\W+\w"
+        assert re.search(rf"(?m)^  ({reasons})", lines)
+    else:
+        assert float(re.search(rf"(?m)^  {name}  +([-+.e\d]+)", lines)[1]) == pytest.approx(value, rel=0.06)
+
+
+def test_a_reports_findings_name_no_code(described):
+    summary = edit_for_reader(summary_of(described, report=True))[0]
+    blocks = [{**vars(block), "draw": None, "kind": None} for section in summary.sections for block in section.blocks]
+    titles = [section.title for section in summary.sections]
+    text = json.dumps([summary.finding, summary.notes, summary.methods, titles, blocks], ensure_ascii=False)
+    assert not re.findall(r"\w+\(\)|\b[a-z]+=\S+|\b[a-z]+_[a-z_]+|\[T\.\w+|\blam(?:bda)?\b", text)
+
+
+def test_every_summary_is_plain_text_that_survives_saving_without_rows(described, tmp_path):
+    assert max(map(len, str(described).splitlines())) <= 80
+    assert str(described).encode("cp1252")  # what Windows writes to a file
+    described.save(tmp_path / "fit", data=False)
+    assert str(mr.load(tmp_path / "fit")) == str(described)
 
 
 def test_tables(fit):
@@ -133,7 +185,8 @@ def test_a_kept_fit_behaves_as_the_original(fit, how, tmp_path):
 def test_threads_give_identical_results(fit, model):
     assert_frame_equal(model("y ~ .", study()[0], "task", n_jobs=2).task_coef, fit.task_coef, check_exact=True)
     with ThreadPoolExecutor(2) as pool:
-        assert set(pool.map(lambda _: str(model("y ~ .", study()[0], "task")), range(2))) == {str(fit)}
+        texts = set(pool.map(lambda _: str(model("y ~ .", study()[0], "task")), range(2)))
+    assert texts == {str(fit.update())}
 
 
 def test_threads_draw_identical_reports():

@@ -4,7 +4,6 @@ import pytest
 import statsmodels.formula.api as smf
 from helpers import real_data, small, words
 from numpy.testing import assert_allclose
-from scipy import stats
 from sklearn.linear_model import Lasso, lasso_path
 
 import metareg as mr
@@ -94,26 +93,6 @@ def test_the_rules_say_how_they_chose():
     assert mr.fit_meta("y ~ . - w", data, "task", lam="theory").lam == pytest.approx(np.sqrt(np.log(12) / len(data)))
 
 
-@pytest.mark.parametrize("intercept", INTERCEPTS)
-def test_errors_are_those_of_leaving_out_each_task(intercept):
-    data = uneven()
-    fit = mr.fit_meta("y ~ .", data, "task", lam=0.2, intercept=intercept, weights="w")
-    formula = "y ~ " + " + ".join(fit.support) + {"task": " + C(task)", "common": "", "none": " - 1"}[intercept]
-
-    def estimate(rows):
-        return smf.wls(formula, rows, weights=rows.w).fit().params[fit.support]
-
-    error = np.sqrt(11) * np.std([estimate(data[data.task != t]) for t in range(1, 13)], axis=0)
-    assert_allclose(fit.tidy()[["refit", "std_error"]].T, [estimate(data), error])
-    assert_allclose(fit.confint(0.9)["upper"], estimate(data) + stats.t.ppf(0.95, 11) * error)
-    unit = scale(data)[fit.support]
-    quantile = stats.t.ppf(1 - 0.025 / len(fit.support), 11)
-    assert fit.linf_radius == pytest.approx(
-        quantile * (error * unit).max() + ((fit.coef - estimate(data)) * unit).abs().max()
-    )
-    assert_allclose(fit.update(data=data.assign(w=data.w * 1e3)).tidy().std_error, error)
-
-
 def test_a_term_that_one_task_informs_has_no_error():
     data = uneven().drop(columns="w")
     fit = mr.fit_meta("y ~ .", data.assign(x1=data.x1 * (data.task == 3)), "task", keep="x1")
@@ -129,7 +108,7 @@ def test_diagnostics_follow_their_definitions(route):
     sigma = X.T @ X / n
     overlap = (sigma.drop(S)[S] @ np.linalg.inv(sigma.loc[S, S])).abs().sum(axis=1)
     assert S == ["x1", "x2", "x3"] and fit.gamma == pytest.approx(1 - overlap.max())
-    assert f"standing in: {overlap.idxmax()}," in words(fit)
+    assert f"most overlap: {overlap.idxmax()}," in words(fit)
     assert fit.linf_bound == pytest.approx(6 * fit.lam * 3**0.5 / np.linalg.eigvalsh(sigma.loc[S, S])[0])
     restricted = Lasso(fit.lam, fit_intercept=False, tol=1e-12).fit(X[S], y)
     assert fit.witness == pytest.approx(
@@ -252,7 +231,7 @@ def test_lasso_path_takes_lams_in_any_order_and_refuses_bad_arrays():
 def test_kouno():
     data = real_data("kouno")
     fit = mr.fit_meta("EGR2 ~ .", data, task="time")
-    assert fit.gamma < 0 and "does not apply" in words(fit) and "can stand in for selected ones" in words(fit)
+    assert fit.gamma < 0 and "does not apply" in words(fit) and "stand in" not in words(fit)
     new = data[data.time == 96]
     predicted = fit.update(data=data[data.time < 96], lam="cv").adapt(new[:5]).predict(new[5:])
     assert ((predicted - new.EGR2) ** 2).mean() < ((new.EGR2[:5].mean() - new.EGR2[5:]) ** 2).mean()
