@@ -8,15 +8,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from metareg._types import Ints
+from metareg._types import Floats, Ints
 from metareg._words import clip
 from metareg.design.evaluate import FACTORS, Evaluator
 from metareg.design.formula import Factor, factor_columns, spell_factor
 from metareg.design.learn import MAX_LEVELS
 from metareg.design.prepare import Request, task_labels
-from metareg.design.remarks import Tally, count_remarks, formula_remarks, tally
-from metareg.design.response import is_cbind
+from metareg.design.remarks import remarks_on_parts
+from metareg.design.response import is_cbind, successes_and_trials
 from metareg.design.schema import Census, Schema, prior_weights, require_rows, usable_rows
+from metareg.design.survey import Numbers, Survey, survey
 from metareg.design.syntax import Node, parse_expression, quote, walk
 from metareg.design.table import Table, copy_table
 from metareg.design.transforms import TRANSFORMS
@@ -35,8 +36,8 @@ class Scan:
     """Usable rows that show every level in the part."""
     texts: dict[str, pd.Series]
     """For each column that may be numbers or categories, how often each of its values occurs."""
-    response: Tally | None
-    """Of a Gaussian response that is a column of numbers."""
+    survey: Survey | None
+    """None if no row is usable."""
 
 
 def _factors(request: Request) -> list[Factor]:
@@ -73,28 +74,40 @@ def scan(part: pd.DataFrame, request: Request) -> Scan:
     sizes = np.bincount(labels.codes[used], minlength=len(labels.levels))
     usable = table.only(used)
     weight = float(prior_weights(usable, request.roles).sum())
-    sample = part.iloc[used[_showing_levels(usable, request)] if len(used) else []].copy()
-    return Scan(
-        census,
-        weight,
-        pd.Series(labels.levels, name=request.roles.task),
-        sizes,
-        sample,
-        _texts(usable, request),
-        _tally(usable, request),
-    )
+    tasks = pd.Series(labels.levels, name=request.roles.task)
+    if not len(used):
+        return Scan(census, weight, tasks, sizes, part.iloc[:0].copy(), {}, None)
+    y = _response(usable, request)
+    sample = part.iloc[used[_showing_levels(usable, request, y)]].copy()
+    return Scan(census, weight, tasks, sizes, sample, _texts(usable, request), _survey(usable, request, y))
 
 
-def _tally(table: Table, request: Request) -> Tally | None:
-    name = request.formula.response
-    if request.family != "gaussian" or not isinstance(name, str) or not len(table.index):
-        return None
-    y = table.column(name)
-    return tally(y.to_numpy(float)) if holds_plain_numbers(y.dtype) else None
+def _response(table: Table, request: Request) -> Floats:
+    """As numbers. Labels have this part's own codes."""
+    text = spell_factor(request.formula.response)
+    if is_cbind(request.formula.response):
+        return np.divide(*successes_and_trials(text, table))
+    y = Evaluator(table, {}, {}).variable(parse_expression(text))
+    return y.codes.astype(float) if isinstance(y, Labels) else y
+
+
+def _survey(table: Table, request: Request, y: Floats) -> Survey:
+    read = _values_read(request)
+    others = {
+        name: values.to_numpy(float)
+        for name, values in table.others.items()
+        if name in read and name not in table.names and holds_plain_numbers(values.dtype)
+    }
+    with np.errstate(all="ignore"):  # an infinity is refused later, by its row
+        return survey(Numbers(table, others), table.block, table.names, y)
+
+
+def _values_read(request: Request) -> set[str]:
+    return set().union(*({f} if isinstance(f, str) else _read_as_values(f) for f in _factors(request)))
 
 
 def _texts(table: Table, request: Request) -> dict[str, pd.Series]:
-    read = set().union(*({f} if isinstance(f, str) else _read_as_values(f) for f in _factors(request)))
+    read = _values_read(request)
     return {
         name: values.value_counts(sort=False)
         for name, values in table.others.items()
@@ -102,7 +115,7 @@ def _texts(table: Table, request: Request) -> dict[str, pd.Series]:
     }
 
 
-def _showing_levels(table: Table, request: Request) -> Ints:
+def _showing_levels(table: Table, request: Request, y: Floats) -> Ints:
     evaluator = Evaluator(table, {}, {})
     read = {name for factor in _factors(request) for name in factor_columns(factor)}
     varied: dict[str, Any] = {
@@ -119,12 +132,8 @@ def _showing_levels(table: Table, request: Request) -> Ints:
                 f"Convert it with astype(float), or leave it out with . - {clip(name)}."
             )
         rows.append(np.unique(labels.codes, return_index=True)[1])
-    response = request.formula.response
-    if is_cbind(response):
-        return np.unique(np.concatenate([*rows, [0]]))
     # Three values of the response show whether it has only two.
-    y = evaluator.variable(parse_expression(spell_factor(response)))
-    rows.append(np.unique(y.codes if isinstance(y, Labels) else y, return_index=True)[1][:3])
+    rows.append(np.unique(y, return_index=True)[1][:3])
     return np.unique(np.concatenate(rows))
 
 
@@ -164,9 +173,8 @@ def join_scans(scans: Sequence[Scan], request: Request, concat: Callable[[list[A
     weight = sum(scan.weight for scan in scans)
     numeric = _which_are_numbers([scan for scan in scans if len(scan.sample)])
     schema = request.schema(sample, labels.levels[sizes > 0], sizes[sizes > 0], weight, census, numeric)
-    tallies = [scan.response for scan in scans if scan.response is not None]
-    remarks = (
-        *formula_remarks(request.formula, schema.recipe),
-        *(count_remarks(schema.recipe, tallies) if tallies else ()),
+    surveys = [scan.survey for scan in scans if scan.survey is not None]
+    remarks = remarks_on_parts(
+        request.formula, schema.recipe, request.family, surveys, schema.task_labels, schema.sizes
     )
     return replace(schema, remarks=remarks), sample

@@ -25,7 +25,7 @@ from metareg.design.formula import (
 from metareg.design.frames import check_layer, column_labels
 from metareg.design.learn import learn_recipe
 from metareg.design.recipe import Recipe
-from metareg.design.remarks import find_remarks
+from metareg.design.remarks import remarks_on_table
 from metareg.design.response import is_cbind
 from metareg.design.schema import Census, Roles, Schema, prior_weights, require_rows, usable_rows
 from metareg.design.table import Table, copy_table, require_columns
@@ -266,7 +266,7 @@ def prepare(request: Request, data: Any, features: Any = None) -> tuple[Table, D
     schema = request.schema(usable, labels.levels[sizes > 0], sizes[sizes > 0], weight, census)
     design = make_design(schema, usable, (np.cumsum(sizes > 0) - 1)[labels.codes[used]])
     tasks = Labels(design.tasks, schema.task_labels)
-    remarks = find_remarks(request.formula, schema.recipe, usable, tasks, design.X, design.y, request.family)
+    remarks = remarks_on_table(request.formula, schema.recipe, request.family, usable, tasks, design.X, design.y)
     return table, replace(design, schema=replace(schema, remarks=remarks))
 
 

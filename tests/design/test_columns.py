@@ -2,6 +2,7 @@
 
 import datetime
 import decimal
+import itertools
 import tracemalloc
 import unicodedata
 
@@ -91,9 +92,18 @@ def test_a_response_that_looks_like_counts(remarks, long):
     counts = long.assign(y=r.poisson(np.exp(long.a)))
     assert list(remarks(counts)) == ["count response"]
     assert remarks(counts, family="poisson") == remarks(long.assign(y=r.integers(0, 101, 120))) == {}
-    request = read_request("y ~ .", counts, "time")
-    schema, _ = join_scans([scan(part, request) for part in (counts[:50], counts[:0], counts[50:])], request, pd.concat)
-    assert [remark.kind for remark in schema.remarks] == ["count response"]
+
+
+@pytest.mark.parametrize("edges", [(0, 120), (0, 50, 50, 119, 120), (0, 1, 60, 120)])
+def test_partitions_get_the_remarks_of_the_whole(build, long, edges):
+    y = np.random.default_rng(0).poisson(np.exp(long.a))
+    suspect = long.assign(y=y, twice=2 * y, row=range(120), b=long.b.mask(long.index % 59 == 0, -999))
+    # Each of these would be remarked on in some partition alone.
+    innocent = long.assign(day=np.arange(120) % 60, b=np.r_[99, 99, long.b[2:60], 200 * long.b[60:]])
+    for data, number in ((suspect, 4), (innocent, 0)):
+        request = read_request("y ~ .", data, "time")
+        schema, _ = join_scans([scan(data[a:b], request) for a, b in itertools.pairwise(edges)], request, pd.concat)
+        assert schema.remarks == build("y ~ .", data).schema.remarks and len(schema.remarks) == number
 
 
 @pytest.mark.parametrize("formula", ["cbind(k, 9 - k) ~ a + (g | time)", "I(k > 2) ~ a + offset(b) + (C(k) || time)"])
