@@ -1,6 +1,6 @@
 """One meta sparse regression for each of many responses."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,7 +19,9 @@ from metareg.models.meta.spec import MetaSpec
 from metareg.models.spec import Call
 from metareg.report.summary import Summary
 from metareg.results.fit import fit_with, warn_unless_converged
+from metareg.results.infer import Infers
 from metareg.results.meta import MetaFit, fit_meta
+from metareg.results.predictor import model_of
 from metareg.results.result import Result
 
 
@@ -73,7 +75,7 @@ def fit_each(
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class EachFit(Result):
+class EachFit(Infers, Result):
     """The result of ``fit_each``. ``each[response]`` is that response's whole fit."""
 
     _call: Call
@@ -124,6 +126,9 @@ class EachFit(Result):
             A row a response.
         """
         return self._network.glance()
+
+    def _responses(self) -> tuple[Any, list[Any] | None, Callable[[Any], Any]]:
+        return self._network.source.spec, self.responses, lambda name: model_of(self[name])
 
     def _describe(self, report: bool) -> Summary:
         return describe_each(self._network, self._call)

@@ -25,6 +25,7 @@ from metareg.models.fitted import Fitted, Solved
 from metareg.models.spec import Call, Spec
 from metareg.models.stability import frequencies
 from metareg.report.page import write_page
+from metareg.report.summary import Summary
 from metareg.results.predictor import Predictor, one_row
 
 
@@ -335,9 +336,12 @@ class Fit(Predictor):
         str
             The page.
         """
+        return write_page(self._report(stability), path)
+
+    def _report(self, stability: bool | pd.Series) -> Summary:
         summary = self._describe(True)
         if not isinstance(stability, pd.Series) and flag("stability", stability):
             stability = self.stability(**vars(self._model.spec.runner))
         if isinstance(stability, pd.Series):
             summary = replace(summary, sections=[*summary.sections, stability_section(stability)])
-        return write_page(summary, path)
+        return summary

@@ -7,12 +7,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from metareg._atomic import PathLike
+from metareg._checks import flag
 from metareg.describe.meta import describe_meta
 from metareg.models.meta.fitted import MetaFitted
 from metareg.models.meta.likelihood import fit_design
 from metareg.models.meta.spec import MetaSpec
+from metareg.report.page import write_page
 from metareg.report.summary import Summary
 from metareg.results.fit import finished, fit_with
+from metareg.results.infer import Inference, Infers, with_inference
 from metareg.results.random import RandomMembers
 from metareg.results.sparse import SparseFit
 
@@ -123,7 +127,7 @@ def fit_meta(
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class MetaFit(RandomMembers, SparseFit):
+class MetaFit(Infers, RandomMembers, SparseFit):
     """The result of ``fit_meta``."""
 
     _model: MetaFitted
@@ -147,6 +151,28 @@ class MetaFit(RandomMembers, SparseFit):
         if self._model.random is None and self._model.schema.family == "gaussian":
             return float(np.sqrt(self._model.variation.noise))
         return super().sigma
+
+    def to_html(
+        self, path: PathLike | None = None, *, stability: bool | pd.Series = False, infer: bool | Inference = False
+    ) -> str:
+        """The report, as one self-contained page.
+
+        Parameters
+        ----------
+        path : str or path, optional
+            Where to write it.
+        stability, infer : bool, or that method's result
+            Add a section from ``stability()``, or from ``infer()``. True runs it.
+
+        Returns
+        -------
+        str
+            The page.
+        """
+        if not isinstance(infer, Inference) and flag("infer", infer):
+            infer = self.infer()
+        summary = self._report(stability)
+        return write_page(with_inference(summary, infer) if isinstance(infer, Inference) else summary, path)
 
     def _glance_extras(self) -> dict[str, Any]:
         return {

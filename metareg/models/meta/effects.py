@@ -33,6 +33,11 @@ class Effects:
             return cls(Pattern(schema.random.blocks), named=True)
         return cls(Pattern((1,)) if is_mixed(schema) else Pattern())
 
+    @property
+    def is_level(self) -> bool:
+        """Whether there is a random intercept, and nothing else."""
+        return not self.named and self.pattern.n_columns == 1
+
     def with_slopes(self, slopes: Ints, centre: Floats, scale: Floats) -> "Effects":
         return Effects(Pattern((1,), len(slopes)), False, slopes, centre, scale)
 

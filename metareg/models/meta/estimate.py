@@ -40,6 +40,8 @@ class MetaEstimate:
     """What varies by task in the likelihood that the model is read from. None for plain least squares."""
     levels: Floats | None = None
     """Outside the Gaussian family, the intercept that goes with ``coef``: one, or each task's own."""
+    covariance: Floats | None = None
+    """Where the alternation settled, the effects' covariance over the variance of a row of mean weight."""
 
 
 def summarise_path(found: Selection, fold_kind: str | None, n_folds: int) -> tuple[Solved, MetaTuning]:

@@ -10,7 +10,6 @@ from metareg._types import Bools, Floats, Ints
 from metareg.design.arrays import Cases, Design
 from metareg.design.table import Table
 from metareg.inference.incoherence import linf_bound, witness
-from metareg.inference.variation import known_task_variance, task_deviations
 from metareg.models.fitted import Linear
 from metareg.models.meta.estimate import MetaEstimate
 from metareg.models.meta.solve import solve_in_stages
@@ -56,7 +55,7 @@ class MetaFitted(SparseFitted):
     def linear(self) -> Linear:
         """With each task's posterior mean."""
         (index, coef), rows, intercept = self.common, self.task_rows, self.schema.intercept
-        by_task = coef[:, None] + task_deviations(rows, self.refit, self.variation, intercept)
+        by_task = self.task_slopes()
         if intercept.by_task:
             intercepts = rows.means[:, -1] - np.einsum("tk,kt->t", rows.means[:, :-1], by_task)
         else:
@@ -66,12 +65,7 @@ class MetaFitted(SparseFitted):
     def half_widths(self, cases: Cases, tasks: Ints | None, confidence: float, new_row: bool) -> Floats | None:
         if tasks is None:
             return super().half_widths(cases, tasks, confidence, new_row)
-        (index, coef), rows, intercept = self.common, self.task_rows, self.schema.intercept
-        X = cases.X[:, index]
-        variance, noise = known_task_variance(X, tasks, rows, self.refit, self.variation, intercept)
-        centre = rows.means[tasks, :-1] if intercept.by_task else self.variation.centre
-        shrinkage = (X - centre) @ (coef - self.refit.estimate)
-        return self.variation.half_width(variance + shrinkage**2, confidence, noise * new_row)
+        return self.known_half_widths(cases, tasks, confidence, new_row)
 
     @stored
     def witness(self) -> float | None:

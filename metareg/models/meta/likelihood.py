@@ -58,6 +58,8 @@ class LikelihoodFitted(RandomFitted, MetaFitted):
     @property
     def common(self) -> tuple[Ints, Floats]:
         index = self.estimate.index
+        if self.spec.lam != "auto" or self.estimate.covariance is not None:
+            return index, self.estimate.coef
         return index, self.mixed.coef[len(self.mixed.coef) - len(index) :]
 
     @derived
@@ -70,7 +72,8 @@ class LikelihoodFitted(RandomFitted, MetaFitted):
 
     @derived
     def unpenalised(self) -> MixedModel:
-        return fit_mixed_model(self.support_data, get_family(self.schema.family), self.effects.pattern)
+        start = None if self.estimate.covariance is None else self.estimate.covariance / self.schema.mean_weight
+        return fit_mixed_model(self.support_data, get_family(self.schema.family), self.effects.pattern, start=start)
 
     @stored
     def overdispersion(self) -> float:
@@ -84,10 +87,10 @@ class LikelihoodFitted(RandomFitted, MetaFitted):
 
     @stored
     def mixed(self) -> MixedModel:
-        """The model that predicts. Unless the rule refits, it has the penalised coefficients."""
+        """The model that predicts. It has the estimate's coefficients, which may be penalised."""
         model, data = self.unpenalised, self.support_data
         model = replace(model, vcov_root=model.vcov_root * np.sqrt(self.overdispersion))
-        coef = self._penalised()
+        coef = self._estimated()
         if coef is None:
             return model
         if isinstance(data, TaskSums):
@@ -95,10 +98,10 @@ class LikelihoodFitted(RandomFitted, MetaFitted):
         model = replace(model, coef=coef)
         return replace(model, posterior=new_task_posterior(model, data)) if self.random_names else model
 
-    def _penalised(self) -> Floats | None:
-        """With the intercept that goes with them first."""
+    def _estimated(self) -> Floats | None:
+        """The estimate's coefficients after their intercept. None where the rule refits, and has yet to."""
         estimate, data = self.estimate, self.support_data
-        if self.spec.lam == "auto":
+        if self.spec.lam == "auto" and estimate.covariance is None:
             return None
         if not self.schema.intercept.present:
             return estimate.coef
@@ -222,7 +225,7 @@ class FreeLevelsFitted(LikelihoodFitted):
     def random(self) -> RandomPart | None:
         return None
 
-    def _penalised(self) -> Floats:
+    def _estimated(self) -> Floats:
         stand_in, coef = self.unpenalised.coef, self.estimate.coef
         return np.append(stand_in[0] + self.spread.mean[self.estimate.index] @ (stand_in[1:] - coef), coef)
 

@@ -27,7 +27,7 @@ from metareg.models.meta.pooled import (
     select,
 )
 from metareg.models.meta.spec import MetaSpec
-from metareg.models.meta.whitened import gram_pool, part_sums, restandardised, select_whitened
+from metareg.models.meta.whitened import gram_pool, level_sums, part_sums, restandardised, select_whitened
 from metareg.models.partitioned import Partitioned
 from metareg.models.pooling import inverse_scale, pool_sums
 from metareg.models.spec import CV_RULES
@@ -76,6 +76,8 @@ class _OutOfCore:
         return self._by_fold(index, effects, np.where(tasks, 0, -1), counts)[0][1]
 
     def pool(self, effects: Effects, relative_covariance: Floats, factor: Floats) -> GramPool:
+        if effects.is_level and self.schema.intercept.present:
+            return gram_pool(level_sums(self.cells, self.schema.sizes), self, relative_covariance, factor)
         folds = fold_of_rows(self.folds, np.arange(len(self.schema.sizes)))
         found = self._by_fold(np.arange(len(factor)), effects, folds, False)
         return gram_pool([(fold, sums) for fold, (_, sums) in found.items()], self, relative_covariance, factor)

@@ -10,6 +10,7 @@ from metareg.models.meta.generalised import select_generalised
 from metareg.models.meta.pooled import pool_folds, select
 from metareg.models.meta.spec import MetaSpec
 from metareg.models.meta.whitened import InMemory, select_whitened
+from metareg.solvers.lasso.pooled import SumsPool
 
 
 def is_least_squares(schema: Schema) -> bool:
@@ -28,6 +29,7 @@ def solve_in_stages(design: Design, spec: MetaSpec) -> tuple[MetaEstimate, dict[
         return select_generalised(design, spec), {}
     pool, spread, folds = pool_folds(design.net, spec)
     if is_mixed(design.schema):
-        return select_whitened(InMemory(design.net, spread, folds), spec), {"spread": spread}
+        cells = pool.sums if isinstance(pool, SumsPool) else None
+        return select_whitened(InMemory(design.net, spread, folds, cells), spec), {"spread": spread}
     estimate, loss = select(design.schema, spec, pool, spread, folds)
     return estimate, {"spread": spread, "loss": loss}

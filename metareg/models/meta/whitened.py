@@ -16,6 +16,7 @@ from metareg._types import Bools, Floats, Ints
 from metareg.design.arrays import Design
 from metareg.design.schema import Schema
 from metareg.design.spread import Spread
+from metareg.errors import DataError
 from metareg.intercepts import Intercept
 from metareg.models.meta.effects import Effects
 from metareg.models.meta.estimate import MetaEstimate
@@ -24,7 +25,7 @@ from metareg.models.meta.spec import MetaSpec, fixed_slopes
 from metareg.models.pooling import by_sums, inverse_scale
 from metareg.models.random import fixed_columns
 from metareg.models.working import Working
-from metareg.solvers.lasso.pooled import GramPool, RowsPool
+from metareg.solvers.lasso.pooled import GramPool, RowsPool, Sums
 from metareg.solvers.mixed.gaussian import solve_sums
 from metareg.solvers.mixed.records import covariance_root
 from metareg.solvers.mixed.sums import TaskSums, task_sums
@@ -70,13 +71,20 @@ def select_whitened(source: Source, spec: MetaSpec) -> MetaEstimate:
         variances = solve_sums(source.sums(index, effects, sample), effects.pattern)
         pool = restandardised(source.pool(effects, variances.relative_covariance, factor), spread)
         estimate, _ = select(schema, spec, pool, spread, source.folds)
-        index, effects = estimate.index, _effects_of(source, fixed, estimate.index, estimate.coef)
+        index, used = estimate.index, effects
+        effects = _effects_of(source, fixed, index, estimate.coef)
+        if index.tolist() == supports[-1]:
+            return replace(estimate, effects=used, covariance=variances.relative_covariance)
         found.append(replace(estimate, effects=effects))
         if index.tolist() in supports:  # in a cycle, a predictor leaves once its slope may vary: take the fewest
-            return min(found[supports.index(index.tolist()) :], key=lambda each: len(each.index))
-        supports.append(index.tolist())
-        if len(index) + 2 >= schema.n:  # no row is left to estimate variances from
+            found = [min(found[supports.index(index.tolist()) :], key=lambda each: len(each.index))]
             break
+        supports.append(index.tolist())
+        if len(index) + 2 >= schema.n:
+            raise DataError(
+                f"{len(index):,} selected predictors leave no row to estimate the random effects from. "
+                'Use a larger lam, or intercept="task".'
+            )
     return found[-1]
 
 
@@ -134,10 +142,26 @@ def gram_pool(
     return GramPool(grams, sizes, factor)
 
 
+def level_sums(cells: Sums, sizes: Ints) -> list[tuple[int, TaskSums]]:
+    """For a random intercept alone, ``gram_pool``'s pieces need no pass: the cells are whole tasks, with their means."""
+    pieces, origin = [], cells.means[0]
+    for fold in np.unique(cells.fold):
+        own = np.flatnonzero(cells.fold == fold)
+        root, heads = np.sqrt(cells.weight[own, None]), np.ones((len(own), len(origin) + 1))
+        np.subtract(cells.means if len(own) == len(sizes) else cells.means[own], origin, out=heads[:, 1:])
+        heads *= root
+        within, shift = np.pad(cells.within[fold], (1, 0)), np.append(0.0, origin)
+        pieces.append(
+            (int(fold), TaskSums(root, heads, np.arange(len(own) + 1), within, shift, int(sizes[own].sum()), 0.0))
+        )
+    return pieces
+
+
 class InMemory:
     """A ``Source``: by sums where predictors are few and folds hold whole tasks, and otherwise by rows."""
 
-    def __init__(self, design: Design, spread: Spread, folds: Folds | None) -> None:
+    def __init__(self, design: Design, spread: Spread, folds: Folds | None, cells: Sums | None = None) -> None:
+        self.cells = cells
         self.design, self.schema, self.spread, self.folds = design, design.schema, spread, folds
 
     def within(self, index: Ints) -> Floats:
@@ -150,6 +174,8 @@ class InMemory:
     def pool(self, effects: Effects, relative_covariance: Floats, factor: Floats) -> GramPool | RowsPool:
         design, everything = self.design, np.arange(len(factor))
         if by_sums(design) and (self.folds is None or self.folds.kind == "tasks"):
+            if self.cells is not None and effects.is_level and self.schema.intercept.present:
+                return gram_pool(level_sums(self.cells, self.schema.sizes), self, relative_covariance, factor)
             pieces = ((fold, part_sums(design, rows, everything, effects)[1]) for fold, rows in self._chunks)
             return gram_pool(pieces, self, relative_covariance, factor)
         working = Working(design, design.y, design.weights, effects.columns(design), relative_covariance)
