@@ -110,7 +110,9 @@ def main() -> None:
         if any(word in name for word in options.only):
             means = pd.DataFrame([row for seed in range(options.draws) for row in one_draw(name, seed)])
             means = means.groupby("test").mean().eval("size = rejected / nulls\ncoverage = covered / effects")
-            ours, selected, alone = means.loc[["infer", "selected", "alone"], ["size", "fdr", "coverage", "power"]].values
+            ours, selected, alone = means.loc[
+                ["infer", "selected", "alone"], ["size", "fdr", "coverage", "power"]
+            ].values
             cells = [*(f"{rate:.3f}" for rate in ours), f"{means.warned['infer']:.2f}"]
             cells += [", ".join(f"{rate:.2f}" for rate in rates) for rates in (selected, alone)]
             print(f"| {name} | {' | '.join(cells)} |".replace("nan", "-"), flush=True)

@@ -13,6 +13,7 @@ from metareg._words import clip
 from metareg.design.arrays import Design
 from metareg.design.formula import factor_columns
 from metareg.design.prepare import Request, prepare
+from metareg.design.schema import Schema
 from metareg.design.spread import check_reach, require_variation
 from metareg.design.syntax import quote
 from metareg.design.table import column_names
@@ -44,6 +45,8 @@ class Part:
     columns: Ints | None = None
     """The support's, and then the response's."""
     refit: Refit | None = None
+    schema: Schema | None = None
+    """With ``refit``, that of its own design."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -176,6 +179,7 @@ def _part(design: Design, spec: MetaSpec) -> Part:
         len(names),
         np.isin(index, design.schema.keep),
         refit=fit.refit,
+        schema=design.schema,
     )
 
 

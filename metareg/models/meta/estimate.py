@@ -33,7 +33,7 @@ class MetaEstimate:
     explained: float
     """The share of the variance that the intercepts leave which the common coefficients explain.
 
-    With random effects it is of the whitened rows, and outside the Gaussian family of the deviance.
+    With random effects it is of the whitened rows. Without them, outside the Gaussian family, it is of the deviance.
     """
     tuning: MetaTuning
     effects: Effects | None = None

@@ -143,8 +143,30 @@ class _Search:
         coef, levels, converged = path.coef[0] * self.factor[index], self.levels(path, 0), bool(path.converged[0])
         return _Fit(index, coef, levels, eta, family, none, deviance, len(index), converged)
 
-    def dispersion(self, fit: _Fit) -> float:
-        return dispersion_of(self.design, fit.family, fit.eta, self.Z, fit.covariance, fit.rank)[0]
+    def dispersion(self, fit: _Fit) -> tuple[float, bool]:
+        return dispersion_of(self.design, fit.family, fit.eta, self.Z, fit.covariance, fit.rank)
+
+    def between(self, *fits: _Fit) -> float:
+        """The dispersion by which two fits are compared.
+
+        It is the larger model's if that is not clearly above 1, since the other's is then what it leaves out. Else it
+        lies between the two, as the Gaussian criterion's logarithm lies between two variances.
+        """
+        (smaller, _), (larger, clear) = (self.dispersion(fit) for fit in sorted(fits, key=lambda fit: fit.rank))
+        return float(np.sqrt(smaller * larger)) if clear else larger
+
+    def explained(self, fit: _Fit) -> float:
+        """The share of the deviance; but random effects would take up what the predictors leave, so then as for
+        square loss, on the whitened rows."""
+        design = self.design
+        if self.Z.shape[1]:
+            working = linearised(design, fit.family, fit.eta, self.Z, fit.covariance)
+            y = working.without_level(working.response.copy())
+            before, after = y @ y, np.sum((y - working.without_level(working.columns(fit.index)) @ fit.coef) ** 2)
+        else:
+            empty = self.fit(fit.index[:0], fit)
+            before, after = (design.counts @ fit.family.deviance(design.y, each.eta) for each in (empty, fit))
+        return float(np.clip(1 - after / before, 0, 1)) if before > 0 else 0.0
 
     def by_ebic(self, null: _Fit) -> _Fit:
         """The least-squares rule proposes a support from the scores at each fit, and the likelihood judges it."""
@@ -167,9 +189,8 @@ class _Search:
                 break
             seen.append(index.tolist())
             fit = self.fit(index, fit)
-            spread = self.dispersion(fit)
-            # Between two dispersions, as the Gaussian criterion's logarithm is between two variances.
-            gain = (best.deviance - fit.deviance) / np.sqrt(spread * self.dispersion(best))
+            spread = self.dispersion(fit)[0]
+            gain = (best.deviance - fit.deviance) / self.between(best, fit)
             best = fit if gain > charge(fit) - charge(best) else best
         return best
 
@@ -250,7 +271,4 @@ def select_generalised(design: Design, spec: MetaSpec) -> MetaEstimate:
         fit = search.end_of(problem.path(lams[: at + 1], spec.tol, stop_early=False), given)
     found = Selection(path, at, fit.index, fit.coef, curve, error, searched and fit.converged and path.converged[at])
     solved, tuning = summarise_path(found, *((folds.kind, folds.count) if folds else (None, 0)))
-    empty = search.fit(null.index[:0], fit) if len(null.index) else null
-    before, after = (design.counts @ fit.family.deviance(design.y, each.eta) for each in (empty, fit))
-    explained = float(np.clip(1 - after / before, 0, 1)) if before > 0 else 0.0
-    return MetaEstimate(solved, fit.index, fit.coef, explained, tuning, search.effects, fit.levels)
+    return MetaEstimate(solved, fit.index, fit.coef, search.explained(fit), tuning, search.effects, fit.levels)

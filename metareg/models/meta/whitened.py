@@ -143,7 +143,7 @@ def gram_pool(
 
 
 def level_sums(cells: Sums, sizes: Ints) -> list[tuple[int, TaskSums]]:
-    """For a random intercept alone, ``gram_pool``'s pieces need no pass: the cells are whole tasks, with their means."""
+    """For a random intercept alone, ``gram_pool``'s pieces need no pass: each cell is a whole task."""
     pieces, origin = [], cells.means[0]
     for fold in np.unique(cells.fold):
         own = np.flatnonzero(cells.fold == fold)
