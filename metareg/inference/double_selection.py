@@ -13,6 +13,8 @@ from metareg._runtime import Result, Runner, checkpoint, serial_blas
 from metareg._types import Bools, Floats, Ints
 from metareg.inference.controlled import Controlled, Regression
 from metareg.inference.infer_kernels import scaled_lasso
+from metareg.inference.refit import t_tail
+from metareg.solvers.free_terms import inverse_root
 
 # With this many rows for each predictor, controlling for all of them costs a tenth of the information and assumes
 # nothing of their sparsity. The same in tasks, for those that are constant within tasks, is a fifth.
@@ -24,6 +26,8 @@ _MOST_FOR_GRAM = 5_000
 # One test reads the rows about as long as the Gram matrix takes for this many of its columns.
 _COLUMNS_A_TEST = 50
 _TESTS_A_JOB = 25
+# The share of the response's controls that may be false. A false one makes the errors a little too small.
+_FORWARD_RATE = 0.2
 
 
 @dataclass(frozen=True)
@@ -82,6 +86,8 @@ class DoubleSelection:
         own, self.crowded = self._lasso(len(X) - 1, problem.free_rows)
         always = np.flatnonzero(between & few_between)
         self.shared = np.unique(np.concatenate([known[usable[known]], own, always]))
+        with serial_blas:
+            self.shared = np.union1d(self.shared, self._near_misses())
         self.chosen = self._map(self._choose, "Choosing controls")
 
     def _map(self, job: Callable[[int], Result], label: str) -> list[Result]:
@@ -98,6 +104,28 @@ class DoubleSelection:
         most = int(np.clip(_MOST_SHARE * n, 2, _MOST_CONTROLS))
         found = scaled_lasso(self.problem.X, self.gram, j, self.allowed, self.penalty / np.sqrt(max(n, 1)), most)
         return found, len(found) == most
+
+    def _near_misses(self) -> Ints:
+        """More controls for the response, by Benjamini and Gavrilov's forward selection.
+
+        A rule that aims at the exact support leaves out weak effects, which would add to the noise of every test.
+        """
+        X, free = self.problem.X, self.problem.free_rows
+        candidates = self.problem.usable & ~self.problem.between
+        cross = self.gram[self.shared] if len(self.gram) else X[self.shared] @ X.T
+        along = inverse_root(cross[:, self.shared]).T @ cross
+        left, pull = 1 - (along**2).sum(axis=0), X @ X[-1] - along[:, -1] @ along
+        found: list[int] = []
+        while (size := len(along) + 1) <= min(_MOST_SHARE * free, _MOST_CONTROLS):
+            gains = pull[:-1] ** 2 / np.where(candidates & (left[:-1] > 1e-8), left[:-1], np.inf)
+            best = int(gains.argmax())
+            error = np.sqrt(max(left[-1] - gains[best], 1e-12) / (free - size))
+            if not t_tail(np.sqrt(gains[best]), error, np.array(free - size)) < _FORWARD_RATE * size / len(gains):
+                break
+            step = (X @ X[best] - along[:, best] @ along) / np.sqrt(left[best])
+            along, left, pull = np.vstack([along, step]), left - step**2, pull - step * step[-1]
+            found.append(best)
+        return np.array(found, dtype=int)
 
     def _choose(self, at: int) -> tuple[Ints, bool]:
         checkpoint()

@@ -7,6 +7,7 @@ Covariances here are over (u, δ), in that order.
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -55,7 +56,7 @@ class Variation:
 
     @property
     def has_slope(self) -> Bools:
-        """The predictors that can have a slope in each task, as those that are constant within tasks cannot."""
+        """The predictors with a slope for each task: not those that are constant within tasks, or held fixed."""
         return np.ones(len(self.centre), dtype=bool) if self.p_values is None else ~np.isnan(self.p_values[1:])
 
     @property
@@ -90,64 +91,93 @@ def residuals(batches: Iterable[Batch], coef: Floats) -> Iterator[tuple[Ints, Fl
         yield tasks, rows[:, :, :-1], rows[:, :, -1] - rows[:, :, :-1] @ coef
 
 
-def estimate_variation(rows: TaskRows, refit: Refit, intercept: Intercept, sd: Floats) -> Variation:
-    """Maximum likelihood around the refit by MacKay's fixed point, with ``sd`` each predictor's scale."""
+def estimate_variation(rows: TaskRows, refit: Refit, intercept: Intercept, sd: Floats, fixed: Bools) -> Variation:
+    """Maximum likelihood around the refit. ``sd`` is each predictor's scale, and the ``fixed`` slopes do not vary."""
     n_tasks, n, constant = len(rows.sizes), int(rows.sizes.sum()), intercept.present
-    centre = rows.centre * constant
+    centre, squares = rows.centre * constant, rows.within
     offsets = (rows.means - centre) @ np.append(-refit.estimate, 1)
-    squares = rows.within
     total = (squares[-1] + rows.weight @ (rows.means[:, -1] - centre[-1]) ** 2) / n or 1.0
-    has_slope = np.sqrt(squares[:-1] / n) > _ROUNDING * sd
-    factor, root = has_slope / sd, np.sqrt(total)
-
+    between = np.sqrt(squares[:-1] / n) <= _ROUNDING * sd
+    varying = np.append(True, ~between & ~fixed)
     chosen = np.arange(n_tasks)
     if n_tasks > MOST_TASKS:  # evenly through the tasks' offsets, which does not depend on their labels
         chosen = np.argsort(offsets)[((np.arange(MOST_TASKS) + 0.5) * n_tasks / MOST_TASKS).astype(int)]
-    sample, share = rows.of(chosen) if n_tasks > MOST_TASKS else rows, len(chosen) / n_tasks
-    n_used, rank = int(rows.sizes[chosen].sum()), refit.rank * share
-    within = [
-        (rows.sizes[tasks] - 1, Z * factor, e / root) for tasks, Z, e in residuals(sample.batches, refit.estimate)
-    ]
-    order = np.concatenate([tasks for tasks, _ in sample.batches])
-    # How far each task's predictors lie from the centre, which lets its slopes move its mean.
-    reach = (rows.means[order, :-1] - centre[:-1]) * factor
-    wide = has_slope.sum() > _MOST_SLOPES and n_used - len(chosen) > 2 * rank
-    if wide:
-        noise, shared, used_df = _shared_variance(within, n_used - len(chosen), len(chosen), rank)
-        variances = np.append(0, shared * has_slope)
-        inverted = _inverted(within, noise, variances[1:])
-        noise_spread = _noise_spread(inverted, noise)
-    else:
-        batches = residuals(sample.with_means(centre, True), np.append(offsets.mean() * constant, refit.estimate))
-        data = [(rows.sizes[tasks], Z * np.append(1, factor), e / root) for tasks, Z, e in batches]
-        noise, variances, used_df = _fixed_point(data, n_used, len(chosen), rank, constant)
-        variances[1:] *= has_slope
-        noise_spread = _noise_spread(_inverted(data, noise, variances), noise)
-        inverted = _inverted(within, noise, variances[1:])
+    share, slopes = len(chosen) / n_tasks, varying[1:]
 
-    evidence = within_evidence(inverted, variances[1:])
-    p_values = np.append(np.nan, np.where(has_slope, slope_p_values(evidence), np.nan))
-    slopes_unsure = noise * np.diag(refit.inverse) * sd**2
-    level_precision = 1 / (noise / rows.weight[order] + reach**2 @ (variances[1:] + slopes_unsure))
-    if constant:
-        p_values[0] = level_p_value(offsets[order] / root, level_precision, variances[0], evidence)
-    if wide:  # slopes that clearly stand out from the others get their own variance after all
-        own = 1 + np.flatnonzero(p_values[1:] * has_slope.sum() < _FALSE_ALARM)
-        variances[own] = _own_variances(evidence.score[:, own - 1], evidence.information[:, own - 1])
-        scores = (offsets[order] - offsets.mean()) / root * level_precision
-        variances[0] = constant * _own_variances(scores[:, None], level_precision[:, None])[0]
-        used_df += len(chosen)
+    # From here on the response is the residual, over the root of ``total``, and the predictors are standardised.
+    sample, scale = rows.of(chosen) if share < 1 else rows, np.append(sd[slopes], np.sqrt(total))
+    batches = tuple(
+        (tasks, np.concatenate([Z[:, :, slopes], e[:, :, None]], axis=2) / scale)
+        for tasks, Z, e in residuals(sample.batches, refit.estimate)
+    )
+    means = np.column_stack([(rows.means - centre)[:, :-1][:, slopes], offsets - offsets.mean() * constant]) / scale
+    slopes_unsure = (np.diag(refit.inverse) * sd**2)[slopes]
+    found = _estimate(TaskRows(batches, means, rows.weight, rows.sizes), refit.rank * share, constant, slopes_unsure)
+
+    noise, variances, p_values = found.noise * total, np.zeros(len(varying)), np.full(len(varying), np.nan)
+    variances[varying], p_values[varying] = found.variances * total / np.append(1, sd[slopes]) ** 2, found.p_values
     if n_tasks == 1:  # nothing is known of other tasks' intercepts, so a new one's own rows must decide
-        variances = np.append(1e3 * constant, np.zeros(len(sd)))
-
-    noise, variances = noise * total, variances * total / np.append(1, sd) ** 2
+        variances = np.append(1e3 * constant * total, np.zeros(len(sd)))
     unsure = np.diag(variances / n_tasks)
     unsure[0, 0] += constant * noise / n
     # The tasks' levels, as well as the noise, blur the effect of a predictor that is constant within them.
-    blur = np.sqrt(noise + ~has_slope * variances[0] * (rows.weight @ rows.weight) / rows.weight.sum())
+    blur = np.sqrt(noise + between * variances[0] * (rows.weight @ rows.weight) / rows.weight.sum())
     unsure[1:, 1:] += refit.inverse * np.outer(blur, blur)
-    row_df = round(n - used_df / share)
-    return Variation(centre[:-1], noise, noise_spread, variances, unsure, n_tasks - 1, row_df, p_values)
+    row_df = round(n - found.spent / share)
+    return Variation(centre[:-1], noise, found.noise_spread, variances, unsure, n_tasks - 1, row_df, p_values)
+
+
+class _Estimate(NamedTuple):
+    noise: float
+    noise_spread: float
+    variances: Floats
+    p_values: Floats
+    spent: float
+    """Degrees of freedom."""
+
+
+def _estimate(rows: TaskRows, rank: float, constant: bool, slopes_unsure: Floats) -> _Estimate:
+    """Of residuals, from the tasks that have batches. ``slopes_unsure`` is in units of the noise."""
+    order, k = np.concatenate([tasks for tasks, _ in rows.batches]), rows.means.shape[1] - 1
+    n_tasks, n, offsets = len(order), int(rows.sizes[order].sum()), rows.means[order, -1]
+    within = [(rows.sizes[tasks] - 1, batch[:, :, :-1], batch[:, :, -1]) for tasks, batch in rows.batches]
+    wide = k > _MOST_SLOPES and n - n_tasks > 2 * rank
+    if wide:
+        noise, shared, spent = _shared_variance(within, n - n_tasks, n_tasks, rank)
+        variances, spent = np.append(0, np.full(k, shared)), spent + n_tasks
+        inverted = _inverted(within, noise, variances[1:])
+        noise_spread = _noise_spread(inverted, noise)
+    else:
+        whole = rows.with_means(np.zeros(k + 1), True)
+        data = [(rows.sizes[tasks], batch[:, :, :-1], batch[:, :, -1]) for tasks, batch in whole]
+        noise, variances, spent = _fixed_point(data, n, n_tasks, rank, constant)
+        noise_spread = _noise_spread(_inverted(data, noise, variances), noise)
+        inverted = _inverted(within, noise, variances[1:])
+    evidence = within_evidence(inverted, variances[1:])
+    # A task's slopes move its mean as far as its predictors lie from the centre.
+    precision = 1 / (noise / rows.weight[order] + rows.means[order, :-1] ** 2 @ (variances[1:] + noise * slopes_unsure))
+    slopes = slope_p_values(evidence)
+    if wide:  # the level, and slopes that clearly stand out from the others, get their own variance after all
+        own = np.flatnonzero(slopes * k < _FALSE_ALARM)
+        if len(own):
+            score, information = evidence.score[:, own], evidence.information[:, own]
+            theirs = _own_variances(score, information)
+            shrunk = theirs / (1 + theirs * information)
+            learnt, rest = float((shrunk * information).sum()), _less(within, own, shrunk * score)
+            noise, variances[1:], spent = _shared_variance(rest, n - n_tasks, n_tasks, rank + learnt)
+            variances[1 + own], spent = theirs, spent + n_tasks
+        variances[0] = constant * _own_variances((offsets * precision)[:, None], precision[:, None])[0]
+    level = level_p_value(offsets, precision, variances[0], evidence) if constant else np.nan
+    return _Estimate(noise, noise_spread, variances, np.append(level, slopes), spent)
+
+
+def _less(data: Data, columns: Ints, slopes: Floats) -> Data:
+    """With what the tasks' ``slopes`` on some ``columns`` explain taken from the residuals."""
+    parts = np.split(slopes, np.cumsum([len(Z) for _, Z, _ in data])[:-1])
+    return [
+        (sizes, Z, e - np.einsum("mrk,mk->mr", Z[:, :, columns], part))
+        for (sizes, Z, e), part in zip(data, parts, strict=True)
+    ]
 
 
 def _precision(Z: Floats, noise: float, variances: Floats) -> Floats:

@@ -77,9 +77,15 @@ class SparseFitted(PenalisedFitted):
         found = refit(rows, intercept, self.errors)
         return with_unaided(found, rows, intercept, self.kept) if self.errors == "task" else found
 
+    @property
+    def fixed_slopes(self) -> Bools:
+        """The design's columns whose slope is taken to be the same in every task."""
+        return np.zeros(len(self.schema.names), dtype=bool)
+
     @stored
     def variation(self) -> Variation:
-        return estimate_variation(self.task_rows, self.refit, self.schema.intercept, self.spread.sd[self.common[0]])
+        sd, fixed = self.spread.sd[self.common[0]], self.fixed_slopes[self.common[0]]
+        return estimate_variation(self.task_rows, self.refit, self.schema.intercept, sd, fixed)
 
     @stored
     def common_intercept(self) -> float:
