@@ -3,7 +3,7 @@
 import json
 import numbers
 import platform
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cache, partial
 from typing import Any, ClassVar, Self
@@ -73,7 +73,7 @@ class PenalisedSpec(Spec):
     intercept: str | None = option(None, one_of, choices=[kind.value for kind in Intercept])
     standardize: bool = option(True, flag)
     folds: int | str | None = option(None, _folds)
-    keep: Any = option((), _terms)
+    keep: str | Sequence[str] = option((), _terms)
     tol: float = option(1e-6, fraction)
     seed: int = option(0, whole, least=0)
     n_jobs: int = option(1, threads)
@@ -100,7 +100,7 @@ class PenalisedSpec(Spec):
 
     @property
     def unpenalised(self) -> tuple[str, ...]:
-        return self.keep
+        return tuple(self.keep)
 
     def n_folds(self, default: int) -> int:
         return self.folds if isinstance(self.folds, int) else default

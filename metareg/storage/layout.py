@@ -2,7 +2,7 @@
 
 import types
 import typing
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from enum import Enum
 from functools import cache
 from typing import Any
@@ -90,7 +90,7 @@ def _matches(value: Any, hint: Any) -> bool:
     if origin is np.ndarray and parts:
         (scalar,) = typing.get_args(parts[1])
         return np.issubdtype(value.dtype, typing.get_origin(scalar) or scalar)
-    if origin is tuple and parts[-1] is ...:
+    if origin is Sequence or (origin is tuple and parts[-1] is ...):
         return all(_matches(item, parts[0]) for item in value)
     return origin not in (dict, Mapping) or all(_matches(item, parts[1]) for item in value.values())
 

@@ -1,9 +1,12 @@
 """Saved fits: those of every release, damaged ones, and writes that fail."""
 
+import dataclasses
 import io
 import json
 import os
 import zipfile
+from contextlib import suppress
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -12,7 +15,8 @@ from helpers import ROOT, small
 from numpy.testing import assert_allclose
 
 import metareg as mr
-from metareg.storage import archive
+from metareg.storage import archive, document, migrations
+from metareg.storage.layout import Layout, pack, unpack
 
 FIXTURES = ROOT / "tests" / "fixtures"
 
@@ -37,6 +41,51 @@ def test_a_released_file_opens_whole(path):
     if "adapt" in answers:
         assert_allclose(fit.adapt(new[:5]).predict(new), answers["adapt"], rtol=1e-6)
         assert_allclose(fit.update(data=old).predict(old[::6]), answers["predict"], atol=1e-2)
+
+
+def test_every_older_version_has_a_step_to_the_next():
+    assert list(migrations.STEPS) == list(range(1, archive.FORMAT_VERSION))
+
+
+@pytest.mark.parametrize(
+    "path", sorted(FIXTURES.glob("v*/*.metareg")), ids=lambda path: f"{path.parent.name}-{path.stem}"
+)
+def test_a_released_file_is_saved_again_as_it_was(path, tmp_path):
+    fit = mr.load(path)
+    fit.save(tmp_path / "fit")
+    assert str(mr.load(tmp_path / "fit")) == str(fit)
+
+
+def keys_in(tree):
+    """Each kind of record in a document, with its keys."""
+    if isinstance(tree, dict) and isinstance(tree.get("value"), dict) and tree.get("is") != "dict":
+        yield tree["is"], tuple(sorted(tree["value"]))
+    for item in tree.values() if isinstance(tree, dict) else tree if isinstance(tree, list) else ():
+        yield from keys_in(item)
+
+
+def test_the_layouts_are_those_of_the_present_versions_files():
+    files = FIXTURES.glob(f"v{archive.FORMAT_VERSION}/*.metareg")
+    found = dict(pair for path in files for pair in keys_in(json.loads(members(path)["fit.json"])))
+    assert found == {
+        kind: tuple(sorted([*layout.fields, *(["stored"] if layout.members else [])]))
+        for kind, layout in document.LAYOUTS.items()
+    }
+
+
+def test_a_layout_saves_every_field():
+    only_in_memory = {"Schema": {"subset"}, "Refit": {"covariance"}}
+    for layout in document.LAYOUTS.values():
+        fields = {field.name for field in dataclasses.fields(layout.cls)}
+        assert fields - set(layout.fields.values()) <= only_in_memory.get(layout.cls.__name__, {"known"})
+
+
+def test_renaming_a_class_or_a_field_does_not_change_the_document():
+    Old, New = (dataclasses.make_dataclass(name, [(field, float)]) for name, field in (("Old", "a"), ("New", "b")))
+    layout = Layout(New, "a", a="b")
+    record = pack(Old(1.0), {Old: ("kind", Layout(Old, "a"))})
+    assert pack(New(1.0), {New: ("kind", layout)}) == record
+    assert unpack(record, {"kind": layout}, {}) == New(1.0)
 
 
 @pytest.fixture
@@ -79,6 +128,31 @@ def test_damage_gives_our_error_or_the_same_fit(saved):
         except (mr.FileError, mr.LimitError):
             refused += 1
     assert refused > 90
+
+
+def test_a_wrong_type_or_shape_is_refused(saved):
+    whole = members(saved)
+    edits = {}
+    for kind, keys in dict(keys_in(json.loads(whole["fit.json"]))).items():
+        for key in keys:
+            tree = json.loads(whole["fit.json"], object_hook=partial(spoiled, kind, key))
+            edits[kind, key] = {"fit.json": json.dumps(tree)}
+    for name in whole.keys() - {"fit.json"}:
+        np.save(buffer := io.BytesIO(), np.load(io.BytesIO(whole[name]))[..., None])
+        edits[name] = {name: buffer.getvalue()}
+    accepted = []
+    for edit, change in edits.items():
+        rewrite(saved, whole | change)
+        with suppress(mr.FileError):
+            mr.load(saved)
+            accepted.append(edit)
+    assert len(edits) > 100 and accepted == []
+
+
+def spoiled(kind, key, node):
+    if node.get("is") == kind:
+        node["value"][key] = [[]]
+    return node
 
 
 def test_a_file_from_a_newer_version(saved):
