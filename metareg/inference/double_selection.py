@@ -63,6 +63,12 @@ class Answer:
     """Whether a Lasso stopped for want of rows."""
 
 
+def controls_all(usable: Bools, between: Bools, known: Ints, free_rows: int, n_tasks: int) -> bool:
+    """Whether every test has all other predictors as its controls, so that nothing is selected."""
+    few = usable.sum() * _ROWS_FOR_ALL <= free_rows and (usable & between).sum() * _TASKS_FOR_ALL <= n_tasks
+    return bool(few or np.isin(np.flatnonzero(usable), known).all())
+
+
 class DoubleSelection:
     """``known`` are the controls that the response is known to need. The problem's X is overwritten."""
 
@@ -70,9 +76,7 @@ class DoubleSelection:
         self.problem, self.questions, self.runner = problem, questions, runner
         X, usable, n_tasks = problem.X, problem.usable, len(problem.starts) - 1
         between = usable & problem.between
-        few_between = between.sum() * _TASKS_FOR_ALL <= n_tasks
-        self.controls_all = bool(usable.sum() * _ROWS_FOR_ALL <= problem.free_rows and few_between)
-        self.controls_all |= bool(np.isin(np.flatnonzero(usable), known).all())
+        self.controls_all = controls_all(usable, between, known, problem.free_rows, n_tasks)
         self.allowed = np.append(usable, False)
         self.penalty = np.sqrt(2 * np.log(max(usable.sum(), 2)))
         self.gram = np.empty((0, 0))
@@ -84,7 +88,7 @@ class DoubleSelection:
             with serial_blas:
                 self.gram = X @ X.T
         own, self.crowded = self._lasso(len(X) - 1, problem.free_rows)
-        always = np.flatnonzero(between & few_between)
+        always = np.flatnonzero(between & (between.sum() * _TASKS_FOR_ALL <= n_tasks))
         self.shared = np.unique(np.concatenate([known[usable[known]], own, always]))
         with serial_blas:
             self.shared = np.union1d(self.shared, self._near_misses())

@@ -1,7 +1,7 @@
 """A test of every predictor of a ``fit_meta`` model, on the least-squares problem that the fit comes down to."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,12 +15,13 @@ from metareg._words import clip, suggestion
 from metareg.design.schema import Schema
 from metareg.errors import LimitError, OptionError
 from metareg.inference.controlled import Regression
-from metareg.inference.double_selection import Answer, DoubleSelection, Problem, Question
+from metareg.inference.double_selection import Answer, DoubleSelection, Problem, Question, controls_all
 from metareg.inference.mixed.joint import JointTest
 from metareg.inference.refit import ONE_TASK_SHARE, share_df, t_tail
 from metareg.models.meta.fitted import MetaFitted
 from metareg.models.meta.likelihood import FreeLevelsFitted, LikelihoodFitted
 from metareg.models.pooling import term_blocks
+from metareg.models.working import Working
 from metareg.solvers.free_terms import inverse_root
 
 MAX_TESTS = 5_000
@@ -34,6 +35,8 @@ _BETWEEN = 0.1
 _ROWS_FOR_FREE_LEVELS = 20
 # A unit response with less than this square left is fitted exactly.
 _EXACT = 1e-20
+# With more slopes than this a task's rows are all about as noisy, and whitening would cost time for no gain.
+_MOST_SLOPES = 50
 _BLOCK = 64
 
 
@@ -91,12 +94,10 @@ def run_tests(fit: MetaFitted, terms: Sequence[str] | None, errors: str, runner:
         )
     names, questions = _questions(fit, terms)
     check_size(fit.schema, sum(len(each.tested) for each in questions), responses)
-    rows = _Rows(fit)
+    rows = _Rows(fit, errors)
     usable = rows.problem.usable
     asked = [Question(each.tested[usable[each.tested]], each.related) for each in questions]
-    # Other rules take predictors that merely fit the noise, which as controls would make the errors too small.
-    known = fit.common[0] if fit.spec.lam == "auto" else fit.schema.keep
-    selection = DoubleSelection(rows.problem, known, [each for each in asked if len(each.tested)], runner)
+    selection = DoubleSelection(rows.problem, rows.known, [each for each in asked if len(each.tested)], runner)
     answers = iter(selection.answers())
     found = [next(answers) if len(each.tested) else None for each in asked]
     tests = [rows.test(each.tested, answer, errors) for each, answer in zip(questions, found, strict=True)]
@@ -134,11 +135,32 @@ def _doubts(fit: MetaFitted, selection: DoubleSelection, crowded: list[Any]) -> 
     return doubts
 
 
+def _with_task_slopes(fit: MetaFitted) -> Working:
+    """A least-squares fit's rows, whitened for the support's task slopes as those of a mixed model are.
+
+    Errors between tasks hold under any weighting, and this one is the more efficient.
+    """
+    if not 0 < len(fit.common[0]) <= _MOST_SLOPES or not fit.variation.has_slope.any():
+        return fit.working
+    design, variation, intercept = fit.design, fit.variation, fit.schema.intercept
+    index = fit.common[0][variation.has_slope]
+    X, sd = design.X[:, index], fit.spread.sd[index]
+    Z = (X - intercept.centres(X, design.tasks, design.weights)[intercept.groups(design.tasks)]) / sd
+    shared = np.mean(variation.variances[1:][variation.has_slope] * sd**2) / variation.noise
+    return replace(fit.working, Z=Z, relative_covariance=shared * np.eye(len(index)))
+
+
 class _Rows:
     """The fit's working rows as a Problem, and the way back from its answers to the data's units."""
 
-    def __init__(self, fit: MetaFitted) -> None:
+    def __init__(self, fit: MetaFitted, errors: str) -> None:
         self.fit, working, schema = fit, fit.working, fit.schema
+        # Other rules take predictors that merely fit the noise, which as controls would make the errors too small.
+        self.known = fit.common[0] if fit.spec.lam == "auto" else schema.keep
+        self.free_rows, between = schema.n - schema.intercept.count(len(schema.sizes)), self._between()
+        whole = controls_all(~fit.spread.constant, between, self.known, self.free_rows, len(schema.sizes))
+        if errors == "task" and not whole and not isinstance(fit, LikelihoodFitted):
+            working = _with_task_slopes(fit)
         order, p = np.argsort(working.tasks, kind="stable"), len(schema.names)
         X = np.empty((p + 1, schema.n))
         for start in range(0, p, _BLOCK):
@@ -150,8 +172,7 @@ class _Rows:
         usable = ~fit.spread.constant & (self.length[:-1] > 0)
         X *= (np.append(usable, True) / np.where(self.length > 0, self.length, 1))[:, None]
         level = None if working.level is None else working.level[order]
-        self.free_rows = schema.n - schema.intercept.count(len(schema.sizes))
-        self.problem = Problem(X, level, np.append(0, np.cumsum(schema.sizes)), usable, self._between(), self.free_rows)
+        self.problem = Problem(X, level, np.append(0, np.cumsum(schema.sizes)), usable, between, self.free_rows)
 
     def _between(self) -> Bools:
         design, n_tasks = self.fit.design, len(self.fit.schema.sizes)
