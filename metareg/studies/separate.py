@@ -37,8 +37,8 @@ class Separate:
         if slopes:
             folds = row_folds(design.tasks, 5, seed)[order]
             levels = levels[: self._best(cases, y, tasks, weights, folds, levels) + 1]
-        self.level = levels[-1]
-        self.coef = self._solver(cases, y, tasks, weights)(self.level).coef
+        self.levels = levels if slopes else levels[:1]
+        self.coef = self._coef(cases, y, tasks, weights)
         self.size = float(np.count_nonzero(self.coef[:, 1:], axis=1).mean())
 
     def _solver(self, cases: Cases, y: Floats, tasks: Ints, weights: Floats) -> Callable[[float], SeparateFit]:
@@ -47,6 +47,13 @@ class Separate:
         lassos = SeparateLassos(self._scaled(cases), y, tasks, self.family, weights, offset)
         per_level = np.bincount(tasks, weights) / np.sqrt(np.maximum(np.bincount(tasks, weights > 0), 1))
         return lambda level: lassos.solve(level * per_level)
+
+    def _coef(self, cases: Cases, y: Floats, tasks: Ints, weights: Floats) -> Floats:
+        """At the last level. Descent from 0 straight to a small λ is slow where tasks have few rows."""
+        solve = self._solver(cases, y, tasks, weights)
+        for level in self.levels[:-1:3]:
+            solve(level)
+        return solve(self.levels[-1]).coef
 
     def _scaled(self, cases: Cases) -> Floats:
         return np.multiply(cases.X[:, : len(self.factor)], self.factor, order="C")
@@ -71,4 +78,4 @@ class Separate:
         return self._link(cases, self.coef[tasks])
 
     def predict_new(self, seen: NovelRows, cases: Cases) -> Floats:
-        return self._link(cases, self._solver(seen, seen.y, np.zeros(len(seen.y), int), seen.weights)(self.level).coef)
+        return self._link(cases, self._coef(seen, seen.y, np.zeros(len(seen.y), int), seen.weights))
