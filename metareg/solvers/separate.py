@@ -64,7 +64,8 @@ def _descend(
                 break
             active = np.flatnonzero((slopes != 0) | (np.abs(pull) > lam))
             for _ in range(_SWEEPS):
-                for j in active:
+                for at in active:
+                    j = int(at)
                     product = slopes[j] * squares[j]
                     for i in range(n):
                         product += columns[j, i] * residual[i]
@@ -105,7 +106,7 @@ class SeparateLassos:
         unbounded = Outcome(family, y, weights).unbounded(tasks, n_tasks)
         self.outcome = Outcome(family, y, weights * ~unbounded[tasks])
         self.coef, self.eta = np.zeros((n_tasks, 1 + X.shape[1])), offset
-        self.held_levels = np.zeros(n_tasks)
+        self.held_levels: Floats = np.zeros(n_tasks)
         if not isinstance(family, Gaussian):
             levels = finite_levels(family, y, weights, tasks, offset, n_tasks)
             self.coef[:, 0], self.held_levels = levels * ~unbounded, levels * unbounded

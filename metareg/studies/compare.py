@@ -66,6 +66,7 @@ def compare(
     shots: int = 5,
     splits: int = 5,
     weights: str | None = None,
+    layer: str | None = None,
     seed: int = 0,
     n_jobs: int = 1,
     progress: bool | None = None,
@@ -74,11 +75,12 @@ def compare(
 
     Parameters
     ----------
-    formula, data, task, weights, seed, n_jobs, progress
+    formula, data, task, weights, layer, seed, n_jobs, progress
         As for ``fit_meta``.
     models : list or dict, optional
-        Some of "mean", "separate", "pooled", "meta", "group" and "spats"; or labels with settings, as in
-        ``{"meta": {}, "dirty": {"model": "group", "penalty": "dirty"}}``.
+        Some of "mean", "separate", "pooled", "meta", "mixed", "group" and "spats"; or labels with settings, as in
+        ``{"meta": {}, "dirty": {"model": "group", "penalty": "dirty"}}``. By default all, but "mixed" only for a
+        formula with a bar term.
     family : {"gaussian", "binomial", "poisson", "negative_binomial"}
         Of every model. The error is the squared one for the Gaussian, and otherwise the deviance.
     intercept : {"task", "random", "common", "none"}, optional
@@ -101,11 +103,11 @@ def compare(
     >>> mr.compare("y ~ .", data, task="task", models=["mean", "meta"]).best
     'meta'
     """
-    contenders, run = read_models(models), runner(n_jobs, progress)
     if intercept is not None:
         one_of("intercept", intercept, [kind.value for kind in Intercept])
-    request = read_request(formula, data, task, intercept=intercept, family=family, weights=weights)
-    seed = whole("seed", seed, 0)
+    request = read_request(formula, data, task, intercept=intercept, family=family, weights=weights, layer=layer)
+    contenders = read_models(models, bool(request.formula.bars))
+    run, seed = runner(n_jobs, progress), whole("seed", seed, 0)
     specs, left_out = {}, {}
     for label, contender in contenders.items():
         try:
@@ -144,7 +146,7 @@ def compare(
     if not outcomes:
         raise next(iter(errors.values()))
     given = {"family": family, "intercept": intercept, "holdout": holdout, "shots": shots, "splits": splits}
-    call = Call.of(compare, formula, request.roles.task, given | {"weights": weights, "seed": seed})
+    call = Call.of(compare, formula, request.roles.task, given | {"weights": weights, "layer": layer, "seed": seed})
     if models is not None:
         call = replace(call, shown=(*call.shown, f"models={spell_option(tuple(contenders))}"))
     failures = left_out | {label: str(error) for label, error in errors.items()}

@@ -20,6 +20,7 @@ _MEANING = {
     "separate": "a Lasso for each task alone",
     "pooled": "one Lasso that ignores tasks",
     "meta": "a few predictors that all tasks share",
+    "mixed": "a mixed model with every predictor, and no penalty",
     "group": "shared predictors, with each task's own slopes",
     "spats": "each task's own slopes, and learned relations between tasks",
 }
@@ -87,8 +88,10 @@ def _meaning(result: Standings, label: str) -> str:
     meaning = _MEANING[contender.kind]
     if contender.kind in ("mean", "separate"):
         return meaning
-    options = ", ".join(f"{name}={spell_option(value)}" for name, value in ({"lam": "cv"} | contender.options).items())
-    call = f"{meaning if contender.kind == 'pooled' else f'fit_{contender.kind}'}, with {options}"
+    settings = ({} if contender.kind == "mixed" else {"lam": "cv"}) | contender.options
+    call = meaning if contender.kind == "pooled" else f"fit_{contender.kind}"
+    if settings:
+        call += ", with " + ", ".join(f"{name}={spell_option(value)}" for name, value in settings.items())
     return Worded(call, meaning, f"It is {call}.")
 
 

@@ -1,6 +1,6 @@
 """The models that ``compare`` scores, behind one small interface."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any, Protocol
 
@@ -14,23 +14,26 @@ from metareg.errors import OptionError
 from metareg.intercepts import Intercept
 from metareg.models.fitted import Fitted
 from metareg.models.group.solve import GroupFitted, GroupSpec
-from metareg.models.meta.fitted import MetaFitted
-from metareg.models.meta.solve import MetaSpec
+from metareg.models.meta.likelihood import fit_design
+from metareg.models.meta.spec import MetaSpec
+from metareg.models.mixed.fitted import MixedFitted
+from metareg.models.mixed.solve import MixedSpec
 from metareg.models.spats.fitted import SpatsFitted
 from metareg.models.spats.spec import SpatsSpec
 from metareg.models.spec import PenalisedSpec, Spec
 from metareg.studies.separate import Separate
 
 # From the simplest to the most elaborate.
-KINDS = ("mean", "separate", "pooled", "meta", "group", "spats")
-_MODELS: dict[str, tuple[type[Spec], type[Fitted]]] = {
-    "pooled": (MetaSpec, MetaFitted),
-    "meta": (MetaSpec, MetaFitted),
-    "group": (GroupSpec, GroupFitted),
-    "spats": (SpatsSpec, SpatsFitted),
+KINDS = ("mean", "separate", "pooled", "meta", "mixed", "group", "spats")
+_MODELS: dict[str, tuple[type[Spec], Callable[[Design, Any], Fitted]]] = {
+    "pooled": (MetaSpec, fit_design),
+    "meta": (MetaSpec, fit_design),
+    "mixed": (MixedSpec, MixedFitted.of),
+    "group": (GroupSpec, GroupFitted.of),
+    "spats": (SpatsSpec, SpatsFitted.of),
 }
-_READS_BARS = ("meta",)
-_SET_BY_COMPARE = ("weights", "family", "n_jobs", "progress")
+_READS_BARS = ("meta", "mixed")
+_SET_BY_COMPARE = ("weights", "layer", "family", "n_jobs", "progress")
 
 
 @dataclass(frozen=True)
@@ -50,8 +53,12 @@ class Trained(Protocol):
     def predict_new(self, seen: NovelRows, cases: Cases) -> Floats: ...
 
 
-def read_models(models: Any) -> dict[str, Contender]:
-    models = KINDS if models is None else [models] if isinstance(models, str) else models
+def read_models(models: Any, has_bars: bool) -> dict[str, Contender]:
+    """By default the model without a penalty takes part only if the formula is written for it."""
+    if models is None:
+        models = [kind for kind in KINDS if has_bars or kind != "mixed"]
+    elif isinstance(models, str):
+        models = [models]
     if isinstance(models, Sequence) and all(isinstance(name, str) for name in models):
         models = {name: {} for name in models}
     if not isinstance(models, Mapping) or not models:
@@ -92,17 +99,19 @@ def specify(contender: Contender, family: str, intercept: str | None, seed: int)
 def train(kind: str, spec: Spec | None, request: Request, design: Design, seed: int) -> Trained:
     if spec is None:
         return Separate(design, seed, slopes=kind == "separate")
-    schema, model = design.schema, _MODELS[kind][1]
+    schema, fit_to = design.schema, _MODELS[kind][1]
     if isinstance(spec, PenalisedSpec):
         intercept = choose_intercept(request.formula, spec.intercept, spec.family)
-        schema = replace(schema, intercept=intercept, keep=request.columns_of(schema.recipe, spec.keep))
+        schema = replace(schema, intercept=intercept, keep=request.columns_of(schema.recipe, spec.unpenalised))
+    else:
+        schema = replace(schema, intercept=choose_intercept(request.formula, "random", spec.family))
     if kind not in _READS_BARS:  # these give every slope to each task, or to none
         schema, design = replace(schema, recipe=replace(schema.recipe, random=None)), replace(design, Z=None)
     if kind != "pooled":
-        return _Sharing(model.of(replace(design, schema=schema), spec))
+        return _Sharing(fit_to(replace(design, schema=schema), spec))
     intercept = Intercept.COMMON if schema.intercept.present else Intercept.NONE
     schema = replace(schema, intercept=intercept, task_labels=schema.task_labels[:1], sizes=np.array([schema.n]))
-    return _Pooled(model.of(replace(design, schema=schema, tasks=np.zeros_like(design.tasks)), spec))
+    return _Pooled(fit_to(replace(design, schema=schema, tasks=np.zeros_like(design.tasks)), spec))
 
 
 class _Sharing:

@@ -3,6 +3,7 @@
 import math
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,15 +12,21 @@ from metareg._lazy import lazy
 from metareg._runtime import Runner
 from metareg._types import Floats
 from metareg._words import count
-from metareg.design.arrays import Design, plain_design
-from metareg.errors import LimitError
-from metareg.models.meta.fitted import MetaFitted
-from metareg.models.meta.solve import MetaSpec, solve
+from metareg.design.arrays import Cases, Design, plain_design
+from metareg.errors import DataError, LimitError
+from metareg.families import FAMILIES, Family, Gaussian
+from metareg.intercepts import Intercept
+from metareg.models.meta.likelihood import fit_design
+from metareg.models.meta.solve import solve
+from metareg.models.meta.spec import MetaSpec
 from metareg.studies.simulate import draw_study, name_predictors
 
 MAX_CELLS = 10_000_000
 _BATCH = 20
 _ROUGH_DRAWS = 80
+_TEST_ROWS = 500
+# A new task has rows enough when this share of the error that its rows could remove is gone.
+ENOUGH = 0.8
 NEW_ROWS = (1, 2, 3, 5, 7, 10, 15, 20, 30, 50, 100, 200)
 
 
@@ -31,13 +38,33 @@ class Setting:
     effect: float
     noise: float
     task_sd: float
+    intercept_sd: float = 0.0
+    family: Family = FAMILIES["gaussian"]
+    level: float = 0.0
+    """A typical task's intercept."""
+    intercept: Intercept = Intercept.TASK
+    """Of the analysis."""
 
-    def draw(self, tasks: int, *seeds: int) -> tuple[Design, Floats]:
-        """A study, and its tasks' true slopes (tasks, k)."""
+    @property
+    def gaussian(self) -> bool:
+        return isinstance(self.family, Gaussian)
+
+    @property
+    def spec(self) -> MetaSpec:
+        return MetaSpec(family=self.family.name, intercept=self.intercept.value).serial
+
+    @property
+    def row_variance(self) -> float:
+        """A row's noise on the link's scale, at the baseline."""
+        return self.noise**2 if self.gaussian else float(1 / self.family.information(np.array(self.level)))
+
+    def draw(self, tasks: int, *seeds: int) -> tuple[Design, Floats, Floats]:
+        """A study, and its tasks' true slopes (tasks, k) and intercepts."""
         # Hashed, so that a user's own simulations with small seeds are fresh ones.
         seed = int(np.random.SeedSequence([*seeds, tasks, self.rows_per_task]).generate_state(1)[0])
-        X, y, task, slopes = draw_study(tasks, seed=seed, **vars(self))
-        return plain_design(X, y, task, name_predictors(self.p)), slopes
+        truth = {name: value for name, value in vars(self).items() if name != "intercept"}
+        X, y, task, slopes, levels = draw_study(tasks, seed=seed, **truth)
+        return plain_design(X, y, task, name_predictors(self.p), self.intercept, self.family.name), slopes, levels
 
     @property
     def rate(self) -> float:
@@ -72,7 +99,7 @@ class Search:
     def run(self) -> int:
         setting = self.setting
         # Six times the paper's rate suits strong effects; weak ones need rows in proportion to the noise.
-        weakness = (setting.noise**2 + setting.k * setting.task_sd**2) / setting.effect**2
+        weakness = (setting.row_variance + setting.k * setting.task_sd**2) / setting.effect**2
         high = max(2, math.ceil(max(3 * setting.rate, 20 * weakness / (setting.rows_per_task - 1))))
         low, doublings = 0, 0
         while not self._reaches(high):
@@ -99,7 +126,7 @@ class Search:
 
     def simulate(self, tasks: int, draws: int) -> list[bool]:
         """Add ``draws`` to the tally at this number of tasks."""
-        setting = self.setting
+        setting, spec = self.setting, self.setting.spec
         if tasks * setting.rows_per_task * setting.p > MAX_CELLS:
             raise LimitError(
                 f"This study needs about {count(tasks, 'task')} or more, and simulating it is past the limit of "
@@ -107,8 +134,11 @@ class Search:
             )
 
         def exact(number: int) -> bool:
-            design, _ = setting.draw(tasks, self.seed, number)
-            return solve(design, MetaSpec()).index.tolist() == list(range(setting.k))
+            design = setting.draw(tasks, self.seed, number)[0]
+            try:
+                return solve(design, spec).index.tolist() == list(range(setting.k))
+            except DataError:  # such as a tiny study in which no row has the outcome
+                return False
 
         tally = self.tallies.setdefault(tasks, [])
         label = f"{count(tasks, 'task')} of {setting.rows_per_task}"
@@ -117,39 +147,50 @@ class Search:
 
     def curve(self) -> pd.DataFrame:
         """With Wilson's 95% limits."""
+        from statsmodels.stats.proportion import proportion_confint
+
         tasks = sorted(self.tallies)
-        n = np.array([len(self.tallies[t]) for t in tasks])
-        power, z = np.array([np.mean(self.tallies[t]) for t in tasks]), 1.96
-        middle = (power + z**2 / (2 * n)) / (1 + z**2 / n)
-        half = z * np.sqrt(power * (1 - power) / n + z**2 / (4 * n**2)) / (1 + z**2 / n)
-        limits = {"lower": np.clip(middle - half, 0, power), "upper": np.clip(middle + half, power, 1)}
-        return pd.DataFrame({"tasks": tasks, "power": power, **limits, "draws": n})
+        found, n = np.array([(sum(self.tallies[t]), len(self.tallies[t])) for t in tasks]).T
+        lower, upper = proportion_confint(found, n, method="wilson")
+        limits = {"lower": np.clip(lower, 0, found / n), "upper": np.clip(upper, found / n, 1)}
+        return pd.DataFrame({"tasks": tasks, "power": found / n, **limits, "draws": n})
 
 
 def new_task_errors(setting: Setting, tasks: int, seed: int, runner: Runner, studies: int = 60) -> pd.DataFrame:
-    """The mean squared error of ``adapt`` on a new task against the rows seen, given the right support.
+    """By the rows seen, the ``excess`` of a new task's mean deviance after ``adapt`` over that of its true model.
 
-    The predictors are independent with unit variance, so the error follows from the coefficients.
+    The support is taken as known.
     """
-    known = replace(setting, p=setting.k)
+    known, family = replace(setting, p=setting.k), setting.family
+    if setting.gaussian:  # these rows have the predictors' first two moments, which is all that square loss sees
+        X = math.sqrt(known.k) * np.vstack([np.eye(known.k), -np.eye(known.k)])
+    else:
+        X = np.random.default_rng(seed).normal(size=(_TEST_ROWS, known.k))
+    cases = Cases(X, pd.RangeIndex(len(X)))
 
-    def errors(number: int) -> list[float]:
-        design, _ = known.draw(max(tasks, 2), seed, number, 1)
+    def errors(number: int) -> list[float] | None:
+        design = known.draw(max(tasks, 2), seed, number, 1)[0]
         design = replace(design, schema=replace(design.schema, keep=np.arange(known.k)))
-        fit = MetaFitted.of(design, MetaSpec())
-        new, (slopes,) = replace(known, rows_per_task=NEW_ROWS[-1]).draw(1, seed, number, 2)
-        adapted = [fit.adapt(new.as_novel(np.arange(rows), design.schema)).own for rows in NEW_ROWS]
-        models = [(fit.common_intercept, fit.common[1]), *((one.intercept, one.coef) for one in adapted)]
-        return [setting.noise**2 + b**2 + float(((w - slopes) ** 2).sum()) for b, w in models]
+        try:
+            fit = fit_design(design, known.spec)
+        except DataError:
+            return None
+        new, (slopes,), (level,) = replace(known, rows_per_task=NEW_ROWS[-1]).draw(1, seed, number, 2)
+        models = [fit, *(fit.adapt(new.as_novel(np.arange(rows), design.schema)) for rows in NEW_ROWS)]
+        mean = family.inverse(level + X @ slopes)
+        return [float(family.deviance(mean, model.link(cases, None)).mean()) for model in models]
 
-    mse = np.mean(runner.map(errors, range(studies), "New tasks"), axis=0)
-    return pd.DataFrame({"rows": [0, *NEW_ROWS], "mse": mse})
+    found = [each for each in runner.map(errors, range(studies), "New tasks") if each is not None]
+    return pd.DataFrame({"rows": [0, *NEW_ROWS], "excess": np.mean(found, axis=0)})
 
 
 @dataclass(frozen=True, eq=False)
 class Study:
     """The planned size, and the further simulations that are run on first use."""
 
+    inputs: dict[str, Any]
+    """The ``setting`` as keywords for ``simulate``."""
+    piloted: bool
     setting: Setting
     power: float
     tasks: int
@@ -171,3 +212,11 @@ class Study:
     @lazy
     def new_task(self) -> pd.DataFrame:
         return new_task_errors(self.setting, self.tasks, self.seed, self.runner)
+
+    @property
+    def novel_rows(self) -> int | None:
+        if self.setting.task_sd == self.setting.intercept_sd == 0:
+            return 0
+        excess = self.new_task["excess"]
+        enough = self.new_task["rows"][excess <= (1 - ENOUGH) * excess[0]]
+        return int(enough.iloc[0]) if len(enough) else None

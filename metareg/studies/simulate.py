@@ -9,7 +9,7 @@ import pandas as pd
 from metareg._checks import between, fraction, one_of, positive, whole
 from metareg._types import Floats, Ints
 from metareg._words import count, listing
-from metareg.design.table import check_size
+from metareg.design.limits import check_size
 from metareg.errors import OptionError
 from metareg.families import FAMILIES, Binomial, Family, Gaussian, NegativeBinomial, get_family
 
@@ -113,7 +113,7 @@ def simulate(
     check_size(max(T * size, p * (setting in SETTINGS[3:])), p)
     distribution, level = read_family(family, baseline, theta, None if noise == _NOISE else noise)
     shape = (intercept_sd, correlation, setting, perturbation, distribution, level)
-    X, y, task, slopes = draw_study(T, size, p, k, effect, noise, task_sd, whole("seed", seed, 0), *shape)
+    X, y, task, slopes, _ = draw_study(T, size, p, k, effect, noise, task_sd, whole("seed", seed, 0), *shape)
     names = name_predictors(p)
     y = y if isinstance(distribution, Gaussian) else y.astype(np.int64)
     data = pd.concat([pd.DataFrame({"task": task + 1, "y": y}), pd.DataFrame(X, columns=names, copy=False)], axis=1)
@@ -147,8 +147,8 @@ def draw_study(
     T: int, rows_per_task: int, p: int, k: int, effect: float, noise: float, task_sd: float, seed: int,
     intercept_sd: float = 0.0, correlation: float = 0.0, setting: str = "gaussian", perturbation: float = 0.0,
     family: Family = FAMILIES["gaussian"], level: float = 0.0,
-) -> tuple[Floats, Floats, Ints, Floats]:  # fmt: skip
-    """X, y, each row's task, and the tasks' slopes (T, k), for checked arguments."""
+) -> tuple[Floats, Floats, Ints, Floats, Floats]:  # fmt: skip
+    """X, y, each row's task, and the tasks' slopes (T, k) and intercepts, for checked arguments."""
     random, size = np.random.default_rng(seed), rows_per_task
 
     def draw(*shape: int) -> Floats:
@@ -163,17 +163,19 @@ def draw_study(
         _mix(X, deviations, setting, perturbation, random)
     task = np.repeat(np.arange(T), size)
     gaussian = isinstance(family, Gaussian)
-    eta = (noise * draw(T * size) if gaussian else 0.0) + intercept_sd * draw(T)[task] + level
+    eta = noise * draw(T * size) if gaussian else np.zeros(T * size)
+    levels = level + intercept_sd * draw(T)
+    eta += levels[task]
     for j in range(k):
         eta += X[:, j] * slopes[task, j]
     if gaussian:
-        return X, eta, task, slopes
+        return X, eta, task, slopes, levels
     mean = family.inverse(eta)
     if mean.max() > _MOST_COUNT:
         raise OptionError(
             f"Some mean counts are past {_MOST_COUNT:.0e}. The effects are logs of ratios: make them smaller."
         )
-    return X, family.draw(random, mean), task, slopes
+    return X, family.draw(random, mean), task, slopes, levels
 
 
 def _mix(X: Floats, deviations: Floats, setting: str, perturbation: float, random: np.random.Generator) -> None:

@@ -99,3 +99,34 @@ def test_the_means_deviance_is_that_of_leaving_out_one_row_at_its_exposure():
     assert result.table.deviance["mean"] == pytest.approx(mean_poisson_deviance(data.y, mean), rel=1e-3)
     assert result.table.mse["mean"] == pytest.approx(((data.y - mean) ** 2).mean(), rel=1e-3)
     assert "mean Poisson deviance" in words(result)
+
+
+@pytest.mark.parametrize("holdout", ["rows", "tasks"])
+def test_a_bar_term_reaches_the_mixed_model_as_in_a_loop_of_fits(holdout):
+    data, formula = study(p=3, k=1, task_sd=1), "y ~ . + (x1 | task)"
+    result = mr.compare(formula, data, models=["pooled", "mixed"], holdout=holdout, splits=2)
+    splits, errors = result._standings.splits, []
+    for split in range(2):
+        inside = splits.fold == split
+        fit, tested = mr.fit_mixed(formula, data[~inside]), data[inside & splits.tested]
+        if holdout == "tasks":
+            fit = fit.adapt(data[inside & ~splits.tested])
+        errors += list(tested.y - fit.predict(tested))
+    assert result.table.mse["mixed"] == pytest.approx(np.mean(np.square(errors)))
+    assert result.best == "mixed"
+
+
+def test_random_intercepts_beat_free_ones_on_few_binary_rows():
+    data = mr.simulate(tasks=60, rows_per_task=6, p=3, k=1, intercept_sd=1, family="binomial").data
+    models = {"random": {"model": "meta", "lam": "auto"}, "free": {"model": "meta", "lam": "auto", "intercept": "task"}}
+    result = mr.compare("y ~ .", data, "task", family="binomial", models=models, splits=3)
+    assert "Clearly worse than random: free" in words(result) and result.table.auc["random"] > 0.65
+
+
+def test_models_without_a_count_family_are_left_out_and_named():
+    data = mr.simulate(tasks=12, rows_per_task=8, p=2, k=1, effect=0.5, family="poisson", baseline=5).data
+    result = mr.compare("y ~ .", data, "task", family="poisson", splits=2)
+    assert result.table.deviance[:"meta"].notna().all() and np.isnan(result.table.deviance["spats"])
+    assert "spats could not be fitted" in words(result)
+    with pytest.raises(mr.OptionError, match="poisson"):
+        mr.compare("y ~ .", data, "task", family="poisson", models=["meta", "spats"])

@@ -3,6 +3,7 @@ import pytest
 from helpers import words
 
 import metareg as mr
+from metareg.studies.pilot import read_pilot
 
 SETTING = {"p": 12, "k": 2, "rows_per_task": 5, "effect": 1, "noise": 1, "task_sd": 0.3}
 
@@ -44,8 +45,39 @@ def test_a_pilot_supplies_the_inputs_whatever_its_units():
         ({"power": 1}, "between 0 and 1"),
         ({"effect": 1e-4}, "past the limit"),
         ({"pilot": "fit"}, "must be a fit"),
+        ({"intercept": "random"}, "needs intercept_sd"),
+        ({"family": "negative_binomial", "noise": None}, "needs baseline, intercept_sd and theta"),
+        ({"family": "poisson", "baseline": 2, "intercept_sd": 1}, "noise belongs to"),
     ],
 )
 def test_bad_inputs(options, says):
     with pytest.raises(mr.MetaregError, match=says):
         mr.plan(**SETTING | options)
+
+
+def test_a_binary_study_is_planned_for_the_logistic_fit(monkeypatch):
+    monkeypatch.setattr("metareg.studies.plan._FAMILY_DRAWS", 10)  # benchmarks/plan_power.py checks the power
+    monkeypatch.setattr("metareg.studies.power._BATCH", 4)
+    setting = {"p": 2, "k": 1, "rows_per_task": 10, "effect": 1.0, "task_sd": 0.0, "intercept_sd": 0.5}
+    planned = mr.plan(**setting, family="binomial", baseline=0.5, power=0.6)
+    assert planned.inputs == setting | {"family": "binomial", "baseline": 0.5}
+    assert 2 < planned.tasks < 10  # a row adds about 0.2 to a likelihood ratio that must pass about 7
+    assert "bound none" in words(planned) and 'family="binomial"' in words(planned)
+
+
+@pytest.mark.parametrize(
+    "truth",
+    [
+        {"noise": 2, "task_sd": 0.4},
+        {"family": "negative_binomial", "baseline": 4, "theta": 3, "task_sd": 0},
+    ],
+)
+def test_a_pilot_with_a_random_part_supplies_it(truth):
+    truth = {"p": 3, "k": 1, "rows_per_task": 8, "effect": 0.6, "intercept_sd": 0.8} | truth
+    data = mr.simulate(tasks=400, **truth).data
+    pilot = mr.fit_meta("y ~ . + (1 | task)", data.assign(x1=50 * data.x1 + 7), family=truth.get("family", "gaussian"))
+    found = read_pilot(pilot)
+    assert (found.pop("family"), found.pop("intercept")) == (truth.pop("family", "gaussian"), "random")
+    assert found == pytest.approx(truth, rel=0.2)
+    with pytest.raises(mr.OptionError, match="Refit it"):
+        mr.plan(pilot=pilot, family="poisson")
