@@ -1,6 +1,7 @@
 """Passes over a Dask DataFrame, for the models that can be fitted from sums."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import dask
@@ -52,7 +53,8 @@ def _on_design(part: pd.DataFrame, request: Request, schema: Schema, job: Callab
     if not len(used):
         return None
     usable = table.only(used)
-    design = make_design(schema, usable)
+    # pandas builds an Index's hash table on first use, and threads that share one race to do so.
+    design = make_design(replace(schema, task_labels=schema.task_labels.copy(deep=True)), usable)
     return job(design, usable, *arguments)
 
 

@@ -30,6 +30,7 @@ def fit_mixed(
     reml: bool = True,
     weights: str | None = None,
     errors: str = "model",
+    layer: str | None = None,
 ) -> "MixedFit":
     """Fit a mixed model with one grouping column and no penalty.
 
@@ -51,6 +52,8 @@ def fit_mixed(
         A column of weights, as in lme4: a Gaussian row's precision, or a proportion's number of trials.
     errors : {"model", "task"}
         Standard errors from the likelihood, or from leaving out one task at a time.
+    layer : str, optional
+        For an AnnData, the layer that holds the genes' values.
 
     Returns
     -------
@@ -65,7 +68,7 @@ def fit_mixed(
     >>> fit.tidy()["term"].tolist(), fit.varcorr.shape
     (['(Intercept)', 'x1', 'x2'], (2, 2))
     """
-    spec = MixedSpec(family=family, reml=reml, weights=weights, errors=errors)
+    spec = MixedSpec(family=family, reml=reml, weights=weights, errors=errors, layer=layer)
     if type(data).__module__.startswith("dask"):
         from metareg.models.mixed.out_of_core import fit_out_of_core
 

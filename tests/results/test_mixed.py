@@ -179,6 +179,7 @@ def test_anova_refuses_what_cannot_be_compared(fit, d):
         ("y ~ a + (b | g)", {"b": 3.0}, "random slope of b is constant"),
         ("y ~ C(w) + (1 | g)", {}, "240 fixed effects"),
         ("y ~ a + (1 | g)", {"y": 2.0}, "constant"),
+        ("y ~ b + (1 | g)", {"b": np.arange(240) * 1e200}, "b has values of size"),
     ],
 )
 def test_what_cannot_be_estimated_is_refused(d, formula, change, message):

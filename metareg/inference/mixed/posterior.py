@@ -49,7 +49,9 @@ class Posterior:
 
 def gaussian_posterior(sums: TaskSums, coef: Floats, relative_covariance: Floats) -> Posterior:
     """The exact posterior, from the sums of [X y]."""
-    Z, white = sums.shifted(np.zeros(len(sums.shift))).whitened(covariance_root(relative_covariance))
+    Z, white = sums.whitened(covariance_root(relative_covariance))
+    for j in np.flatnonzero(sums.shift):
+        white[:, j] += sums.shift[j] * white[:, 0]
     gain = Z @ relative_covariance
     effects = np.zeros((len(sums.starts) - 1, Z.shape[1]))
     present = np.flatnonzero(np.diff(sums.starts))

@@ -12,6 +12,7 @@ from metareg.design.arrays import Design
 from metareg.design.prepare import Request
 from metareg.design.recipe import INTERCEPT
 from metareg.design.schema import Schema
+from metareg.design.spread import check_reach
 from metareg.errors import DataError, LimitError
 from metareg.families import get_family
 from metareg.inference.mixed.model import MixedData, MixedModel, MixedRows, fit_mixed_model, reduced
@@ -127,4 +128,5 @@ def fit_data(data: MixedData, schema: Schema, spec: MixedSpec) -> MixedEstimate:
 
 def solve(design: Design, spec: MixedSpec) -> MixedEstimate:
     check_sizes(design.schema)
+    check_reach(np.maximum(design.X.max(axis=0), -design.X.min(axis=0)), design.schema.names)
     return fit_data(mixed_rows(design), design.schema, spec)

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy  # loads its submodules on first use
 
+from metareg._runtime import checkpoint
 from metareg._types import Bools, Floats, Ints
 from metareg.solvers.mixed.kernels import apply_derivatives, whiten_heads
 from metareg.solvers.mixed.records import Pattern
@@ -49,8 +50,8 @@ class Point:
     deviance: float
     residual: float  # r², in inner units
     basis: Floats  # upper triangular; the whitened columns times it are orthonormal
-    Z: Floats  # whitened
-    heads: Floats  # whitened
+    factor: Floats
+    only_chunk: tuple[Floats, Floats] | None  # the whitened Z and heads, where they are few enough to keep
 
 
 @dataclass(frozen=True)
@@ -90,29 +91,38 @@ class Criterion:
 
     def at(self, factor: Floats) -> Point:
         """Evaluate at Ψ = ΛΛᵀ, for any square Λ in inner units."""
-        Z, heads, loaded = np.empty(self.Z.shape), np.empty(self.heads.shape), self.Z @ factor
-        deviance = self.constant
+        deviance, gram, only = self.constant, self.within.copy(), None
         for low, high in self.chunks:
-            starts = self.starts[low : high + 1]
-            deviance += whiten_heads(self.Z, loaded, self.heads, starts, self.counts[low:high], Z, heads)
-        root, failed = scipy.linalg.lapack.dpotrf(self.within + heads.T @ heads)
+            log_determinant, Z, heads = self._whitened(factor, low, high)
+            deviance += log_determinant
+            gram += heads.T @ heads
+            only = (Z, heads) if len(self.chunks) == 1 else None
+        root, failed = scipy.linalg.lapack.dpotrf(gram)
         if failed or not np.isfinite(deviance):
-            return Point(np.inf, 0.0, root, Z, heads)
+            return Point(np.inf, 0.0, root, factor, only)
         logs = 2 * np.log(root.diagonal())
         deviance += self.df * logs[-1] + logs[:-1].sum() * self.reml
-        return Point(float(deviance), float(root[-1, -1] ** 2), scipy.linalg.lapack.dtrtri(root)[0], Z, heads)
+        return Point(float(deviance), float(root[-1, -1] ** 2), scipy.linalg.lapack.dtrtri(root)[0], factor, only)
+
+    def _whitened(self, factor: Floats, low: int, high: int) -> tuple[float, Floats, Floats]:
+        """Σ log det V_t, Z and the heads of a run of tasks."""
+        checkpoint()
+        rows, starts = slice(self.starts[low], self.starts[high]), self.starts[low : high + 1] - self.starts[low]
+        Z, heads = self.Z[rows], self.heads[rows]
+        white_Z, white = np.empty(Z.shape), np.empty(heads.shape)
+        return whiten_heads(Z, Z @ factor, heads, starts, self.counts[low:high], white_Z, white), white_Z, white
 
     def slopes(self, point: Point) -> Slopes:
         """The first and second derivatives at a point."""
         m, k = self.pattern.n_parameters, len(self.basis)
         traces, products, forms = np.zeros(m), np.zeros((m, m)), np.zeros((m, k, k))
         moved_all, moved_y = np.zeros((m, m)), np.zeros((m, m))
-        for low, high in task_chunks(self.starts, k * m):
-            rows = slice(self.starts[low], self.starts[high])
-            H = point.heads[rows] @ point.basis
+        for low, high in self.chunks:
+            Z, heads = point.only_chunk or self._whitened(point.factor, low, high)[1:]
+            H = heads @ point.basis
             moved = np.zeros((m, *H.shape))
             starts, counts = self.starts[low : high + 1], self.counts[low:high]
-            apply_derivatives(point.Z[rows], H, starts, counts, *self.pattern.entries, moved, traces, products)
+            apply_derivatives(Z, H, starts, counts, *self.pattern.entries, moved, traces, products)
             forms += H.T @ moved
             flat, last = moved.reshape(m, -1), moved[:, :, -1].copy()
             moved_all += flat @ flat.T
