@@ -7,12 +7,16 @@ import signal
 import subprocess
 import sys
 
+import numpy as np
 import pandas as pd
 import pytest
 from helpers import ROOT, real_path, small
 from numpy.testing import assert_allclose
+from pandas.testing import assert_frame_equal
 
 import metareg as mr
+from metareg import families
+from metareg.cli import arguments as grammar
 from metareg.cli import main
 
 
@@ -29,6 +33,11 @@ def run(capsys, tmp_path, monkeypatch):
         return err if status else out
 
     return run
+
+
+def by_line(data):
+    """Rows read from a file are known by their line numbers."""
+    return data.set_axis(data.index + 2)
 
 
 def test_the_demo_says_that_it_is_simulated(run, tmp_path):
@@ -52,7 +61,7 @@ def test_the_demo_says_that_it_is_simulated(run, tmp_path):
     ],
 )
 def test_fit_predict_and_adapt_equal_pythons(run, tmp_path, flags, model, options):
-    data = small()
+    data = by_line(small())
     fit = model("y ~ .", data, "time", **options)
     assert run("fit", "y ~ .", "data.csv --task time --save fit --report fit.html", flags) == f"{fit}\n"
     assert (tmp_path / "fit.html").read_text("utf-8") == fit.to_html()
@@ -89,6 +98,12 @@ def test_predictions_hold_no_spreadsheet_formula(run):
         (["fit", "y ~ .", "data.csv --task time --report data.csv"], "would overwrite"),
         (["fit", "y ~ .", "data.csv --task time --save no/where"], "no such folder"),
         (["predict data.csv data.csv"], "not written by fit.save"),
+        (["fit", "y ~ .", "data.csv --task time --model mixed --lam 1"], "--lam is for --model meta, group or spats"),
+        (["fit", "y ~ .", "data.csv --task time --no-reml"], "--reml is for --model mixed"),
+        (["fit", "y ~ .", "data.csv"], "task"),
+        (["fit", "y ~ .", "data.csv --task time --layer counts"], "AnnData"),
+        (["fit", "y ~ .", "data.csv --task time --fdr 0.2"], "--fdr has no effect without --infer"),
+        (["fit", "y ~ .", "data.csv --task time --infer --model group"], "--infer is for --model meta"),
         (["plan --p 10"], "plan needs k"),
     ],
 )
@@ -177,3 +192,79 @@ def test_new_rows_are_labelled_as_the_fit_knows_them(run, tmp_path):
     for row in (1, 5):
         data[row : row + 1].to_csv("row.csv", index=False)
         assert json.loads(run("predict fit row.csv --json"))[0]["fit"] == pytest.approx(fit.fitted[row])
+
+
+def study():
+    data = mr.simulate(tasks=12, rows_per_task=12, p=4, k=2, noise=0.5, intercept_sd=1).data
+    return data.assign(task=[f"{task:03}" for task in data.task], g=np.resize(["u", "v", "w"], len(data)))
+
+
+@pytest.mark.parametrize(
+    ("formula", "flags", "model", "options"),
+    [
+        ("y ~ . + (1 | task)", "--errors model", "fit_meta", {"errors": "model"}),
+        ("y ~ .", "--task task --intercept random", "fit_meta", {"task": "task", "intercept": "random"}),
+        (
+            "y ~ . + (1 | task)",
+            "--lam 0.1 --select terms --l1-ratio 0.5 --penalty-factor x1=3 --penalty-factor g=0.1",
+            "fit_meta",
+            {"lam": 0.1, "select": "terms", "l1_ratio": 0.5, "penalty_factor": {"x1": 3, "g": 0.1}},
+        ),
+        ("I(y > 0) ~ x1 + x2", "--task task --family binomial", "fit_meta", {"task": "task", "family": "binomial"}),
+        ("y ~ x1 + x2 + (x1 | task)", "--model mixed --no-reml", "fit_mixed", {"reml": False}),
+    ],
+)
+def test_random_effects_and_families_equal_pythons(run, formula, flags, model, options):
+    study().to_csv("study.csv", index=False)
+    fit = getattr(mr, model)(formula, study(), **options)
+    result = json.loads(run("fit", formula, "study.csv --save fit --json", flags))
+    assert_frame_equal(pd.read_json(io.StringIO(json.dumps(result["terms"]))), fit.tidy(), check_dtype=False)
+    assert_frame_equal(pd.DataFrame(result["varcorr"]), fit.varcorr, check_index_type=False, check_column_type=False)
+    predicted = pd.read_csv(io.StringIO(run("predict fit study.csv --type link")))
+    assert_allclose(predicted.fit, fit.predict(study(), type="link"))
+
+
+def test_infer_is_printed_reported_and_in_json(run, tmp_path):
+    study().to_csv("study.csv", index=False)
+    fit = mr.fit_meta("y ~ .", by_line(study()), "task")
+    assert run("fit", "y ~ .", "study.csv --task task --infer") == f"{fit}\n\n{fit.infer()}\n"
+    flags = "--infer --fdr 0.2 --terms x1 --terms x3 --json --report fit.html"
+    found = json.loads(run("fit", "y ~ .", "study.csv --task task", flags))["infer"]
+    expected = fit.infer(["x1", "x3"], fdr=0.2)
+    assert found["discoveries"] == expected.discoveries == ["x1"]
+    assert_allclose([term["q_value"] for term in found["terms"]], expected.tidy().q_value)
+    assert (tmp_path / "fit.html").read_text("utf-8") == fit.to_html(infer=expected)
+
+
+def test_many_new_tasks_are_adapted_and_predicted(run):
+    old, new = study()[:108], study()[108:]
+    fit = mr.fit_meta("y ~ .", old, "task")
+    fit.save("fit")
+    new.to_csv("new.csv", index=False)
+    result = json.loads(run("adapt fit new.csv --save adapted --json"))
+    assert [row["task"] for row in result["glance"]] == ["010", "011", "012"]
+    new[-3:].to_csv("last.csv", index=False)
+    predicted = pd.read_csv(io.StringIO(run("predict adapted last.csv")))
+    assert_allclose(predicted.fit, fit.adapt(new[-12:]).predict(new[-3:]))
+    assert "already adapted" in run("adapt adapted new.csv", status=1)
+
+
+def test_an_h5ad_file_gives_its_genes_and_obs(run):
+    import anndata
+    from scipy import sparse
+
+    data = study().rename(index="cell{}".format)
+    genes = data.filter(like="x")
+    cells = anndata.AnnData(genes * 0, obs=data[["task", "y"]].assign(y=data.y.mask(data.index == "cell0", -999)))
+    cells.layers["counts"] = sparse.csr_matrix(genes)
+    cells.write_h5ad("cells.h5ad")
+    run("fit", "y ~ .", "cells.h5ad --task task --layer counts --na -999 --save fit")
+    expected = mr.fit_meta("y ~ . - g", data[1:], "task").predict(data)
+    predicted = pd.read_csv(io.StringIO(run("predict fit cells.h5ad")), index_col=0)
+    assert list(predicted) == ["task", "y", "fit"] and list(predicted.index) == list(data.index)
+    assert_allclose(predicted.fit, expected)
+    assert json.loads(run("predict fit cells.h5ad --json"))[1][""] == "cell1"
+
+
+def test_the_flags_offer_every_family():
+    assert set(grammar.FAMILIES) == set(families.FAMILIES)

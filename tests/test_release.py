@@ -20,6 +20,8 @@ UNSTABLE = re.compile(r"glance\[gap\]")
 UNCERTAINTY = re.compile(r"\[(std_error|lower|upper|unclear|p_value)\]|linf_radius")
 # The release's limits covered too seldom on uneven data. Their correction may widen them, and hardly narrows them.
 NARROWEST, WIDEST = 0.75, 3
+# These are now found another way, and the tests of coverage judge their size. Here they need only still be given.
+REWORKED = re.compile(r"adapt\(lasso\)|predict\(task, confidence\)")
 # Defaults that are spelt anew, and mean the same in every call that the release took. The fresh fits show that.
 SAME_DEFAULTS = {("intercept", "'task'", "None")}
 
@@ -63,11 +65,13 @@ def spreads(answers):
 
 def stray_spreads(released, found):
     now = spreads(found)
-    return [
-        question
-        for question, spread in spreads(released).items()
-        if not (now.get(question, math.nan) / spread)[spread[spread > 0].index].between(NARROWEST, WIDEST).all()
-    ]
+    stray = []
+    for question, spread in spreads(released).items():
+        ratio = now.get(question, math.nan) / spread[spread > 0]
+        bounds = (0, math.inf) if REWORKED.search(question) else (NARROWEST, WIDEST)
+        if not ratio[spread[spread > 0].index].between(*bounds).all():
+            stray.append(question)
+    return stray
 
 
 def breaks(released, found):

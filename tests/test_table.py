@@ -3,6 +3,7 @@
 import re
 from html.parser import HTMLParser
 
+import numpy as np
 import pytest
 from helpers import small
 from markdown_it import MarkdownIt
@@ -122,3 +123,30 @@ def test_what_is_no_fit_is_refused(fit):
     for given in ((), (fit, small()), (mr.fit_each(["y"], "~ .", small(), "time"),)):
         with pytest.raises(mr.OptionError, match="fit"):
             mr.table(*given)
+
+
+def test_random_effects_and_likelihoods_are_the_fits_own():
+    data = mr.simulate(tasks=15, rows_per_task=8, p=2, k=2, task_sd=0.5, noise=0.5, intercept_sd=1).data
+    slopes, level = mr.fit_mixed("y ~ x1 + (x1 | task)", data), mr.fit_mixed("y ~ x1 + (1 | task)", data[1:])
+    both = mr.table(slopes, level, mr.fit_meta("y ~ . + (1 | task)", data), digits=7)
+    shown = both.to_frame()["(1)"].map(numbers)
+    sd = np.sqrt(np.diag(slopes.varcorr))
+    assert shown["SD of intercept between tasks"] + shown["SD of x1 between tasks"] == pytest.approx(sd)
+    assert shown["Correlation of intercept and x1"] == pytest.approx([slopes.varcorr.iloc[0, 1] / sd.prod()])
+    assert shown["Residual SD"] == pytest.approx([slopes.sigma])
+    assert shown["AIC"] == pytest.approx([slopes.aic], abs=0.05)
+    assert both.to_frame().loc["SD of x1 between tasks", "(2)"] == ""
+    text = " ".join(str(both).split())
+    assert "restricted (REML)" in text and "different rows" in text
+
+
+def test_odds_ratios_leave_a_gaussian_fit_alone():
+    data = mr.simulate(tasks=15, rows_per_task=12, p=2, k=2, noise=1, intercept_sd=1).data
+    binary = mr.fit_mixed("y ~ x1 + (1 | task)", data.assign(y=data.y > 0), family="binomial")
+    plain = mr.fit_mixed("y ~ x1 + (1 | task)", data)
+    both = mr.table(binary, plain, exponentiate=True, digits=7)
+    for name, terms in {"(1)": binary.tidy(exponentiate=True), "(2)": plain.tidy()}.items():
+        expected = terms.set_index("term").loc["x1", ["estimate", "lower", "upper"]].tolist()
+        assert numbers(both.to_frame().loc["x1", name]) == pytest.approx(expected)
+    assert "For (1), the effects are odds ratios." in str(both)
+    assert "log odds ratios" in str(mr.table(binary))

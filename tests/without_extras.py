@@ -9,7 +9,7 @@ from pathlib import Path
 import metareg as mr
 from metareg.cli import main
 
-EXTRAS = {"t.dta": "stats", "t.sav": "stats", "t.rds": "stats"}
+EXTRAS = {"t.dta": "stats", "t.sav": "stats", "t.rds": "stats", "t.h5ad": "anndata"}
 
 
 def command(*arguments):
@@ -29,7 +29,9 @@ def check_the_main_job():
     assert "<svg" in Path("fit.html").read_text("utf-8")
     status, said = command("predict", "fit.metareg", "t.csv", "--interval")
     assert status == 0 and "fit,lower,upper" in said, said
-    assert "x1" in mr.table(mr.load("fit.metareg")).to_latex()
+    mixed = mr.fit_mixed("y ~ x1 + (x1 | task)", data)
+    binary = mr.fit_meta("y ~ .", data.assign(y=data.y > 0), "task", family="binomial")
+    assert "x1" in mr.table(mr.load("fit.metareg"), mixed, binary).to_latex()
 
 
 def check_that_extras_are_named():

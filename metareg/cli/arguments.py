@@ -7,7 +7,9 @@ from typing import Any
 
 from metareg._version import __version__
 
-MODEL_OPTIONS = {"meta": (), "group": ("penalty", "lam_sparse"), "spats": ("sparsity", "common", "structure", "kernel")}
+MODELS = ("meta", "group", "spats", "mixed")
+# Spelt out, since importing their module would make --help wait for NumPy.
+FAMILIES = ("gaussian", "binomial", "poisson", "negative_binomial")
 
 
 def _path(text: str) -> Path:
@@ -22,8 +24,17 @@ def _number_or_name(text: str) -> float | int | str:
         return text
 
 
+def _term_and_factor(text: str) -> tuple[str, float]:
+    term, _, factor = text.rpartition("=")
+    if not term.strip() or isinstance(_number_or_name(factor), str):
+        raise argparse.ArgumentTypeError(f"write a term and a number, as in age=0.5, not {text!r}")
+    return term.strip(), float(factor)
+
+
 def _add_table(command: argparse.ArgumentParser, what: str) -> None:
-    command.add_argument("file", type=_path, help=f"{what}: CSV or TSV (also .gz), Excel, Parquet, Stata, SPSS or R")
+    command.add_argument(
+        "file", type=_path, help=f"{what}: CSV or TSV (also .gz), Excel, Parquet, Stata, SPSS, R or .h5ad"
+    )
     group = command.add_argument_group("reading the file")
     group.add_argument("--encoding", default="utf-8-sig", help="of a text file, such as cp1252 (default: UTF-8)")
     group.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="where the file leaves it in doubt")
@@ -31,11 +42,22 @@ def _add_table(command: argparse.ArgumentParser, what: str) -> None:
     group.add_argument("--na", action="append", metavar="TEXT", help="what marks a missing value; repeatable")
 
 
+def _add_likelihood(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--family", choices=FAMILIES, help="of the response (default: gaussian)")
+    command.add_argument(
+        "--intercept",
+        choices=["task", "random", "common", "none"],
+        help="(default: task; random with a bar term or another family)",
+    )
+
+
 def _add_study(command: argparse.ArgumentParser) -> None:
     command.add_argument("formula", help='such as "y ~ ."')
     _add_table(command, "the data")
-    command.add_argument("--task", required=True, metavar="COLUMN", help="the column that names each row's group")
+    command.add_argument("--task", metavar="COLUMN", help="each row's group, unless the formula has it, as in (1 | g)")
     command.add_argument("--weights", metavar="COLUMN", help="row weights")
+    command.add_argument("--layer", metavar="NAME", help="of an .h5ad file, in place of its X")
+    _add_likelihood(command)
 
 
 def _add_outputs(command: argparse.ArgumentParser, save: bool = False) -> None:
@@ -54,16 +76,31 @@ def _add_running(command: argparse.ArgumentParser) -> None:
 def _add_fit(command: argparse.ArgumentParser) -> None:
     _add_study(command)
     add = command.add_argument
-    add("--model", choices=list(MODEL_OPTIONS), default="meta", help="(default: meta)")
+    add("--model", choices=MODELS, default="meta", help="mixed has no penalty (default: meta)")
     add("--lam", type=_number_or_name, help="a number, cv or cv1se; for meta also auto (its default) and theory")
-    add("--intercept", choices=["task", "common", "none"], help="(default: task)")
     add("--standardize", action=argparse.BooleanOptionalAction, help="penalise at unit SD (default: yes)")
     add("--folds", type=_number_or_name, help="a number of folds, or a column that assigns them")
     add("--keep", action="append", metavar="TERM", help="a term that is never penalised; repeatable")
     add("--tol", type=float, help="the largest relative duality gap (default: 1e-6)")
+    add("--select", choices=["columns", "terms"], help="terms: a factor or spline enters whole (default: columns)")
+    add("--errors", choices=["task", "model"], help="from the tasks' spread, or the likelihood (mixed's default)")
     _add_running(command)
     _add_outputs(command, save=True)
     add("--stability", action="store_true", help="add selection frequencies to the report")
+    add = command.add_argument_group("for --model meta").add_argument
+    add("--infer", action="store_true", help="test every predictor, in a way that is valid after selection")
+    add("--fdr", type=float, help="the false discovery rate for --infer (default: 0.1)")
+    add("--terms", action="append", metavar="TERM", help="test only this term; repeatable")
+    add("--l1-ratio", type=float, metavar="SHARE", help="below 1, the elastic net (default: 1)")
+    add(
+        "--penalty-factor",
+        action="append",
+        type=_term_and_factor,
+        metavar="TERM=FACTOR",
+        help="multiplies a term's penalty; repeatable",
+    )
+    add = command.add_argument_group("for --model mixed").add_argument
+    add("--reml", action=argparse.BooleanOptionalAction, help="REML, or else maximum likelihood (default: yes)")
     add = command.add_argument_group("for --model group").add_argument
     add("--penalty", help="l12 (default), l1inf, dirty or shared")
     add("--lam-sparse", type=_number_or_name, metavar="LAM", help="for dirty and shared")
@@ -107,13 +144,15 @@ def parser() -> argparse.ArgumentParser:
     predict.add_argument("--level", choices=["task", "common"], help="common ignores the tasks (default: task)")
     predict.add_argument("--interval", nargs="?", const="prediction", choices=["prediction", "confidence"])
     predict.add_argument("--confidence", type=float, help="of the interval (default: 0.95)")
-    predict.add_argument("--type", choices=["score", "class"], help="for a two-level response (default: score)")
+    predict.add_argument(
+        "--type", choices=["score", "link", "class"], help="score is on the response's scale (default)"
+    )
     predict.add_argument("--output", type=_path, metavar="FILE", help="write here in place of standard output")
     predict.add_argument("--json", action="store_true", help="give JSON in place of CSV")
 
-    adapt = command("adapt", "fit a new task from a few of its rows")
+    adapt = command("adapt", "fit new tasks from a few of their rows")
     adapt.add_argument("model", type=_path, help="from fit --save")
-    _add_table(adapt, "the new task's rows")
+    _add_table(adapt, "the rows of one new task, or of many")
     adapt.add_argument("--method", choices=["shrink", "lasso"], help="(default: shrink)")
     _add_outputs(adapt, save=True)
 

@@ -1,5 +1,6 @@
 """What each command does."""
 
+import inspect
 import sys
 from argparse import Namespace
 from collections.abc import Iterable
@@ -10,20 +11,50 @@ import pandas as pd
 
 import metareg
 from metareg._atomic import replacing
-from metareg.cli.arguments import MODEL_OPTIONS
+from metareg._words import listing
+from metareg.cli.arguments import MODELS
 from metareg.cli.inputs import measured_columns, read_for, read_study
 from metareg.cli.output import FORMATS, check_outputs, emit, json_cells, records, to_csv, to_json
 from metareg.errors import DataError, OptionError
 from metareg.report.page import write_page
-from metareg.results.novel import NovelFit
+from metareg.results.novel import AdaptedFit, NovelFits
 from metareg.results.predictor import model_of
 from metareg.results.result import summary_of
 
-_FIT_OPTIONS = ("lam", "intercept", "standardize", "weights", "folds", "keep", "tol", "seed", "n_jobs")
+_FIT_OPTIONS = (
+    *(
+        "family",
+        "layer",
+        "weights",
+        "errors",
+        "lam",
+        "intercept",
+        "standardize",
+        "folds",
+        "keep",
+        "select",
+        "tol",
+        "seed",
+    ),
+    *(
+        "n_jobs",
+        "l1_ratio",
+        "penalty_factor",
+        "reml",
+        "penalty",
+        "lam_sparse",
+        "sparsity",
+        "common",
+        "structure",
+        "kernel",
+    ),
+)
+_NEEDS = {"no_data": "save", "stability": "report", "fdr": "infer", "terms": "infer"}
 
 
 def run(arguments: Namespace) -> None:
     _check_outputs(arguments)
+    _check_companions(arguments)
     commands = {"demo": _demo, "fit": _fit, "predict": _predict, "adapt": _adapt, "compare": _compare, "plan": _plan}
     commands[arguments.command](arguments)
 
@@ -35,32 +66,52 @@ def _given(arguments: Namespace, names: Iterable[str]) -> dict[str, Any]:
 def _check_outputs(arguments: Namespace) -> None:
     inputs = ["file", "pilot", *(["model"] if arguments.command != "fit" else [])]
     check_outputs(_given(arguments, FORMATS), _given(arguments, inputs).values())
-    for flag, needs in (("no_data", "save"), ("stability", "report")):
-        if getattr(arguments, flag, False) and getattr(arguments, needs) is None:
-            raise OptionError(f"--{flag.replace('_', '-')} has no effect without --{needs}.")
 
 
-def _show(result: Any, arguments: Namespace, preface: str = "", **extra: Any) -> None:
+def _check_companions(arguments: Namespace) -> None:
+    given = {name for name, value in vars(arguments).items() if value is not None and value is not False}
+    for name, needs in _NEEDS.items():
+        if name in given and needs not in given:
+            raise OptionError(f"{_flag(name)} has no effect without {_flag(needs)}.")
+
+
+def _show(result: Any, arguments: Namespace, preface: str = "", inference: Any = None, **extra: Any) -> None:
     if getattr(arguments, "save", None) is not None:
         result.save(arguments.save, data=not arguments.no_data)
     if preface and arguments.report is not None:
         summary = summary_of(result, report=True)
         write_page(replace(summary, finding=f"{preface} {summary.finding}"), arguments.report)
     elif arguments.report is not None:
-        result.to_html(arguments.report, **({"stability": True} if getattr(arguments, "stability", False) else {}))
+        sections = {"stability": getattr(arguments, "stability", False), "infer": inference}
+        result.to_html(arguments.report, **{name: wanted for name, wanted in sections.items() if wanted})
     if arguments.json:
-        summary = summary_of(result)
-        head = {"call": summary.call, "finding": summary.finding, "notes": list(summary.notes)}
-        emit(to_json(head | extra))
+        if inference is not None:
+            tests = {"discoveries": inference.discoveries, "terms": records(inference.tidy())}
+            extra["infer"] = _in_words(inference) | tests
+        emit(to_json(_in_words(result) | extra))
     else:
-        emit(f"{preface}\n\n{result}\n".lstrip())
+        emit("\n\n".join(str(part) for part in (preface, result, inference) if part) + "\n")
     for name, path in _given(arguments, ("save", "report")).items():
         print(f"metareg: wrote the {'fit' if name == 'save' else name} to {path}", file=sys.stderr)
 
 
+def _in_words(result: Any) -> dict[str, Any]:
+    summary = summary_of(result)
+    return {"call": summary.call, "finding": summary.finding, "notes": list(summary.notes)}
+
+
 def _fit_tables(fit: Any) -> dict[str, Any]:
-    tables = {"glance": records(fit.glance())[0], "support": fit.support, "terms": records(fit.tidy())}
-    return tables | ({"relations": records(fit.relations())} if hasattr(fit, "relations") else {})
+    glance = records(fit.glance())
+    tables = {
+        "glance": glance if isinstance(fit, NovelFits) else glance[0],
+        "support": fit.support,
+        "terms": records(fit.tidy()),
+    }
+    if hasattr(fit, "relations"):
+        tables["relations"] = records(fit.relations())
+    if getattr(fit, "varcorr", None) is not None:
+        tables["varcorr"] = fit.varcorr.rename(index=str, columns=str).to_dict()
+    return tables
 
 
 def _demo(arguments: Namespace) -> None:
@@ -69,25 +120,37 @@ def _demo(arguments: Namespace) -> None:
     _show(fit, arguments, str(study), truth=study.coef[study.support].to_dict(), **_fit_tables(fit))
 
 
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _takes(model: str, option: str) -> bool:
+    return option in inspect.signature(getattr(metareg, f"fit_{model}")).parameters
+
+
 def _fit(arguments: Namespace) -> None:
-    for model, names in MODEL_OPTIONS.items():
-        for name in _given(arguments, names if model != arguments.model else ()):
-            raise OptionError(f"--{name.replace('_', '-')} is for --model {model}.")
-    options = _given(arguments, [*_FIT_OPTIONS, *MODEL_OPTIONS[arguments.model]])
-    fit = getattr(metareg, f"fit_{arguments.model}")(
-        arguments.formula, read_study(arguments), arguments.task, **options
-    )
-    _show(fit, arguments, **_fit_tables(fit))
+    options = _given(arguments, _FIT_OPTIONS)
+    for name in options:
+        if not _takes(arguments.model, name):
+            models = listing([model for model in MODELS if _takes(model, name)], last="or")
+            raise OptionError(f"{_flag(name)} is for --model {models}.")
+    if arguments.infer and arguments.model != "meta":
+        raise OptionError("--infer is for --model meta. The tests of --model mixed need none: it selects nothing.")
+    if "penalty_factor" in options:
+        options["penalty_factor"] = dict(options["penalty_factor"])
+    function = getattr(metareg, f"fit_{arguments.model}")
+    fit = function(arguments.formula, read_study(arguments), arguments.task, **options)
+    inference = fit.infer(**_given(arguments, ("terms", "fdr"))) if arguments.infer else None
+    _show(fit, arguments, inference=inference, **_fit_tables(fit))
 
 
 def _predict(arguments: Namespace) -> None:
     fit = metareg.load(arguments.model)
-    if arguments.level is not None and isinstance(fit, NovelFit):
-        raise OptionError("--level is not for an adapted fit, which has one task.")
+    if arguments.level is not None and isinstance(fit, AdaptedFit):
+        raise OptionError("--level is not for an adapted fit, which predicts for its own tasks alone.")
     contents = read_for(model_of(fit).schema, arguments)
-    data = contents.data
-    added = pd.DataFrame(fit.predict(data, **_given(arguments, ("level", "interval", "confidence", "type"))))
-    for name in added.columns.intersection(data.columns):
+    added = pd.DataFrame(fit.predict(contents.data, **_given(arguments, ("level", "interval", "confidence", "type"))))
+    for name in added.columns.intersection(contents.cells.columns):
         raise DataError(f"{arguments.file} already has a column {name!r}, which the output needs. Rename it.")
     if arguments.json:
         measured = measured_columns(model_of(fit).schema)
@@ -103,14 +166,16 @@ def _predict(arguments: Namespace) -> None:
 
 def _adapt(arguments: Namespace) -> None:
     fit = metareg.load(arguments.model)
-    if isinstance(fit, NovelFit):
-        raise OptionError(f"{arguments.model} is already adapted to one task. Give the file from fit --save.")
+    if isinstance(fit, AdaptedFit):
+        raise OptionError(f"{arguments.model} is already adapted. Give the file from fit --save.")
     novel = fit.adapt(read_for(model_of(fit).schema, arguments).data, **_given(arguments, ["method"]))
     _show(novel, arguments, **_fit_tables(novel))
 
 
 def _compare(arguments: Namespace) -> None:
-    options = _given(arguments, ("models", "holdout", "shots", "splits", "weights", "seed", "n_jobs"))
+    options = _given(
+        arguments, ("models", "family", "layer", "intercept", "holdout", "shots", "splits", "weights", "seed", "n_jobs")
+    )
     result = metareg.compare(arguments.formula, read_study(arguments), arguments.task, **options)
     _show(result, arguments, best=result.best, table=records(result.table.reset_index()))
 

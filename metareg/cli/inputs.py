@@ -3,14 +3,14 @@
 import sys
 from argparse import Namespace
 from collections.abc import Iterable, Sequence
-
-import pandas as pd
+from typing import Any
 
 from metareg.design.formula import names_in
 from metareg.design.schema import Schema
 from metareg.design.values import key
 from metareg.storage.table_source import Contents, Source
 from metareg.storage.tables import read_table
+from metareg.storage.typed_tables import READERS
 
 
 def _read(arguments: Namespace, expected: Iterable[str], labels: Iterable[str], texts: Iterable[str] = ()) -> Contents:
@@ -18,10 +18,11 @@ def _read(arguments: Namespace, expected: Iterable[str], labels: Iterable[str], 
     return read_table(Source(arguments.file, set(expected), set(labels), set(texts), *options))
 
 
-def read_study(arguments: Namespace) -> pd.DataFrame:
+def read_study(arguments: Namespace) -> Any:
     named, factors = names_in(arguments.formula)
-    contents = _read(arguments, [arguments.task, *named], [arguments.task, *factors])
-    if "" in contents.cells:
+    task = [] if arguments.task is None else [arguments.task]
+    contents = _read(arguments, [*task, *named], [*task, *factors])
+    if "" in contents.cells and arguments.file.suffix.lower() not in (".h5ad", *READERS):
         print("metareg: the first column has no name, and was read as row names.", file=sys.stderr)
     return contents.data
 

@@ -93,8 +93,9 @@ def json_cells(contents: Contents, measured: Collection[str]) -> pd.DataFrame:
     The ``measured`` columns are numbers to the model, and so always numbers here.
     """
     table = contents.cells.copy()
-    offset = table.shape[1] - contents.data.shape[1]  # the row names
-    for at, (name, values) in enumerate(contents.data.items(), offset):
+    data = contents.data if isinstance(contents.data, pd.DataFrame) else contents.data.obs
+    offset = table.shape[1] - data.shape[1]  # the row names
+    for at, (name, values) in enumerate(data.items(), offset):
         typed, present = table.iloc[:, at], values.notna()
         exact = values.dtype.kind not in "fi" or name in measured
         if exact or all(

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from metareg._words import listing, number
@@ -13,8 +14,8 @@ from metareg.report.paper import Figure, PaperTable, Row
 
 INTERCEPT = "(Intercept)"
 NOT_SELECTED = "not selected"
-# A shift of less than this share of a standard error does not show beside the limits.
-_VISIBLE = 0.01
+# A shift of less than this share of the limits' width hardly shows in three digits.
+_VISIBLE = 0.005
 # glance()'s columns, each with its label and format. None is the table's own number of digits.
 STATISTICS = {
     "model": ("Model", ""),
@@ -42,20 +43,34 @@ class Column:
     candidates: Sequence[Any]
     random: Mapping[str, float]
     statistics: Mapping[str, Any]
+    ratios: bool
+    """Whether the estimates and limits are exponentiated."""
+
+    @property
+    def scale(self) -> str | None:
+        """What the estimates are, where they are not in the response's units."""
+        family = self.statistics.get("family", "gaussian")
+        if family == "gaussian":
+            return None
+        ratio = "odds ratios" if family == "binomial" else "rate ratios"
+        return ratio if self.ratios else f"log {ratio}"
 
 
-def read_column(fit: Any, level: float) -> Column:
+def read_column(fit: Any, level: float, exponentiate: bool) -> Column:
     terms = fit.tidy(level).set_index("term")
-    candidates = list(fit.coef.index)
+    candidates = [] if fit.coef is None else list(fit.coef.index)
     statistics = {name: getattr(fit, name, None) for name in ("sigma", "icc", "loglik", "aic", "bic")}
     statistics |= fit.glance().to_dict("records")[0]
     statistics = {name: value for name, value in statistics.items() if not pd.isna(value)}
     if INTERCEPT not in terms.index and getattr(fit, "intercept", None) is not None:
         terms = terms.reindex([INTERCEPT, *terms.index])
         terms.loc[INTERCEPT, "estimate"] = fit.intercept
+    ratios = exponentiate and statistics.get("family", "gaussian") != "gaussian"
+    if ratios:
+        terms = terms.assign(**np.exp(terms.filter(["estimate", "refit", "lower", "upper"])))
     varcorr = getattr(fit, "varcorr", None)
     random = {} if varcorr is None else dict(_random_effects(varcorr))
-    return Column(terms, candidates, random, statistics)
+    return Column(terms, candidates, random, statistics, ratios)
 
 
 def _random_effects(varcorr: pd.DataFrame) -> Iterator[tuple[str, float]]:
@@ -126,7 +141,7 @@ def _notes(columns: Mapping[str, Column], level: float) -> Iterator[str]:
         if "refit" not in fit.terms:
             return False
         gap = (fit.terms.refit - fit.terms.estimate).abs()
-        return bool((gap > _VISIBLE * fit.terms.std_error).any())
+        return bool((gap > _VISIBLE * (fit.terms.upper - fit.terms.lower)).any())
 
     if those(limited):
         yield f"In brackets: {100 * level:g}% limits."
@@ -136,10 +151,11 @@ def _notes(columns: Mapping[str, Column], level: float) -> Iterator[str]:
         yield f"For {names}, the estimates are shrunk, and the limits are centred on an unpenalised refit."
     if those(lambda fit: "unclear" in fit.terms and fit.terms.unclear.dropna().any()):
         yield "A ? marks an effect that the tasks do not establish as common to them."
-    if names := those(lambda fit: fit.statistics.get("family") == "binomial"):
-        yield f"For {names}, the estimates are on the scale of log odds."
-    if names := those(lambda fit: fit.statistics.get("family") in ("poisson", "negative_binomial")):
-        yield f"For {names}, the estimates are on the log scale."
+    for scale in dict.fromkeys(fit.scale for fit in columns.values() if fit.scale):
+        names = listing([name for name, fit in columns.items() if fit.scale == scale], len(columns))
+        yield f"For {names}, the effects are {scale}."
+    if those(lambda fit: fit.ratios and fit.random):
+        yield "The random effects are not exponentiated."
     if names := those(lambda fit: fit.statistics.get("reml")):
         yield f"For {names}, the likelihood is restricted (REML): it compares only fits with the same fixed terms."
     if len({fit.statistics["n"] for fit in columns.values() if "aic" in fit.statistics}) > 1:

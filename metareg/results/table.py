@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from metareg._atomic import PathLike, replacing
+from metareg._checks import flag
 from metareg._words import clip, count, suggestion
 from metareg.describe.table import describe_table, read_column
 from metareg.errors import OptionError
@@ -110,6 +111,7 @@ def table(
     labels: Mapping[Any, str] | None = None,
     level: float = 0.95,
     digits: int = 3,
+    exponentiate: bool = False,
 ) -> FitTable:
     """Set fits side by side: estimates with limits, then the random effects and the fit statistics.
 
@@ -125,6 +127,8 @@ def table(
         Of the limits.
     digits : int, default 3
         Significant digits of the estimates.
+    exponentiate : bool, default False
+        Show odds ratios for binomial fits, and rate ratios for counts. Gaussian fits stay as they are.
 
     Returns
     -------
@@ -146,7 +150,8 @@ def table(
         raise OptionError(f"digits must be a whole number from 1 to {_MOST_DIGITS}, not {clip(repr(digits))}.")
     if not isinstance(labels, Mapping | None):
         raise OptionError('labels must map terms to words, as in labels={"x1": "Age"}.')
-    columns = {name: read_column(fit, level) for name, fit in _by_name(fits, names).items()}
+    flag("exponentiate", exponentiate)
+    columns = {name: read_column(fit, level, exponentiate) for name, fit in _by_name(fits, names).items()}
     known = {term for column in columns.values() for term in (*column.terms.index, *column.candidates)}
     for term in labels or ():
         if term not in known:
@@ -164,10 +169,10 @@ def _by_name(fits: Sequence[Any], names: Sequence[str] | None) -> dict[str, Any]
         raise OptionError("table needs at least one fit.")
     for place, fit in enumerate(fits, 1):
         is_fit = all(hasattr(fit, member) for member in ("tidy", "glance", "coef"))
-        if not is_fit or not isinstance(fit.coef, pd.Series):
+        if not is_fit or len(fit.glance()) != 1:
             raise OptionError(
                 f"table takes fits of one model each, but number {place} is of type {type(fit).__name__}. "
-                "From many responses or many new tasks, choose one, as in result[name]."
+                "Choose one response, as in result[name], or adapt to one task."
             )
     if names is None:
         return {f"({place})": fit for place, fit in enumerate(fits, 1)}

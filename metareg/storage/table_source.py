@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -29,7 +30,10 @@ class Source:
 
 @dataclass(frozen=True)
 class Contents:
-    data: pd.DataFrame
-    """The values. For text and spreadsheets, the index holds the file's line numbers."""
+    data: Any
+    """The values: a DataFrame, or an AnnData. For text and spreadsheets, the index holds the file's line numbers."""
     cells: pd.DataFrame
-    """The same rows as they were typed. Row names, if there are any, come first, in a column named ``""``."""
+    """The same rows as they were typed. Row names, if there are any, come first, in a column named ``""``.
+
+    Of an AnnData, only ``obs``.
+    """

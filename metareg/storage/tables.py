@@ -14,7 +14,7 @@ from metareg.design.values import key
 from metareg.errors import FileError, MetaregError
 from metareg.storage.cells import interpret
 from metareg.storage.table_source import Contents, Source
-from metareg.storage.typed_tables import READERS, read_typed
+from metareg.storage.typed_tables import READERS, read_anndata, read_typed
 
 SPREADSHEETS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _SEPARATORS = ",;\t| "
@@ -30,6 +30,9 @@ Rows = dict[int, list[str]]
 def read_table(source: Source) -> Contents:
     path = source.path
     try:
+        path.stat()  # an absent file is then reported alike for every format
+        if path.suffix.lower() == ".h5ad":
+            return read_anndata(source)
         if path.suffix.lower() in READERS:
             return read_typed(source)
         rows, decimal = _read_sheet(source) if path.suffix.lower() in SPREADSHEETS else _read_text(source)

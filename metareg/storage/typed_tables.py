@@ -1,4 +1,4 @@
-"""Tables whose files say what each column holds: Parquet, Stata, SPSS and R."""
+"""Tables whose files say what each column holds: Parquet, Stata, SPSS, R and AnnData."""
 
 import warnings
 from collections import Counter
@@ -106,8 +106,15 @@ READERS: dict[str, Callable[[Source], pd.DataFrame]] = {
 }
 
 
+def read_anndata(source: Source) -> Contents:
+    """The genes stay as they are stored, until a formula says which are wanted. ``--na`` is for ``obs``."""
+    matrix = require("anndata").read_h5ad(source.path)
+    obs = matrix.obs
+    matrix.obs = obs.apply(_without_marks, source=source)
+    return Contents(matrix, obs.set_axis(obs.index.rename("")).reset_index().set_axis(obs.index))
+
+
 def read_typed(source: Source) -> Contents:
-    source.path.stat()  # an absent file is then reported alike for every format
     cells = READERS[source.path.suffix.lower()](source)
     data = cells.drop(columns="", errors="ignore")
     return Contents(data.apply(_without_marks, source=source) if source.missing else data, cells)
