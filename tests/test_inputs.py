@@ -20,9 +20,14 @@ from scipy import sparse
 
 import metareg as mr
 
+PENALISED = ["meta", "group", "spats"]
+penalised = pytest.mark.parametrize("fit", PENALISED, indirect=True)
 
-@pytest.fixture(params=["meta", "group", "spats"])
+
+@pytest.fixture(params=[*PENALISED, "mixed"])
 def fit(request):
+    if request.param == "mixed":
+        return partial(mr.fit_mixed, task="time")
     options = {"lam": 0.1} | ({"sparsity": 0.5} if request.param == "spats" else {})
     return partial(getattr(mr, f"fit_{request.param}"), task="time", **options)
 
@@ -202,6 +207,7 @@ def test_the_intercept_is_not_penalised(d):
     assert_allclose(result.coef, [1.3045, 0, 0], atol=1e-4)
 
 
+@penalised
 def test_repeated_rows_weights_and_indexes(fit, d):
     plain = fit("y ~ .", d)
     assert_allclose(fit("y ~ .", pd.concat([d, d])).coef, plain.coef, atol=1e-4)
@@ -215,6 +221,7 @@ def test_repeated_rows_weights_and_indexes(fit, d):
         fit("y ~ .", d.assign(w=-1), weights="w")
 
 
+@penalised
 def test_constants_and_extreme_units(fit, d):
     odd = d.assign(tenth=0.1, zero=0.0, level=d.time * 0.1, b=d.b.where(d.time > 0, 0.3))
     for a in (d.a, d.a * 1e-12, d.a + 1e9):
@@ -227,6 +234,7 @@ def test_constants_and_extreme_units(fit, d):
 
 
 @pytest.mark.parametrize("column", ["a", "b"])
+@penalised
 def test_identical_columns(fit, d, column):
     result = fit("y ~ .", d.assign(twin=d[column]))
     assert np.isfinite(result.task_coef).all(axis=None)
@@ -344,6 +352,7 @@ def test_names_stay_text(fit, d):
     ],
     ids=str,
 )  # fmt: skip
+@penalised
 def test_a_bad_option_is_named(fit, d, option):
     with pytest.raises(mr.OptionError, match=next(iter(option))):
         fit("y ~ .", d, **option)
@@ -404,14 +413,13 @@ def test_every_member_takes_every_kind_of_table(fit, d, kind, tmp_path):
 @pytest.mark.parametrize("kind", TABLES)
 def test_fit_each_and_compare_take_every_kind_of_table(d, kind):
     convert, options = TABLES[kind]
+    d = d[["y", "a", "b", "c", "time"]]
     each = partial(mr.fit_each, ["y", "a"], "~ .", task="time", lam=0.1)
     ours, theirs = each(convert(d), **options), each(d)
     pd.testing.assert_frame_equal(ours.edges, theirs.edges)
     assert_same_model(ours["a"], theirs["a"])
     compare = partial(mr.compare, "y ~ .", task="time", models=["mean", "meta"], splits=2)
-    pd.testing.assert_frame_equal(
-        compare(convert(d), **options).predictions.reset_index(drop=True), compare(d).predictions.reset_index(drop=True)
-    )
+    pd.testing.assert_frame_equal(compare(convert(d), **options).by_task, compare(d).by_task)
 
 
 def test_a_lazy_frame_is_computed_once_for_a_prediction(fit, d):
