@@ -11,7 +11,7 @@ from metareg._atomic import PathLike
 from metareg._checks import flag
 from metareg.describe.meta import describe_meta
 from metareg.models.meta.fitted import MetaFitted
-from metareg.models.meta.likelihood import fit_design
+from metareg.models.meta.likelihood import LikelihoodFitted, fit_design
 from metareg.models.meta.spec import MetaSpec
 from metareg.report.page import write_page
 from metareg.report.summary import Summary
@@ -173,6 +173,10 @@ class MetaFit(Infers, RandomMembers, SparseFit):
             infer = self.infer()
         summary = self._report(stability)
         return write_page(with_inference(summary, infer) if isinstance(infer, Inference) else summary, path)
+
+    def _vcov(self) -> Any:
+        assert isinstance(self._model, LikelihoodFitted)
+        return self._model.vcov
 
     def _glance_extras(self) -> dict[str, Any]:
         return {

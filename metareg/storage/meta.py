@@ -9,7 +9,7 @@ from metareg.storage.fitted import FITTED, PENALISED
 from metareg.storage.layout import Layout
 from metareg.storage.sparse import SPARSE_MEMBERS
 
-_LIKELIHOOD = f"{SPARSE_MEMBERS} witness linf_bound loss_noise mixed overdispersion task_variation confounded"
+_LIKELIHOOD = f"{SPARSE_MEMBERS} witness linf_bound loss_noise vcov mixed overdispersion task_variation confounded"
 
 LAYOUTS = {
     "meta_likelihood": Layout(LikelihoodFitted, FITTED, _LIKELIHOOD),

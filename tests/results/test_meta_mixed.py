@@ -67,6 +67,21 @@ def test_sums_and_rows_cross_validate_alike(monkeypatch):
     assert by_sums.update().gamma == pytest.approx(by_sums.gamma)
 
 
+@pytest.mark.parametrize("errors", ["task", "model"])
+def test_vcov_agrees_with_the_errors(errors):
+    fit = mr.fit_meta("y ~ . + (1 | task)", uneven(), weights="w", errors=errors)
+    assert_allclose(np.sqrt(np.diag(fit.vcov()))[1:], fit.tidy()["std_error"])
+
+
+def test_a_named_slope_varies_although_it_is_not_selected():
+    data = uneven()
+    data["y"] += data.x5 * np.where(data.task % 2, 1, -1)
+    fit = mr.fit_meta("y ~ . - w + (x5 | task)", data)
+    assert "x5" not in fit.support
+    slopes = fit.task_coef[data.task].T.to_numpy()
+    assert_allclose(fit.fitted, fit.intercepts[data.task].to_numpy() + (data[fit.coef.index] * slopes).sum(axis=1))
+
+
 def test_tasks_of_one_row_count():
     data = mr.simulate(tasks=60, rows_per_task=2, p=10, k=2, noise=0.5, intercept_sd=0.5).data
     data = data[(data.task <= 3) | (data.index % 2 == 0)]

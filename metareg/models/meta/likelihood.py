@@ -15,7 +15,7 @@ from metareg.inference.incoherence import Incoherence, incoherence
 from metareg.inference.mixed.model import MixedData, MixedModel, MixedRows, fit_mixed_model, new_task_posterior, reduced
 from metareg.inference.mixed.posterior import gaussian_posterior
 from metareg.inference.mixed.variation import TaskVariation, task_variation
-from metareg.inference.mixed.whitened import confounded_columns, whitened_rows
+from metareg.inference.mixed.whitened import confounded_columns, jackknife, whitened_rows
 from metareg.inference.refit import Refit, refit
 from metareg.inference.task_rows import TaskRows, task_rows
 from metareg.intercepts import Intercept
@@ -134,6 +134,13 @@ class LikelihoodFitted(RandomFitted, MetaFitted):
         if self.spec.errors == "model":
             found = replace(found, error=model.errors * np.sqrt(self.overdispersion), own_df=model.df)
         return found.without_first() if self.schema.intercept.present else found
+
+    @stored
+    def vcov(self) -> Floats:
+        """Of the intercept and the support's coefficients, from the same source as their errors."""
+        if self.spec.errors == "task":
+            return jackknife(self.support_rows, self.unpenalised).vcov
+        return self.mixed.vcov
 
     @stored
     def loss_noise(self) -> float:
