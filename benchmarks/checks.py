@@ -4,6 +4,7 @@ Run as ``python benchmarks/checks.py [draws]``.
 """
 
 import sys
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -71,14 +72,15 @@ def on_gapminder(draws):
     for seed in range(draws):
         data["walk"] = pd.Series(np.random.default_rng(seed).normal(size=len(data))).groupby(data.country).cumsum()
         for order, rows in (("by year", data), ("shuffled", data.sample(frac=1, random_state=seed))):
-            fit = mr.fit_meta("lifeExp ~ year + log(gdpPercap) + walk", rows, "country")
+            fit = mr.fit_meta("lifeExp ~ log(gdpPercap) + walk", rows, "country")
             warned = bool(check_notes(fit._model))
             found.append({"rows": order, "walk selected": "walk" in fit.support, "warned": warned})
     return pd.DataFrame(found).groupby("rows").mean()
 
 
 if __name__ == "__main__":
-    draws = int(sys.argv[1]) if len(sys.argv) > 1 else 200
+    warnings.simplefilter("ignore", mr.MetaregWarning)  # of the faults that were put in
+    draws = int(sys.argv[1]) if len(sys.argv) > 1 else 100
     faults = ["t3 noise", "t3 noise, unequal by task", "a fan", "a curve", "a far task", "AR(1) at 0.5"]
     cases = [(size, None, "gaussian") for size in SIZES]
     cases += [(size, fault, "gaussian") for size in ("20 tasks of 10", "30 tasks of 2 to 200") for fault in faults]

@@ -13,7 +13,7 @@ from metareg.describe.common import residual_charts, response_name, share, task_
 from metareg.describe.family import scale_name
 from metareg.describe.influence import influence_sections
 from metareg.describe.rows import FittedRows
-from metareg.describe.terms import term_labels
+from metareg.describe.terms import are_levels, term_labels
 from metareg.inference import residuals as tests
 from metareg.inference.refit import t_quantile
 from metareg.models.fitted import Fitted
@@ -146,12 +146,12 @@ def _predicted_levels(rows: FittedRows, part: RandomPart) -> tuple[Floats, Float
 
 
 def _strongest(rows: FittedRows) -> int | None:
-    """Its place in ``fit.linear``. A term of one column that varies within tasks comes first, as it has lines."""
+    """Its place in ``fit.linear``. It must vary within tasks, and a number that is a term alone comes first."""
     fit = rows.fit
     index, design = fit.linear.index, fit.design
     strength = np.sqrt((fit.linear.by_task**2).mean(axis=1)) * fit.spread.sd[index]
     terms = fit.schema.terms
-    alone = ~terms.duplicated(keep=False)[index]
+    alone = ~terms.duplicated(keep=False)[index] & ~are_levels(fit.schema, index)
     ranked = [at for at in np.lexsort((-strength, ~alone))[:50] if strength[at] > 0]
     first_rows = np.unique(design.tasks, return_index=True)[1][design.tasks]
     for at in ranked:

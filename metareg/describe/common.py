@@ -8,12 +8,12 @@ import numpy as np
 from metareg._types import Ints
 from metareg._words import clip, count, listing, number
 from metareg.describe import family as family_words
+from metareg.describe.family import response_name as response_name
 from metareg.describe.rows import FittedRows
 from metareg.describe.terms import in_reading_order, term_labels, term_names
 from metareg.design.readable import readable_random
 from metareg.design.schema import Census, Schema
 from metareg.design.values import key
-from metareg.families import Gaussian
 from metareg.models.fitted import Fitted, PenalisedFitted, Solved
 from metareg.models.spec import Call
 from metareg.report import charts
@@ -28,15 +28,6 @@ _INTERCEPTS = {
 }
 _QUANTILES = (0.025, 0.25, 0.5, 0.75, 0.975)
 _MOST_MAPPED = 150
-
-
-def response_name(schema: Schema) -> str:
-    return clip(schema.recipe.response_name, 40)
-
-
-def outcome(schema: Schema) -> str:
-    """What rises when a prediction does, under least squares."""
-    return family_words.outcome(schema, Gaussian())
 
 
 def tasks(schema: Schema) -> str:

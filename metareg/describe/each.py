@@ -11,6 +11,7 @@ from metareg.describe.common import dropped, row_notes, share, used
 from metareg.describe.family import as_ratios, model_name, ratio_name, scale_name
 from metareg.describe.meta_methods import error_source, penalty_name, penalty_sentences, rule
 from metareg.describe.terms import term_labels
+from metareg.design.schema import Schema
 from metareg.families import Family, get_family
 from metareg.models.meta.each import Network
 from metareg.models.meta.spec import MetaSpec
@@ -21,17 +22,17 @@ from metareg.report.wording import Worded, advised
 
 _MOST_NODES = 50
 _MOST_LINKS = 120
+_MOST_REMARKS = 6
 
 
 def describe_each(each: Network, call: Call) -> Summary:
     spec, models, edges = each.source.spec, each.glance(), each.tidy(0.95)
     edges["kept"] = np.concatenate([part.kept for part in each.parts.values()])
-    edges["predictor"] = _readable(each, edges["predictor"])
+    edges["predictor"] = _readable(each)
     edges = edges.iloc[np.lexsort((-edges["standardized"].abs(), edges["unclear"]))]
     family, selects = get_family(spec.family), "." not in spec.keep
     facts: list[tuple[str, str]] = [(Worded("lambda", "Penalty (λ)"), _penalty(spec))] if selects else []
-    if each.design is not None:
-        schema = each.design.schema
+    if schema := _schema(each):
         facts[:0] = [("Used", used(schema)), ("Dropped", dropped(schema.census, schema.n))]
     models = models.sort_values("r_squared", ascending=False)
     rows = [
@@ -55,13 +56,23 @@ def describe_each(each: Network, call: Call) -> Summary:
     )
 
 
-def _readable(each: Network, names: pd.Series) -> pd.Series:
-    if each.design is None or not each.design.schema.recipe.products:
-        return names
-    schema = each.design.schema
-    index = np.flatnonzero(schema.names.isin(names))
-    labels = dict(zip(schema.names[index], term_labels(schema, index), strict=True))
-    return names.map(lambda name: labels.get(name, name))
+def _readable(each: Network) -> list[str]:
+    """Each link's predictor."""
+    labels = []
+    for part in each.parts.values():
+        if part.schema is not None:
+            labels += term_labels(part.schema, part.estimate.index)
+        elif each.design is not None and part.columns is not None:
+            labels += term_labels(each.design.schema, part.columns[:-1])
+    return labels
+
+
+def _schema(each: Network) -> Schema | None:
+    """Of the rows that the responses share, or that all used though they were fitted apart."""
+    if each.design is not None:
+        return each.design.schema
+    first, *others = (part.schema for part in each.parts.values())
+    return first if first and all(other and other.census == first.census for other in others) else None
 
 
 def _penalty(spec: MetaSpec) -> str:
@@ -91,7 +102,8 @@ def _finding(edges: pd.DataFrame, n_responses: int, spec: MetaSpec) -> str:
 
 
 def _notes(each: Network, models: pd.DataFrame) -> list[str]:
-    notes = [] if each.design is None else row_notes(each.design.schema)
+    schemas = [None if each.design is None else each.design.schema, *(part.schema for part in each.parts.values())]
+    notes = list(dict.fromkeys(note for schema in schemas if schema for note in row_notes(schema)))[:_MOST_REMARKS]
     text = "A link says that a predictor helps to predict a response, not that it causes it."
     if len(models) > 1:
         text += " Links are judged within each response, so among many responses a few may look clear by chance."
@@ -99,7 +111,7 @@ def _notes(each: Network, models: pd.DataFrame) -> list[str]:
     if not models["converged"].all():
         text = f"The solver did not converge for {listing(models['response'][~models['converged']])}."
         notes.append(advised(text, "Use a larger lam or tol."))
-    if each.design is not None and (apart := each.apart):
+    if (each.design is not None or _schema(each) is None) and (apart := each.apart):
         notes.append(f"Fitted on their own, perhaps to other rows: {listing(apart)}.")
     return notes
 

@@ -4,10 +4,11 @@ import numpy as np
 
 from metareg._types import Floats
 from metareg._words import clip, listing, number
+from metareg.design.response import is_cbind
 from metareg.design.schema import Schema
+from metareg.design.syntax import Node, parse_expression, spell
 from metareg.design.values import key
 from metareg.families import Family
-from metareg.models.fitted import Fitted
 from metareg.report.wording import Worded, advised
 
 _RATIOS = {"logit": "odds ratio", "log": "rate ratio"}
@@ -20,8 +21,17 @@ _MODELS = {
 }
 
 
-def family_of(fit: Fitted) -> Family:
-    return fit.family
+def response_name(schema: Schema) -> str:
+    """Of successes and failures, the successes."""
+    recipe = schema.recipe
+    node = parse_expression(recipe.response.text)
+    if is_cbind(node):
+        return clip(_plain(node.children[0]), 40)
+    return clip(recipe.response_name if node.kind == "column" else _plain(node), 40)
+
+
+def _plain(node: Node) -> str:
+    return node.value if node.kind == "column" else spell(node).removeprefix("np.")
 
 
 def model_name(family: Family) -> str:
@@ -56,7 +66,7 @@ def effect(family: Family, estimate: float, lower: float, upper: float) -> str:
 
 def outcome(schema: Schema, family: Family) -> str:
     """What rises when a prediction does. It takes a singular verb."""
-    name, levels = clip(schema.recipe.response_name, 40), schema.recipe.response.levels
+    name, levels = response_name(schema), schema.recipe.response.levels
     if levels is not None:
         return f"the chance that {name} is {clip(levels[1], 30)}"
     if family.link_name == "logit":
@@ -66,7 +76,7 @@ def outcome(schema: Schema, family: Family) -> str:
 
 def linear_name(schema: Schema, family: Family) -> str:
     """What a coefficient is a change in."""
-    name = clip(schema.recipe.response_name, 40)
+    name = response_name(schema)
     return name if scale_name(family) is None else f"the {scale_name(family)} of {name}"
 
 
@@ -79,6 +89,9 @@ def response_facts(schema: Schema, family: Family) -> list[tuple[str, str]]:
         coding = "" if (zero, one) == ("0", "1") else f": {one} is 1 and {zero} is 0"
     if family.link_name == "identity":
         return [("Response", f"two levels, fitted by least squares{coding}")] if two_levels else []
+    if is_cbind(node := parse_expression(recipe.response.text)):
+        successes, failures = (clip(_plain(child), 30) for child in node.children)
+        coding = f": {successes} counts the successes, and {failures} the failures"
     if family.link_name == "logit":
         return [("Response", f"binomial, with the logit link{coding}")]
     return [("Response", f"counts, {model_name(family)} with the log link")]

@@ -1,5 +1,7 @@
 """The report's section on the tasks and rows that the common slopes depend on most."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from metareg._types import Floats, Ints
@@ -9,6 +11,8 @@ from metareg.describe.family import as_ratios, ratio_name
 from metareg.describe.rows import FittedRows
 from metareg.describe.terms import term_labels
 from metareg.inference.influence import Influence, Omissions, suspect_rows
+from metareg.models.random import RandomFitted
+from metareg.models.sparse import SparseFitted
 from metareg.models.working import Working
 from metareg.report.summary import Grid, Section, Text
 
@@ -47,7 +51,8 @@ def influence_sections(rows: FittedRows) -> list[Section]:
 def _blocks(
     rows: FittedRows, influence: Influence, index: Ints, found: list[tuple[list[str], Omissions]]
 ) -> list[Text | Grid]:
-    family, estimate = rows.fit.family, influence.estimate
+    family, estimate = rows.fit.family, _reported(rows, influence, index)
+    found = [(names, replace(each, without=each.without - influence.estimate + estimate)) for names, each in found]
     labels, noise = term_labels(rows.fit.schema, index), _noise(rows, influence)
     solid = np.abs(estimate) > _SOLID * noise * influence.scale
     table, warnings = [], []
@@ -65,13 +70,23 @@ def _blocks(
     if not warnings and solid.any() and _none_halves(estimate, solid, found):
         unit = "task or row" if len(found) > 1 else "row"
         sentence = f"No single {unit} accounts for half of any slope that is well away from zero."
+    pooled = "" if isinstance(rows.fit, RandomFitted) else ", with one slope for all tasks"
     caption = (
-        f"The {ratio_name(family) or 'slope'} that moves most when one task or row is left out. Figures are from an"
-        " unpenalised refit of the same predictors with one slope for all tasks; the choice of predictors and any"
-        " variances stay as they are. Rows are named as in the data."
+        f"The {ratio_name(family) or 'slope'} that moves most when one task or row is left out. Figures are for an"
+        f" unpenalised fit of the same predictors{pooled}; any variances stay as they are. Rows are named as in the"
+        " data."
     )
     grid = Grid(["Left out", "Predictor", "With", "Without"], table, caption, left=(0, 1))
     return [Text(sentence), grid] if sentence else [grid]
+
+
+def _reported(rows: FittedRows, influence: Influence, index: Ints) -> Floats:
+    """Outside the Gaussian family least squares gives the moves, but not quite the likelihood's own estimates."""
+    fit = rows.fit
+    if fit.family.link_name == "identity" or not isinstance(fit, RandomFitted):
+        return influence.estimate
+    estimate = fit.refit.estimate if isinstance(fit, SparseFitted) else fit.linear.common
+    return estimate[np.isin(fit.linear.index, index)]
 
 
 def _noise(rows: FittedRows, influence: Influence) -> float:

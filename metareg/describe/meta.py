@@ -78,9 +78,11 @@ def _finding(fit: MetaFitted) -> str:
     if len(index):
         sentences = [describe.selected_terms(schema, index), _effects(fit), _ratio(fit), _doubts(fit), _explained(fit)]
     else:
+        n = describe.n_terms(schema)
+        earned = f"none of the {n:,} predictors earned a" if n > 1 else "the one predictor earned no"
         sentences = [
-            f"Nothing was selected: across {describe.tasks(schema)}, none of the predictors"
-            f" ({describe.n_terms(schema):,}) earned a place in a common model of {response_name(schema)}."
+            f"Nothing was selected: across {describe.tasks(schema)}, {earned} place in a common model of"
+            f" {response_name(schema)}."
         ]
     if isinstance(fit, LikelihoodFitted) and fit.random is not None and fit.task_variation is not None:
         sentences.append(variation_sentences(fit.random, fit.task_variation))
@@ -101,7 +103,7 @@ def _effects(fit: MetaFitted) -> str:
     if schema.terms[index].nunique() == 1:
         return f"In the common model, {claim}."
     if schema.recipe.entangled:
-        return f"Term by term, {claim}; terms made from one column must be read together."
+        return f"Term by term, {claim}. Terms made from one column must be read together."
     return f"With the others held fixed, {claim}."
 
 
@@ -199,7 +201,7 @@ def _likelihood_facts(fit: LikelihoodFitted) -> list[tuple[str, str]]:
     if schema.intercept.by_task:
         return rows
     if len(fit.effects.slopes):
-        rows.append(("Task levels", "the intercept's SD between tasks is where every predictor is at its mean"))
+        rows.append(("Task levels", "their SD is taken where every predictor is at its mean"))
     # Pearson's dispersion would stand beside the other measure of it, which the errors use and a note gives.
     facts = [fact for fact in likelihood_facts(fit.part) if fact[0] != "Dispersion"]
     if not is_refitted(fit):

@@ -2,7 +2,6 @@
 
 from metareg._words import listing, number
 from metareg.describe import common as describe
-from metareg.describe.family import model_name
 from metareg.models.meta.estimate import MetaTuning
 from metareg.models.meta.fitted import MetaFitted
 from metareg.models.meta.generalised import FAMILY_GAMMA
@@ -109,7 +108,7 @@ def _random_effects(fit: LikelihoodFitted) -> str:
             sentences.append("Standardised slopes could vary by task, with one variance for all of them.")
     if fit.overdispersion > 1:
         sentences.append(
-            f"The variance was {number(fit.overdispersion, 2)} times the {model_name(fit.family)} model's, and"
+            f"The variance was {number(fit.overdispersion, 2)} times what the family implies, and"
             " standard errors allow for that."
         )
     return " ".join(sentences)

@@ -33,7 +33,8 @@ def notes(fit: MetaFitted) -> list[str]:
 def _selection_notes(fit: MetaFitted) -> list[str]:
     rule, found = fit.spec.lam, []
     if not len(fit.selected):
-        text = "Nothing was selected. That does not show that no predictor matters: weak effects need more data."
+        text = "No predictor was selected beside those always kept." if len(fit.common[0]) else "Nothing was selected."
+        text += " That does not show that none matters: weak effects need more data."
         found.append(advised(text, _WHEN_EMPTY.get(str(rule), 'Try a smaller lam, or lam="auto".')))
     elif rule == "cv":
         text = "Cross-validation tunes for prediction, and tends to let in predictors that do not matter."
@@ -82,6 +83,8 @@ def _other_models(fit: MetaFitted, earlier: list[str]) -> list[str]:
     if schema.family == "gaussian" and schema.recipe.classes is not None:
         text = "The response has two values, and least squares can predict beyond them."
         found.append(advised(text, 'family="binomial" gives chances and odds ratios.'))
+    if len(schema.sizes) == 1 and fit.errors == "task" and len(fit.common[0]):
+        found.append(advised("", 'errors="model" gives limits for this one task, from its rows.'))
     if _ignores_levels(fit):
         text = (
             "Tasks differ in level, which the model does not allow for. A predictor that goes with the levels can get"

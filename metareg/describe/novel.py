@@ -47,6 +47,8 @@ def describe_adapted(fit: Adapted, call: Call, report: bool) -> Summary:
     if fit.method == "lasso":
         facts += [(Worded("lambda", "Penalty (λ)"), number(model.lam)), (_BOUND, _bound(fit))]
     finding = f"A model of {response_name(schema)} for {task}, from {count(sample.n, 'row')}. It is {method}."
+    if fit.method == "lasso" and len(fit.index) and not model.coef.any():
+        finding += " It kept no predictor, so every row gets the same prediction."
     methods = f"The model for {task} was fitted to {count(sample.n, 'row')} with {call.software}, as {method}."
     return Summary(
         f"Adapted fit: {response_name(schema)} in {task}",

@@ -64,7 +64,7 @@ def _table_caption(fit: SparseFitted, penalised: bool, has_sd: bool, has_doubts:
     source = "come from leaving out one task at a time" if fit.errors == "task" else "assume that the model is right"
     sentences.append(f"Errors and 95% limits {whose}{source}.")
     if selected:
-        advice = "infer() gives tests that allow for it." if isinstance(fit, MetaFitted) else ""
+        advice = "infer() gives tests that allow for the selection." if isinstance(fit, MetaFitted) else ""
         sentences.append(advised("They take the selection as given, so there are no p-values.", advice))
     if factors := partial_factors(fit.schema, fit.common[0]):
         sentences.append(f"Levels of {listing(factors, 3)} that were not selected count with the reference level.")
@@ -155,10 +155,11 @@ def _doubt_notes(fit: SparseFitted) -> list[str]:
     doubtful = fit.unclear & ~unknown & ~terms.isin(terms[~fit.unclear])
     if doubtful.any():
         names = term_names(schema, index[order[doubtful[order]]], whole=True)
-        basis = count(tasks, "task") if by_task else "these data"
+        basis = f"With {count(tasks, 'task')}" if by_task else "With these data"
+        search = " and a search among predictors" if len(fit.selected) and len(schema.names) > 1 else ""
         notes.append(
-            f"No clear common effect for {listing(names)}: {basis} cannot fix its sign beyond chance. That does not"
-            " show that there is none; more tasks would tell."
+            f"No clear common effect for {listing(names)}. {basis}{search}, chance could give such"
+            f" {'an estimate' if doubtful.sum() == 1 else 'estimates'}. That does not show that there is no effect."
         )
     if unknown.any() and (tasks > 1 or not by_task):
         cause = ", or informed by one task alone" if by_task else ""

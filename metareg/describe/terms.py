@@ -1,5 +1,6 @@
 """Predictors as people write them: a factor is one thing, whose levels stay together and in order."""
 
+import re
 from collections import Counter
 
 import numpy as np
@@ -14,7 +15,7 @@ _MOST_NAMED = 5
 
 
 def _short(column: Readable) -> str:
-    return column.label if column.reference is None else f"{column.term}: {column.level}"
+    return re.sub(r" \(vs [^×]*\)(?= ×|$)", "", column.label) if column.detail else column.label
 
 
 def term_labels(schema: Schema, index: Ints, short: bool = False) -> list[str]:

@@ -125,3 +125,13 @@ def test_only_a_slope_that_is_shown_to_vary_is_said_to():
     assert summary.finding.endswith("The effect of a varies by task.")
     assert {row[0][0]: row[-1] == "" for row in summary.sections[1].blocks[0].rows} == {"a": False, "s": True}
     assert any("Tasks differ in level, which the model" in note for note in summary.notes)
+
+
+def test_many_responses_have_readable_links_whether_or_not_they_share_a_design():
+    data = rows(tasks=40).eval("y = y + 2 * (sex == 'M')").eval("high = y > 1")
+    shared = mr.fit_each(["y", "b"], "~ a + sex", data, "site")
+    apart = mr.fit_each(["high"], "~ a + sex", data, "site", family="binomial")
+    assert all("sex: M (vs F)" in words(each) and "400 rows in 40 tasks" in words(each) for each in (shared, apart))
+    assert "Odds ratio" in words(apart) and "2 links were selected for 1 of 2 responses" in words(shared)
+    kept = mr.fit_each(["y", "b"], "~ a + sex", data, "site", keep=".")
+    assert "with no selection" in words(kept) and "lambda" not in words(kept)

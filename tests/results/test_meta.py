@@ -206,7 +206,7 @@ def test_more_tasks_than_the_variances_use():
 def test_a_fit_that_does_not_converge_warns_and_says_so(monkeypatch):
     solve = lasso.solve_lasso
     monkeypatch.setattr(
-        "metareg.tuning.lasso.solve_lasso", lambda loss, lams, tol, **more: solve(loss, lams, -1, **more)
+        "metareg.solvers.penalty.solve_lasso", lambda loss, lams, tol, **more: solve(loss, lams, -1, **more)
     )
     with pytest.warns(mr.ConvergenceWarning) as caught:
         fit = mr.fit_meta("y ~ .", uneven(), "task", lam=0.1)
