@@ -1,5 +1,6 @@
 """The commands, from the arguments to the output and the exit status."""
 
+import inspect
 import io
 import json
 import os
@@ -63,8 +64,9 @@ def test_the_demo_says_that_it_is_simulated(run, tmp_path):
 def test_fit_predict_and_adapt_equal_pythons(run, tmp_path, flags, model, options):
     data = by_line(small())
     fit = model("y ~ .", data, "time", **options)
-    assert run("fit", "y ~ .", "data.csv --task time --save fit --report fit.html", flags) == f"{fit}\n"
+    printed = run("fit", "y ~ .", "data.csv --task time --save fit --report fit.html", flags)
     assert (tmp_path / "fit.html").read_text("utf-8") == fit.to_html()
+    assert printed == f"{fit}\n"
     assert_allclose(pd.read_csv(io.StringIO(run("predict fit data.csv"))).fit, fit.fitted)
     terms = json.loads(run("adapt fit new.csv --save novel --no-data --json"))["terms"]
     assert_allclose([term["estimate"] for term in terms], fit.adapt(data[:5]).tidy().estimate)
@@ -264,6 +266,22 @@ def test_an_h5ad_file_gives_its_genes_and_obs(run):
     assert list(predicted) == ["task", "y", "fit"] and list(predicted.index) == list(data.index)
     assert_allclose(predicted.fit, expected)
     assert json.loads(run("predict fit cells.h5ad --json"))[1][""] == "cell1"
+
+
+@pytest.mark.parametrize("command", ["compare", "plan"])
+def test_every_option_of_a_study_has_a_flag_that_reaches_it(run, monkeypatch, command):
+    def record(*given, **options):
+        raise mr.OptionError(json.dumps(options))
+
+    values = {"family": "poisson", "intercept": "random", "holdout": "tasks", "layer": "raw", "weights": "a"}
+    parameters = inspect.signature(getattr(mr, command)).parameters
+    names = set(parameters) - {"formula", "data", "task", "models", "pilot", "progress"}
+    options = {name: values.get(name, number) for number, name in enumerate(sorted(names))}
+    monkeypatch.setitem(vars(mr), command, record)
+    flags = [f"--{name.replace('_', '-')} {value}" for name, value in options.items()]
+    table = ["y ~ .", "data.csv --task time"] if command == "compare" else []
+    passed = json.loads(run(command, *table, *flags, status=1).removeprefix("metareg: error: "))
+    assert {name: passed[name] for name in names} == options
 
 
 def test_the_flags_offer_every_family():

@@ -136,6 +136,7 @@ def test_random_effects_and_likelihoods_are_the_fits_own():
     assert shown["Residual SD"] == pytest.approx([slopes.sigma])
     assert shown["AIC"] == pytest.approx([slopes.aic], abs=0.05)
     assert both.to_frame().loc["SD of x1 between tasks", "(2)"] == ""
+    assert both.to_frame().loc["Penalty", "(1)"] == ""
     text = " ".join(str(both).split())
     assert "restricted (REML)" in text and "different rows" in text
 

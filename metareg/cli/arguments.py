@@ -42,22 +42,18 @@ def _add_table(command: argparse.ArgumentParser, what: str) -> None:
     group.add_argument("--na", action="append", metavar="TEXT", help="what marks a missing value; repeatable")
 
 
-def _add_likelihood(command: argparse.ArgumentParser) -> None:
-    command.add_argument("--family", choices=FAMILIES, help="of the response (default: gaussian)")
-    command.add_argument(
-        "--intercept",
-        choices=["task", "random", "common", "none"],
-        help="(default: task; random with a bar term or another family)",
-    )
-
-
 def _add_study(command: argparse.ArgumentParser) -> None:
     command.add_argument("formula", help='such as "y ~ ."')
     _add_table(command, "the data")
     command.add_argument("--task", metavar="COLUMN", help="each row's group, unless the formula has it, as in (1 | g)")
     command.add_argument("--weights", metavar="COLUMN", help="row weights")
     command.add_argument("--layer", metavar="NAME", help="of an .h5ad file, in place of its X")
-    _add_likelihood(command)
+    command.add_argument("--family", choices=FAMILIES, help="of the response (default: gaussian)")
+    command.add_argument(
+        "--intercept",
+        choices=["task", "random", "common", "none"],
+        help="(default: task; random with a bar term or another family)",
+    )
 
 
 def _add_outputs(command: argparse.ArgumentParser, save: bool = False) -> None:
@@ -119,6 +115,11 @@ def _add_plan(command: argparse.ArgumentParser) -> None:
     add("--effect", type=float, help="the change in the response for one SD of a true predictor")
     add("--noise", type=float, help="the SD of the noise")
     add("--task-sd", type=float, metavar="SD", help="the SD of an effect across tasks")
+    add("--intercept-sd", type=float, metavar="SD", help="the SD of the tasks' levels")
+    add("--family", choices=FAMILIES, help="of the response (default: gaussian)")
+    add("--baseline", type=float, help="the chance or mean count at x = 0 in a typical task")
+    add("--theta", type=float, help="the negative binomial's dispersion parameter")
+    add("--intercept", choices=["task", "random", "common"], help="of the planned analysis")
     add("--power", type=float, help="the wanted chance of the exact support (default: 0.8)")
     add("--pilot", type=_path, metavar="MODEL", help="a saved fit that supplies whatever is not given")
     _add_running(command)

@@ -49,6 +49,10 @@ _FIT_OPTIONS = (
         "kernel",
     ),
 )
+_PLAN_OPTIONS = (
+    *("p", "k", "rows_per_task", "effect", "noise", "task_sd", "intercept_sd", "family", "baseline", "theta"),
+    *("intercept", "power", "seed", "n_jobs"),
+)
 _NEEDS = {"no_data": "save", "stability": "report", "fdr": "infer", "terms": "infer"}
 
 
@@ -181,6 +185,6 @@ def _compare(arguments: Namespace) -> None:
 
 
 def _plan(arguments: Namespace) -> None:
-    options = _given(arguments, ("p", "k", "rows_per_task", "effect", "noise", "task_sd", "power", "seed", "n_jobs"))
+    options = _given(arguments, _PLAN_OPTIONS)
     result = metareg.plan(pilot=arguments.pilot and metareg.load(arguments.pilot), **options)
     _show(result, arguments, tasks=result.tasks, curve=records(result.curve))

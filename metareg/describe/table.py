@@ -62,6 +62,8 @@ def read_column(fit: Any, level: float, exponentiate: bool) -> Column:
     statistics = {name: getattr(fit, name, None) for name in ("sigma", "icc", "loglik", "aic", "bic")}
     statistics |= fit.glance().to_dict("records")[0]
     statistics = {name: value for name, value in statistics.items() if not pd.isna(value)}
+    if not statistics.get("lam"):  # with no penalty there are no candidates either
+        statistics = {name: value for name, value in statistics.items() if name not in ("lam", "n_predictors")}
     if INTERCEPT not in terms.index and getattr(fit, "intercept", None) is not None:
         terms = terms.reindex([INTERCEPT, *terms.index])
         terms.loc[INTERCEPT, "estimate"] = fit.intercept
