@@ -436,3 +436,25 @@ def test_the_notes_on_the_data_reach_the_summary_and_the_file(fit, d, tmp_path):
     result.save(tmp_path / "fit.metareg", data=False)
     for said in (words(result), words(mr.load(tmp_path / "fit.metareg"))):
         assert "b (3 rows)" in said and "--na -999" in said and ". - again" in said
+
+
+def test_an_offset_is_taken_from_the_response_and_added_to_predictions(fit, d):
+    ours, net = fit("y ~ a + b + offset(3 * c)", d), fit("I(y - 3 * c) ~ a + b", d)
+    new = d[:6].assign(time=9)
+    assert_allclose(ours.predict(d), net.predict(d) + 3 * d.c, atol=1e-5)
+    assert_allclose(ours.adapt(new).predict(new), net.adapt(new).predict(new) + 3 * new.c, atol=1e-5)
+    with pytest.raises(mr.DataError, match=r"'c'.*offset"):
+        ours.predict(d.drop(columns="c"))
+
+
+@penalised
+def test_a_bar_term_names_the_task_and_makes_its_intercept_random(fit, d):
+    d["y"] += d.time
+    by_bar = fit.func("y ~ . + (1 | time)", d, **{name: v for name, v in fit.keywords.items() if name != "task"})
+    assert_same_model(by_bar, fit("y ~ .", d, intercept="random"))
+
+
+@pytest.mark.parametrize("fit", ["group", "spats"], indirect=True)
+def test_a_bar_term_with_slopes_is_refused_where_tasks_have_their_own(fit, d):
+    with pytest.raises(mr.OptionError, match="fit_m"):
+        fit("y ~ . + (a | time)", d)
