@@ -2,13 +2,13 @@
 
 import itertools
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
 from metareg.design.evaluate import FACTORS
-from metareg.design.recipe import Product, RandomTerms, Recipe, Variable
+from metareg.design.recipe import RandomTerms, Recipe, Variable
 from metareg.design.schema import Schema
 from metareg.design.syntax import Node, parse_expression, spell
 
@@ -41,10 +41,10 @@ def readable_columns(schema: Schema, index: Iterable[int]) -> list[Readable]:
     is_product[recipe.plain_at] = False
     spans = _spans(recipe, is_product)
     columns = [int(at if schema.subset is None else schema.subset[at]) for at in index]
+    numbers = dict(zip(columns, (np.searchsorted(starts, columns, "right") - 1).tolist(), strict=True))
+    readers = {number: _reader(recipe, spans, number) for number in {numbers[at] for at in columns if is_product[at]}}
     return [
-        _of_product(recipe, spans, int(np.searchsorted(starts, at, "right")) - 1, at)
-        if is_product[at]
-        else Readable(str(recipe.names[at]), str(recipe.names[at]))
+        readers[numbers[at]](at) if is_product[at] else Readable(str(recipe.names[at]), str(recipe.names[at]))
         for at in columns
     ]
 
@@ -52,7 +52,7 @@ def readable_columns(schema: Schema, index: Iterable[int]) -> list[Readable]:
 def readable_random(random: RandomTerms) -> list[Readable]:
     """Of all of Z's columns."""
     spans = _spans(random, np.ones(len(random.names), dtype=bool))
-    return [_of_product(random, spans, number, at) for number, span in enumerate(spans) for at in span]
+    return [column for number, span in enumerate(spans) for column in map(_reader(random, spans, number), span)]
 
 
 def _spans(of: Recipe | RandomTerms, is_product: np.ndarray) -> list[range]:
@@ -61,10 +61,11 @@ def _spans(of: Recipe | RandomTerms, is_product: np.ndarray) -> list[range]:
     return list(map(range, starts, edges[np.searchsorted(edges, starts, "right")]))
 
 
-def _of_product(of: Recipe | RandomTerms, spans: list[range], number: int, at: int) -> Readable:
+def _reader(of: Recipe | RandomTerms, spans: list[range], number: int) -> Callable[[int], Readable]:
+    """For the columns of one product. What they share is worked out once, as a factor may have thousands."""
     product = of.products[number]
     if not product.variables:
-        return Readable(product.term, product.term)
+        return lambda at: Readable(product.term, product.term)
     first = last = number
     while first and of.products[first - 1].term == product.term:
         first -= 1
@@ -72,24 +73,23 @@ def _of_product(of: Recipe | RandomTerms, spans: list[range], number: int, at: i
         last += 1
     # A term's last product holds all of its variables.
     term = " × ".join(_subject(of.variables[each].text) for each in of.products[last].variables)
-    parts = _parts(of, product, at - product.start, str(of.names[spans[number][-1]]))
-    label = " × ".join(f"{subject}: {detail}" if detail else subject for subject, detail in parts)
-    detail = " × ".join(detail for _, detail in parts if detail)
-    place, width = at - spans[first].start, spans[last].stop - spans[first].start
-    pairs = _comparisons(of.variables[product.variables[0]]) if product.full == (False,) and first == last else []
-    level, reference = pairs[at - product.start] if pairs else (None, None)
-    return Readable(label, term, detail, place, width, level, reference)
+    variables, last_name = [of.variables[each] for each in product.variables], str(of.names[spans[number][-1]])
+    subjects = [_subject(variable.text) for variable in variables]
+    choices = [
+        _levels(variable, full) if variable.levels else _pieces(variable.text, last_name)
+        for variable, full in zip(variables, product.full, strict=True)
+    ]
+    pairs = _comparisons(variables[0]) if product.full == (False,) and first == last else []
 
+    def read(at: int) -> Readable:
+        places = np.unravel_index(at - product.start, [len(own) for own in choices], order="F")
+        details = [own[place] for own, place in zip(choices, places, strict=True)]
+        parts = [f"{subject}: {own}" if own else subject for subject, own in zip(subjects, details, strict=True)]
+        level, reference = pairs[at - product.start] if pairs else (None, None)
+        place, width = at - spans[first].start, spans[last].stop - spans[first].start
+        return Readable(" × ".join(parts), term, " × ".join(filter(None, details)), place, width, level, reference)
 
-def _parts(of: Recipe | RandomTerms, product: Product, place: int, last_name: str) -> list[tuple[str, str]]:
-    """Each variable, and which of its columns this is. The first variable's change fastest."""
-    parts = []
-    for number, full in zip(product.variables, product.full, strict=True):
-        variable = of.variables[number]
-        details = _levels(variable, full) if variable.levels else _pieces(variable.text, last_name)
-        place, own = divmod(place, len(details))
-        parts.append((_subject(variable.text), details[own]))
-    return parts
+    return read
 
 
 def _comparisons(variable: Variable) -> list[tuple[str, str]]:

@@ -150,14 +150,13 @@ def _copies(X: Any, y: Floats) -> list[int]:
         return []
     rows = _spanning_rows(y)
     at = np.arange(X.shape[1]) if isinstance(X, np.ndarray) else np.unique(X[rows[[0, -1]]].indices)
-    sample = X[rows] if isinstance(X, np.ndarray) else X[rows][:, at].toarray()
+    few_values = len(np.unique(y[rows])) <= _FEWEST_RANKS / 2  # and so most columns are in their order
     found = []
     with np.errstate(all="ignore"):
-        steps = np.diff(sample, axis=0)[np.diff(y[rows]) > 0]
-        suspect = (steps >= 0).all(axis=0) != (steps <= 0).all(axis=0)
-        if len(steps) < _FEWEST_RANKS / 2:  # so few values put most columns in order
-            suspect[suspect] = _unexplained(sample[:, suspect], y[rows]) < 1e-3
-        for column in at[suspect][:_SCREENED]:
+        for some in (np.append(rows[:-1:6], rows[-1]), rows):  # a first look at fewer rows is cheaper
+            sample = X[np.ix_(some, at)] if isinstance(X, np.ndarray) else X[some][:, at].toarray()
+            at = at[_unexplained(sample, y[some]) < 1e-3 if few_values else _monotone(sample, y[some])]
+        for column in at[:_SCREENED]:
             x = X[:, column] if isinstance(X, np.ndarray) else X[:, column].toarray().ravel()
             if _unexplained(x[:, None], y)[0] < 1e-6 or _in_one_order(x, y):
                 found.append(int(column))
@@ -169,6 +168,12 @@ def _spanning_rows(y: Floats) -> Ints:
     some = np.union1d(np.arange(0, len(y), 1 + len(y) // _SCREENED**2), [y.argmin(), y.argmax()])
     order = some[np.argsort(y[some])]
     return order[np.unique(np.linspace(0, len(order) - 1, _SCREENED).astype(int))]
+
+
+def _monotone(columns: Floats, y: Floats) -> Bools:
+    """The columns that only rise, or only fall, wherever the sorted ``y`` rises."""
+    steps = np.diff(columns, axis=0)[np.diff(y) > 0]
+    return (steps >= 0).all(axis=0) != (steps <= 0).all(axis=0)
 
 
 def _unexplained(columns: Floats, y: Floats) -> Floats:
