@@ -8,7 +8,9 @@ import numpy as np
 from metareg._types import Ints
 from metareg._words import number
 from metareg.describe.common import task_names
-from metareg.models.group.solve import GroupFitted, GroupTuning
+from metareg.describe.terms import term_labels
+from metareg.models.group.fitted import GroupFitted
+from metareg.models.group.solve import GroupTuning
 from metareg.report import charts
 from metareg.report.summary import Chart
 
@@ -21,10 +23,10 @@ def map_chart(fit: GroupFitted, order: Ints) -> Chart:
     model, schema, shown = fit.estimate, fit.schema, order[:_MOST_ROWS]
     shown = shown[np.argsort(~model.shared[shown].any(axis=1), kind="stable")]
     kinds = (model.shared[shown] != 0) + 2 * (model.own[shown] != 0)
-    names = list(schema.names[model.linear.index[shown]])
+    names = term_labels(schema, model.linear.index[shown], short=True)
     caption = "Which task uses which predictor, with the shared predictors first. "
     if fit.estimate.lam_sparse is None:
-        caption += 'This penalty selects a predictor for all tasks at once; penalty="dirty" lets a task have its own.'
+        caption += "This penalty selects a predictor for all tasks at once."
     elif fit.spec.penalty == "dirty":
         caption += "A task's own part is what its slope needs beyond the size that the tasks share."
     else:
@@ -69,10 +71,10 @@ def tuning_charts(fit: GroupFitted, order: Ints) -> list[Chart]:
     tuning = fit.estimate.tuning
     if tuning is None or not tuning.sizes.any():
         return []
-    name = "λ_sparse" if isinstance(fit.spec.lam, float) else "λ"
+    name = "the own parts' λ" if isinstance(fit.spec.lam, float) else "λ"
     strongest = fit.linear.index[order]
     named = np.searchsorted(tuning.index, strongest[np.isin(strongest, tuning.index)])
-    lams, names = tuning.lams[tuning.path], list(fit.schema.names[tuning.index])
+    lams, names = tuning.lams[tuning.path], term_labels(fit.schema, tuning.index, short=True)
     label = "Size of the slopes" + (", standardised" if fit.spec.standardize else "")
 
     def draw_path(axes: Any) -> None:
@@ -80,18 +82,19 @@ def tuning_charts(fit: GroupFitted, order: Ints) -> list[Chart]:
         axes.set_xlabel(name)
 
     path = f"Each predictor's root mean square slope over the tasks, as {name} falls. The dashed line marks the choice."
+    loss = "mean squared error" if fit.schema.family == "gaussian" else "deviance"
     curve = "Cross-validated error, with a band of one standard error."
     if len(tuning.lams) > 1:
-        curve += " There is a line for each ratio λ_sparse / λ; the chosen one is blue."
-    return [Chart("path", path, draw_path), Chart("tuning", curve, partial(_draw_curves, tuning, name))]
+        curve += " There is a line for each ratio of the own parts' λ to the shared part's; the chosen one is blue."
+    return [Chart("path", path, draw_path), Chart("tuning", curve, partial(_draw_curves, tuning, name, loss))]
 
 
-def _draw_curves(tuning: GroupTuning, name: str, axes: Any) -> None:
+def _draw_curves(tuning: GroupTuning, name: str, loss: str, axes: Any) -> None:
     others = iter(charts.PALETTE[1:])
     for path, (lams, mean, error) in enumerate(zip(tuning.lams, tuning.mean, tuning.error, strict=True)):
         taken = np.isfinite(mean)
         if path == tuning.path:
-            charts.curve(lams[taken], mean[taken], error[taken], lams[tuning.step], "Held-out mean squared error", axes)
+            charts.curve(lams[taken], mean[taken], error[taken], lams[tuning.step], f"Held-out {loss}", axes)
         else:
             axes.plot(lams[taken], mean[taken], color=next(others), linewidth=0.8)
     axes.set_xlabel(name)

@@ -8,25 +8,31 @@ import pandas as pd
 
 from metareg._types import Floats
 from metareg.describe.group import describe_group
-from metareg.models.group.solve import GroupFitted, GroupSpec
+from metareg.models.group.fitted import GroupFitted, fit_design
+from metareg.models.group.spec import GroupSpec
+from metareg.models.mixed.random import INTERCEPT
 from metareg.report.summary import Summary
 from metareg.results.fit import fit_with
+from metareg.results.random import RandomMembers
 from metareg.results.sparse import SparseFit
 
 
 def fit_group(
     formula: str,
     data: pd.DataFrame,
-    task: str,
+    task: str | None = None,
     *,
     penalty: str = "l12",
     lam: float | str = "cv",
     lam_sparse: float | str | None = None,
-    intercept: str = "task",
+    intercept: str | None = None,
+    family: str = "gaussian",
+    select: str = "columns",
     standardize: bool = True,
     weights: str | None = None,
     folds: int | str | None = None,
     keep: str | Sequence[str] = (),
+    layer: str | None = None,
     tol: float = 1e-6,
     seed: int = 0,
     n_jobs: int = 1,
@@ -35,12 +41,12 @@ def fit_group(
     """Fit each task's own sparse model, with the tasks agreeing on which predictors count.
 
     Minimises (1/2n) Σ (y - b_t - x·w_t)² plus a penalty on W, which has a row for each predictor and a
-    column w_t for each task.
+    column w_t for each task. For a yes-or-no response the deviance takes the place of the squares.
 
     Parameters
     ----------
     formula, data, task
-        As for ``fit_meta``.
+        As for ``fit_meta``. The only bar term is ``(1 | task)``.
     penalty : {"l12", "l1inf", "dirty", "shared"}
         λ Σ_j ‖W[j]‖₂; λ Σ_j ‖W[j]‖∞; λ Σ_j ‖B[j]‖∞ + λ_sparse ‖E‖₁ with W = B + E; or λ ‖w‖₁ + λ_sparse ‖E‖₁
         with w_t = w + e_t.
@@ -48,11 +54,15 @@ def fit_group(
         The folds split rows within tasks.
     lam_sparse : float, optional
         For ``"dirty"`` and ``"shared"``. With None or ``"cv"`` it is cross-validated.
+    family : {"gaussian", "binomial"}
+        Square loss, or the logistic.
+    select : {"columns", "terms"}
+        With ``"terms"``, a factor, spline or interaction enters or leaves a task's model whole.
     folds : int or str, optional
         The number of folds (5 by default), or a column that assigns them.
     keep : str or list of str
         Terms that are never penalised. Each task has its own coefficients for them.
-    intercept, standardize, weights, tol, seed, n_jobs, progress
+    intercept, standardize, weights, layer, tol, seed, n_jobs, progress
         As for ``fit_meta``.
 
     Returns
@@ -72,10 +82,13 @@ def fit_group(
         lam=lam,
         lam_sparse=lam_sparse,
         intercept=intercept,
+        family=family,
+        select=select,
         standardize=standardize,
         weights=weights,
         folds=folds,
         keep=keep,
+        layer=layer,
         tol=tol,
         seed=seed,
         n_jobs=n_jobs,
@@ -85,13 +98,13 @@ def fit_group(
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class GroupFit(SparseFit):
+class GroupFit(RandomMembers, SparseFit):
     """The result of ``fit_group``. ``support`` is the union of the tasks' supports."""
 
     _model: GroupFitted
 
     _function = staticmethod(fit_group)
-    _fitted_type = GroupFitted
+    _solve = staticmethod(fit_design)
 
     @property
     def penalty(self) -> str:
@@ -102,6 +115,24 @@ class GroupFit(SparseFit):
     def lam_sparse(self) -> float | None:
         """None where the penalty has no sparse part."""
         return self._model.estimate.lam_sparse
+
+    @property
+    def varcorr(self) -> pd.DataFrame | None:
+        """The variance of random intercepts, taken at the predictors' means. None for the other kinds."""
+        levels = self._model.estimate.levels
+        return None if levels is None else pd.DataFrame(levels.variance, [INTERCEPT], [INTERCEPT])
+
+    @property
+    def sigma(self) -> float | None:
+        """The residual SD that goes with ``varcorr``. None also for a yes-or-no response."""
+        levels = self._model.estimate.levels
+        return None if levels is None or self._model.schema.family != "gaussian" else levels.sigma
+
+    @property
+    def icc(self) -> float | None:
+        """The random intercepts' share of the variance that the slopes leave, on the link's scale."""
+        levels = self._model.estimate.levels
+        return None if levels is None else levels.icc
 
     @property
     def task_support(self) -> dict[Any, list[Any]]:
@@ -128,7 +159,8 @@ class GroupFit(SparseFit):
         return part
 
     def _glance_extras(self) -> dict[str, Any]:
-        return {"penalty": self.penalty, "lam_sparse": self.lam_sparse, "r_squared": self._model.estimate.explained}
+        figures = {"penalty": self.penalty, "lam_sparse": self.lam_sparse, "r_squared": self._model.estimate.explained}
+        return figures if self.icc is None else figures | {"sigma": self.sigma, "icc": self.icc}
 
     def _describe(self, report: bool) -> Summary:
         return describe_group(self._model, self._call, report)

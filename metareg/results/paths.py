@@ -11,7 +11,7 @@ from metareg._runtime import serial_blas
 from metareg._types import Bools, Floats, Ints
 from metareg.design.spread import check_reach
 from metareg.errors import ConvergenceWarning, DataError, OptionError
-from metareg.models.group.solve import check_penalty
+from metareg.models.group.spec import check_penalty
 from metareg.solvers.group.descent import TWO_PARTS, solve_path
 from metareg.solvers.group.problem import group_problem
 from metareg.solvers.lasso.path import solve_lasso

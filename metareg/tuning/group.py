@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from metareg._runtime import Runner
-from metareg._types import Bools, Floats, Ints
+from metareg._types import Floats, Ints
 from metareg.intercepts import Intercept
-from metareg.solvers.group.descent import TWO_PARTS, GroupSolution, largest_lam, solve_path
-from metareg.solvers.group.problem import GroupProblem, group_problem
+from metareg.solvers.group.descent import TWO_PARTS, largest_lam
+from metareg.solvers.group.paths import GroupData, GroupPoint
+from metareg.solvers.group.problem import GroupProblem
 from metareg.tuning.folds import NEVER_HELD_OUT, choose
 from metareg.tuning.search import cross_validate
 
@@ -17,22 +18,6 @@ _LATER_STEPS, _STAGE = 36, 6  # a path's last steps are taken a stage at a time,
 _PATIENCE = 4  # a path ends once this many steps have brought no gain
 _NOISE = 1e-4  # a smaller relative change in the error is no gain
 _RATIOS = 5
-
-
-@dataclass(frozen=True)
-class GroupData:
-    """The arguments of ``group_problem``, from which any subset of rows can be prepared."""
-
-    X: Floats
-    y: Floats
-    tasks: Ints
-    intercept: Intercept = Intercept.TASK
-    weights: Floats | None = None
-    kept: Bools | None = None
-    scale: Floats | None = None
-
-    def problem(self, rows: Ints | None = None) -> GroupProblem:
-        return group_problem(**vars(self), rows=rows)
 
 
 @dataclass(frozen=True)
@@ -97,10 +82,15 @@ def _fair_starts(data: GroupData, penalty: str, ratios: Floats) -> Floats:
     and a search that ended there would miss them all.
     """
     sd = data.X.std(axis=0)
+    if data.widths is not None:  # one size for a block, so that its coding does not move the grid
+        block = np.concatenate([np.cumsum(data.widths > 0) - 1, len(sd) + np.arange(len(sd) - len(data.widths))])
+        sd = np.sqrt(np.bincount(block, sd**2)[block] / np.bincount(block)[block])
     sizes = sd if data.scale is None else sd / data.scale
     varies = (sd > 1e-14 * np.abs(data.X[0])) & (sizes > 0)
     sizes = sizes[varies if data.kept is None else varies & ~data.kept]
-    even = replace(data, intercept=Intercept.TASK, scale=np.where(varies, sd, np.inf)).problem()
+    # On a yes-or-no response, least squares has much the same gradient at zero as the logistic loss.
+    offset = data.offset if data.family.link_name == "identity" else 0.0
+    even = replace(data, intercept=Intercept.TASK, scale=np.where(varies, sd, np.inf), offset=offset).problem()
     return np.array([largest_lam(even, penalty, ratio) for ratio in ratios]) * min(sizes, default=0.0)
 
 
@@ -120,30 +110,28 @@ def rough(tol: float) -> float:
 def tune(
     data: GroupData, penalty: str, points: Floats, folds: Ints, *, one_se: bool, tol: float, runner: Runner
 ) -> GroupCurve:
-    """Choose among ``points``. The one-error rule moves along the path that holds the best point.
+    """Choose among ``points`` by the held-out deviance.
 
-    A path ends when its error has stopped falling.
+    A path ends when its error has stopped falling. The one-error rule moves along the path that holds the best point.
     ``folds`` must hold out at least two sets of rows, and no task whole.
     """
     tol = rough(tol)
     labels = np.unique(folds[folds != NEVER_HELD_OUT])
     weights = np.ones(len(folds)) if data.weights is None else data.weights
     sizes = np.array([weights[folds == label].sum() for label in labels])
-    starts: list[dict[int, GroupSolution]] = [{} for _ in labels]
+    starts: list[dict[int, GroupPoint]] = [{} for _ in labels]
 
     def score(fold: int, paths: list[int], steps: slice) -> tuple[Floats, bool]:
         held = folds == labels[fold]
-        problem = data.problem(np.flatnonzero(~held))
+        training = data.paths(np.flatnonzero(~held))
         X, y, tasks, weight = data.X[held], data.y[held], data.tasks[held], weights[held]
+        offset = np.broadcast_to(data.offset, held.shape)[held]
         errors, solved = [], []
         for path in paths:
-            for solution in solve_path(problem, penalty, points[path, steps], tol, starts[fold].get(path)):
-                coef, intercepts = problem.in_data_units(solution.coef)
-                used = np.flatnonzero(coef.any(axis=1))
-                residual = y - intercepts[tasks] - np.einsum("ij,ij->i", X[:, used], coef[used].T[tasks])
-                errors.append(weight @ residual**2 / sizes[fold])
-                solved.append(solution.converged)
-            starts[fold][path] = solution
+            for fit in training.follow(penalty, points[path, steps], tol, starts[fold].get(path)):
+                errors.append(weight @ data.family.deviance(y, fit.scores(X, tasks) + offset) / sizes[fold])
+                solved.append(fit.solution.converged)
+            starts[fold][path] = fit
         return np.reshape(errors, (len(paths), -1)), all(solved)
 
     def still_falling(path: int, errors: Floats) -> bool:

@@ -1,4 +1,5 @@
 import pickle
+import re
 
 import numpy as np
 import pandas as pd
@@ -54,7 +55,7 @@ def test_the_parts_separate_what_is_shared_from_a_tasks_own(penalty):
     assert fit.sparse_coef.loc["c", "t2"] > 2
     assert fit.tidy()["n_tasks"].tolist() == [6, 6, 1]
     assert "The tasks share a and b" in words(fit)
-    assert "Tasks use c on their own" in words(fit)
+    assert re.search(r"a part of their own for [^.]*\bc\b", words(fit))
     cells = fit.plot("map").axes[0].images[0].get_array()
     assert cells[2].tolist() == [0, 0, 2, 0, 0, 0]
     assert (cells[:2] % 2 == 1).all()
@@ -74,7 +75,7 @@ def test_lam_sparse_is_tuned_at_a_given_lam():
     fit = mr.fit_group("y ~ .", study(), "task", penalty="dirty", lam=0.2)
     assert fit.lam == 0.2
     assert 0.2 / 6 < fit.lam_sparse < 0.2
-    assert fit.plot("tuning").axes[0].get_xlabel() == "λ_sparse"
+    assert fit.plot("tuning").axes[0].get_xlabel() == "the own parts' λ"
 
 
 @every_penalty

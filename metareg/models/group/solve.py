@@ -1,42 +1,26 @@
 """From a Design to a group model: choose the penalties, solve, and return to the data's units."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from metareg._checks import one_of, positive
 from metareg._runtime import serial_blas
 from metareg._types import Floats, Ints
 from metareg._words import clip
 from metareg.design.arrays import Design
+from metareg.design.schema import Schema
 from metareg.errors import DataError, OptionError
-from metareg.models.fitted import Linear, Solved, linear
-from metareg.models.sparse import SparseFitted
-from metareg.models.spec import CV_RULES, PenalisedSpec, option
-from metareg.solvers.group.descent import PENALTIES, TWO_PARTS, GroupSolution, solve_path
-from metareg.solvers.group.problem import GroupProblem
+from metareg.models.fitted import Linear, Solved
+from metareg.models.group.coding import Coding, code
+from metareg.models.group.levels import Levels, estimate_levels
+from metareg.models.group.spec import GroupSpec
+from metareg.solvers.group.descent import TWO_PARTS
+from metareg.solvers.group.paths import GroupData, GroupPoint, Paths
 from metareg.tuning.folds import NEVER_HELD_OUT, row_folds, within_tasks
-from metareg.tuning.group import GroupCurve, GroupData, candidates, rough, tune
+from metareg.tuning.group import GroupCurve, candidates, rough, tune
 
 DEFAULT_FOLDS = 5
 _PLOTTED = 80
-
-
-def check_penalty(penalty: Any, lam_sparse: Any) -> None:
-    if one_of("penalty", penalty, list(PENALTIES)) not in TWO_PARTS and lam_sparse is not None:
-        raise OptionError(f'penalty="{penalty}" has no sparse part. Pass lam_sparse=None, or use "dirty" or "shared".')
-
-
-@dataclass(frozen=True, kw_only=True)
-class GroupSpec(PenalisedSpec):
-    penalty: str = option("l12", one_of, choices=list(PENALTIES))
-    lam: float | str = option("cv", positive, rules=CV_RULES)
-    lam_sparse: float | str | None = option(None, positive, rules=["cv"])
-
-    def __post_init__(self) -> None:
-        check_penalty(self.penalty, self.lam_sparse)
-        super().__post_init__()
 
 
 @dataclass(frozen=True)
@@ -53,7 +37,7 @@ class GroupTuning:
     n_folds: int
     index: Ints
     sizes: Floats
-    """(steps taken, len(index)): along the chosen path, these predictors' root mean square over tasks."""
+    """(steps retraced, len(index)): along the chosen path, these predictors' root mean square over tasks."""
 
 
 @dataclass(frozen=True)
@@ -64,8 +48,12 @@ class GroupEstimate:
     """The part of ``linear.by_task`` that lam penalises."""
     lam_sparse: float | None
     explained: float
-    """The share of the variance that the intercepts leave which the tasks' models explain."""
+    """The share of the deviance that the intercepts leave which the tasks' models explain."""
     tuning: GroupTuning | None
+    level: float | None = None
+    """The intercept that goes with ``linear.common``. None where it follows from ``linear`` and the tasks' means."""
+    levels: Levels | None = None
+    """Under random intercepts."""
 
     @property
     def own(self) -> Floats:
@@ -73,26 +61,44 @@ class GroupEstimate:
 
 
 def solve(design: Design, spec: GroupSpec) -> GroupEstimate:
-    """Minimise (1/2n) Σ (y - b_t - x·w_t)² plus the penalty on W."""
-    schema, spread, penalty, tol = design.schema, design.spread, spec.penalty, spec.tol
+    """Minimise the deviance over 2n, plus any random intercepts' ridge and the penalty on W."""
+    _check_random_part(design.schema)
+    penalty, tol, coding = spec.penalty, spec.tol, code(design, spec)
     lam, lam_sparse = (v if isinstance(v, float) else None for v in (spec.lam, spec.lam_sparse))
-    # An infinite scale leaves a constant out. Its slopes would otherwise act as penalised task intercepts.
-    scale = np.where(spread.constant, np.inf, spread.scale(spec.standardize))
-    kept = np.isin(np.arange(len(scale)), schema.keep)
-    weights = None if schema.roles.weights is None else design.weights
-    data = GroupData(design.X, design.y, design.tasks, schema.intercept, weights, kept, scale)
     with serial_blas:
-        problem = data.problem()
-        points = candidates(data, problem, penalty, lam, lam_sparse)
-        point, tuning, start, searched = points[0, 0], None, None, True
+        levels = estimate_levels(coding.data) if design.schema.intercept.random else None
+        data = coding.data if levels is None else replace(coding.data, variance=levels.relative_variance)
+        paths = data.paths()
+        points = candidates(data, paths.problem, penalty, lam, lam_sparse)
+        point, tuning, start, converged = points[0, 0], None, None, levels is None or levels.converged
         if points.shape[1] > 1:
             one_se, folds = spec.lam == "cv1se", _folds(spec, design)
             curve = tune(data, penalty, points, folds, one_se=one_se, tol=tol, runner=spec.runner)
-            tuning, start = _retrace(problem, penalty, curve, rough(tol), lam is None)
-            point, searched = points[curve.path, curve.step], curve.converged
-        solution = next(solve_path(problem, penalty, [point], tol, start))
-    solved = Solved(solution.lam, solution.objective, solution.gap, solution.converged and searched)
-    return _estimate(design, problem, solution, solved, tuning)
+            tuning, start = _retrace(paths, coding, penalty, curve, rough(tol), lam is None)
+            point, converged = points[curve.path, curve.step], converged and curve.converged
+        fit = next(paths.follow(penalty, [point], tol, start))
+        explained = _explained(data, fit)
+    solution = fit.solution
+    solved = Solved(solution.lam, solution.objective, solution.gap, solution.converged and converged)
+    linear, shared = _in_data_units(design, coding, fit)
+    lam_sparse = solution.lam_sparse if penalty in TWO_PARTS else None
+    return GroupEstimate(solved, linear, shared, lam_sparse, explained, tuning, _level(design, coding, linear), levels)
+
+
+def _check_random_part(schema: Schema) -> None:
+    task = clip(schema.roles.task)
+    if schema.random is not None and (schema.random.has_slopes or not schema.intercept.random):
+        raise OptionError(
+            f"fit_group gives every task its own slopes, so its only bar term is (1 | {task}), beside an intercept. "
+            "For random slopes use fit_meta or fit_mixed."
+        )
+    if schema.intercept.random and len(schema.sizes) == 1:
+        raise DataError(f'A random intercept needs two or more tasks, and {task!r} has one. Use intercept="common".')
+    if schema.intercept.random and schema.sizes.max() == 1 and not schema.has_trials:
+        raise DataError(
+            f"Every task in column {task!r} has one row, so a random intercept cannot be told from the noise. "
+            'Check the task column, or use intercept="common".'
+        )
 
 
 def _folds(spec: GroupSpec, design: Design) -> Ints:
@@ -109,56 +115,62 @@ def _folds(spec: GroupSpec, design: Design) -> Ints:
 
 
 def _retrace(
-    problem: GroupProblem, penalty: str, curve: GroupCurve, tol: float, lam_moves: bool
-) -> tuple[GroupTuning, GroupSolution]:
+    paths: Paths, coding: Coding, penalty: str, curve: GroupCurve, tol: float, lam_moves: bool
+) -> tuple[GroupTuning, GroupPoint]:
     """Follow the chosen path on all the rows: for its chart, and for a start at the chosen point."""
     points = curve.points[curve.path, np.isfinite(curve.mean[curve.path])]
-    sizes = np.zeros((len(points), len(problem.curvature)))
-    for step, solution in enumerate(solve_path(problem, penalty, points, tol)):
-        sizes[step, solution.active] = np.sqrt((solution.state[:, :-1] ** 2).mean(axis=1))
+    penalised = np.setdiff1d(np.arange(len(coding.scale)), coding.keep)
+    scale = np.nan_to_num(coding.scale, posinf=0.0)
+    sizes = np.zeros((len(points), len(penalised)))
+    for step, fit in enumerate(paths.follow(penalty, points, tol)):
+        slopes = coding.slopes(fit.coef)
+        sizes[step] = (np.sqrt(np.einsum("jt,jt->j", slopes, slopes) / slopes.shape[1]) * scale)[penalised]
         if step == curve.step:
-            start = solution
+            start = fit
     shown = np.sort(np.lexsort((sizes[-1], sizes[curve.step]))[-_PLOTTED:])
     lams, ratios = curve.points[..., 0 if lam_moves else 1], curve.points[:, 0, 1] / curve.points[:, 0, 0]
     tuning = GroupTuning(
-        lams, ratios, curve.mean, curve.error, curve.path, curve.step, curve.n_folds,
-        np.flatnonzero(~problem.kept)[shown], sizes[:, shown],
-    )  # fmt: skip
+        lams, ratios, curve.mean, curve.error, curve.path, curve.step, curve.n_folds, penalised[shown], sizes[:, shown]
+    )
     return tuning, start
 
 
-def _estimate(
-    design: Design, problem: GroupProblem, solution: GroupSolution, solved: Solved, tuning: GroupTuning | None
-) -> GroupEstimate:
-    coef, intercepts = problem.in_data_units(solution.coef)
-    shared = np.zeros_like(coef)
-    shared[~problem.kept] = solution.shared / problem.scale[~problem.kept, None]
-    index = np.flatnonzero(coef.any(axis=1) | (problem.kept & ~design.spread.constant))
+def _in_data_units(design: Design, coding: Coding, fit: GroupPoint) -> tuple[Linear, Floats]:
+    """The model on its support, and the shared part of its slopes."""
+    coef, shared = coding.slopes(fit.coef), coding.penalised_slopes(fit.solution.shared)
+    intercepts = fit.intercepts - coding.centre @ coef
+    kept = np.isin(np.arange(len(coef)), coding.keep)
+    index = np.flatnonzero(coef.any(axis=1) | (kept & ~design.spread.constant))
     coef, shared = coef[index] + 0.0, shared[index] + 0.0  # no negative zeros
     common = coef.mean(axis=1)
-    if solution.penalty == "shared":
-        common = np.where(problem.kept[index], common, shared[:, 0])
-    residuals = design.y - intercepts[design.tasks] - linear(design.X, index, coef, design.tasks)
-    explained = 1 - np.average(residuals**2, weights=design.weights) / _variance_left(design)
-    lam_sparse = solution.lam_sparse if solution.penalty in TWO_PARTS else None
-    return GroupEstimate(
-        solved, Linear(index, common, coef, intercepts), shared, lam_sparse, max(float(explained), 0.0), tuning
+    if fit.solution.penalty == "shared":
+        common = np.where(kept[index], common, shared[:, 0])
+    return Linear(index, common, coef, intercepts), shared
+
+
+def _level(design: Design, coding: Coding, model: Linear) -> float | None:
+    """The common model meets the tasks' mean level where their levels are taken."""
+    by_task, gaussian = design.schema.intercept.by_task, design.schema.family == "gaussian"
+    if gaussian and not coding.centre.any():
+        return None if by_task else float(model.intercepts.mean())
+    centre = (design.spread.mean if by_task else coding.centre)[model.index]
+    return float((model.intercepts + centre @ model.by_task).mean() - centre @ model.common)
+
+
+def _explained(data: GroupData, fit: GroupPoint) -> float:
+    bare = replace(data, X=data.X[:, :0], kept=None, scale=None, widths=None)
+    null = next(bare.paths().follow("l12", [(1.0, np.inf)], 1e-8))
+    left, whole = (
+        np.average(data.family.deviance(data.y, model.scores(X, data.tasks) + data.offset), weights=data.weights)
+        for model, X in ((fit, data.X), (null, bare.X))
     )
+    return max(1 - float(left / whole), 0.0) if whole else 0.0
 
 
-def _variance_left(design: Design) -> float:
-    """The response's mean square about the intercepts alone."""
-    weights, intercept = design.weights, design.schema.intercept
-    groups, means = intercept.groups(design.tasks), intercept.centres(design.y[:, None], design.tasks, weights)[:, 0]
-    return float(np.average((design.y - means[groups]) ** 2, weights=weights))
+def __getattr__(name: str) -> object:
+    """Until compare imports them from their new places."""
+    from importlib import import_module
 
-
-@dataclass(frozen=True, eq=False)
-class GroupFitted(SparseFitted):
-    spec: GroupSpec
-    estimate: GroupEstimate
-
-    solve = staticmethod(solve)
-
-    def term_figures(self) -> dict[str, Any]:
-        return super().term_figures() | {"n_tasks": np.count_nonzero(self.linear.by_task, axis=1)}
+    if name != "GroupFitted":
+        raise AttributeError(name)
+    return import_module("metareg.models.group.fitted").GroupFitted

@@ -6,6 +6,8 @@ With W (p, T) holding a column for each task, minimise (1/2n) Σ (y − x·w_tas
     "l1inf"   lam Σ_j ‖W[j]‖∞
     "dirty"   lam Σ_j ‖B[j]‖∞ + lam_sparse ‖E‖₁,   W = B + E
     "shared"  lam ‖w‖₁ + lam_sparse ‖E‖₁,          W = w 1ᵀ + E
+
+For a block of predictors, a task's Euclidean norm over the block stands for the size of its coefficient.
 """
 
 from collections.abc import Iterable, Iterator
@@ -14,8 +16,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from metareg._runtime import checkpoint
-from metareg._types import Floats, Ints
-from metareg.solvers.group import kernels
+from metareg._types import Bools, Floats, Ints
+from metareg.solvers.group import kernels, short_tasks
 from metareg.solvers.group.problem import GroupProblem
 
 PENALTIES = {"l12": kernels.L12, "l1inf": kernels.L1INF, "dirty": kernels.DIRTY, "shared": kernels.SHARED}
@@ -37,6 +39,8 @@ class GroupSolution:
     objective: float
     gap: float  # relative to the objective at W = 0
     converged: bool
+    shrink: float = 1.0  # the residual times this is the dual point
+    widths: Ints | None = None
 
     @property
     def coef(self) -> Floats:
@@ -49,7 +53,14 @@ class GroupSolution:
         rows, level = self.state[:, :-1], self.state[:, -1:]
         if self.penalty == "shared":
             return self._spread(level)
-        return self._spread(np.clip(rows, -level, level) if self.penalty == "dirty" else rows)
+        if self.penalty != "dirty":
+            return self._spread(rows)
+        if self.widths is None:
+            return self._spread(np.clip(rows, -level, level))
+        first = self.widths[self.active] > 0
+        norms = np.sqrt(np.add.reduceat(rows**2, np.flatnonzero(first)))[np.cumsum(first) - 1]
+        # A norm that was capped is the level again only to rounding.
+        return self._spread(rows * np.divide(level, norms, out=np.ones_like(rows), where=norms > level * (1 + 1e-12)))
 
     def _spread(self, rows: Floats) -> Floats:
         full = np.zeros((self.n_predictors, self.state.shape[1] - 1))
@@ -57,11 +68,16 @@ class GroupSolution:
         return full
 
 
-def largest_lam(problem: GroupProblem, penalty: str, ratio: float = np.inf) -> float:
-    """The least lam at which W = 0 is optimal, when lam_sparse is ``ratio`` times lam."""
+def entry_scores(problem: GroupProblem, penalty: str, ratio: float = np.inf) -> Floats:
+    """The lam below which each row would leave zero if it were alone, when lam_sparse is ``ratio`` times lam."""
     descent = _Descent(problem, penalty, None)
     descent.survey(1.0, ratio)
-    return float(descent.scores.max(initial=0.0))
+    return descent.scores
+
+
+def largest_lam(problem: GroupProblem, penalty: str, ratio: float = np.inf) -> float:
+    """The least lam at which W = 0 is optimal."""
+    return float(entry_scores(problem, penalty, ratio).max(initial=0.0))
 
 
 def solve_path(
@@ -83,6 +99,8 @@ class _Descent:
     def __init__(self, problem: GroupProblem, penalty: str, start: GroupSolution | None) -> None:
         p, n_tasks = problem.curvature.shape
         self.problem, self.penalty = problem, penalty
+        self.block = np.arange(p) if problem.widths is None else np.cumsum(problem.widths > 0) - 1
+        self.by_newton = penalty == "l12" and short_tasks.suits(problem.data)
         self.null = problem.null_objective * problem.n_rows
         self.W, self.active = np.zeros((p, n_tasks + 1)), np.zeros(p, bool)
         self.r, self.scores = np.empty_like(problem.data[2]), np.zeros(p)
@@ -101,9 +119,11 @@ class _Descent:
         gap = max(gap, 0.0) / self.null if self.null else 0.0
         active = np.flatnonzero(self.active)
         objective /= self.problem.n_rows
+        shrink = 1 / self.scores.max(initial=1.0)
         return GroupSolution(
-            self.penalty, lam, lam_sparse, len(self.W), active, self.W[active], objective, gap, gap <= tol
-        )
+            self.penalty, lam, lam_sparse, len(self.W), active, self.W[active], objective, gap, gap <= tol,
+            shrink, self.problem.widths,
+        )  # fmt: skip
 
     def sizes(self, lam: float, lam_sparse: float) -> kernels.Penalty:
         n = self.problem.n_rows
@@ -114,14 +134,16 @@ class _Descent:
         checkpoint()
         data, everything = self.problem.data, np.arange(len(self.W))
         kernels.residual(data, self.W, everything[self.active], self.r)
-        return kernels.survey(data, self.sizes(lam, lam_sparse), self.W, everything, self.r, self.scores)
+        return kernels.survey(
+            data, self.sizes(lam, lam_sparse), self.problem.widths, self.W, everything, self.r, self.scores
+        )
 
     def improve(
         self, lam: float, lam_sparse: float, objective: float, gap: float, tol: float, limit: int
     ) -> tuple[float, float]:
         """Descend on working sets: the active rows, and the zero rows that are furthest from optimal."""
         data, sizes, goal = self.problem.data, self.sizes(lam, lam_sparse), tol * self.null
-        rounds = 0
+        rounds, widths = 0, self.problem.widths
         while rounds < limit and np.isfinite(gap):
             count, wanted = self.active.sum(), (self.scores[~self.active] > 1 + 1e-12).sum()
             # A row that ought to enter gets its turn even when the gap is already small.
@@ -129,11 +151,21 @@ class _Descent:
                 break
             entering = min(wanted, max(count, 10))
             rows = np.argsort(np.where(self.active, -np.inf, -self.scores), kind="stable")[: count + entering]
-            rows.sort()
+            rows = np.flatnonzero(self.whole_blocks(rows))
             target = 0.9 * goal if entering == wanted else max(0.9 * goal, 0.1 * gap)
             work = max(len(rows), 1) * (len(self.r) + 10 * self.W.shape[1])
             allowed = int(min(max(_WORK_PER_CALL // work, 1), 50))
-            rounds += kernels.descend(data, sizes, self.W, rows, self.r, self.scores, target, allowed)
-            self.active[rows] = self.W[rows].any(axis=1)
+            if self.by_newton and len(rows) <= short_tasks.MOST_ROWS:
+                # Where it stalls, sweeps take over.
+                self.by_newton = short_tasks.descend(data, sizes[1], self.block[rows], self.W, rows, target)
+                rounds += allowed
+            else:
+                rounds += kernels.descend(data, sizes, widths, self.W, rows, self.r, self.scores, target, allowed)
+            self.active = self.whole_blocks(rows[self.W[rows].any(axis=1)])
             objective, gap = self.survey(lam, lam_sparse)
         return objective, gap
+
+    def whole_blocks(self, rows: Ints) -> Bools:
+        touched = np.zeros(len(self.block), bool)
+        touched[self.block[rows]] = True
+        return touched[self.block]

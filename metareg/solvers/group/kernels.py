@@ -9,6 +9,10 @@ The kernels minimise ½‖r‖² + Σ_j penalty(W[j]), where r is y − Σ_j X[j
 
 The level is the row's norm for L12 and L1INF, the cap on the shared part for DIRTY, and the shared
 coefficient for SHARED. A penalty supplies three things: ``_value``, ``_dual_norm`` and ``_minimise``.
+
+Where predictors enter in blocks, ``widths`` (p,) holds a block's size at its first row and 0 at the others, and D
+there the largest eigenvalue of the block in each task. The penalty takes a task's norm over the block in place of a
+coefficient's size. With None for ``widths``, none of that is compiled.
 """
 
 import numpy as np
@@ -22,6 +26,7 @@ Penalty = tuple[int, float, float]  # which one, lam, lam_sparse (infinite where
 Data = tuple[Floats, Ints, Floats, Floats, Floats, Floats]  # X, starts, y, u, D, A
 
 _MEMORY = 5  # sweeps between two extrapolations
+_REWEIGHTINGS = 6  # in one visit to a block; later sweeps go on from there
 
 
 @kernel
@@ -142,6 +147,104 @@ def _minimise(penalty: Penalty, c: Floats, d: Floats, w: Floats, work: Floats) -
 
 
 @kernel
+def _task_norms(block: Floats, norms: Floats) -> None:
+    for t in range(block.shape[1]):
+        total = 0.0
+        for i in range(len(block)):
+            total += block[i, t] * block[i, t]
+        norms[t] = np.sqrt(total)
+
+
+@kernel
+def _block_value(penalty: Penalty, block: Floats) -> float:
+    kind, lam, lam_sparse = penalty
+    T = block.shape[1] - 1
+    norms = np.empty(T + 1)
+    if kind != SHARED:
+        _task_norms(block, norms)
+        norms[T] = block[0, T]
+        return _value(penalty, norms)
+    own = block.copy()
+    for i in range(len(block)):
+        for t in range(T):
+            own[i, t] -= block[i, T]
+    _task_norms(own, norms)
+    return lam * norms[T] + lam_sparse * norms[:T].sum()
+
+
+@kernel
+def _block_dual_norm(penalty: Penalty, G: Floats) -> float:
+    kind, lam, lam_sparse = penalty
+    norms = np.empty(G.shape[1])
+    _task_norms(G, norms)
+    if kind != SHARED:
+        return _dual_norm(penalty, norms)
+    total = 0.0
+    for i in range(len(G)):
+        total += G[i].sum() ** 2
+    return max(np.sqrt(total) / lam, norms.max() / lam_sparse)
+
+
+@kernel
+def _own_shares(C: Floats, d: Floats, m: Floats, lam_sparse: float, shares: Floats) -> None:
+    """For each task, the share of its pull away from the shared coefficients ``m`` that its own part takes up."""
+    for t in range(len(d)):
+        total = 0.0
+        for i in range(len(m)):
+            total += (C[i, t] - d[t] * m[i]) ** 2
+        shares[t] = 1.0 - lam_sparse / np.sqrt(total) if total > lam_sparse**2 else 0.0
+
+
+@kernel
+def _block_minimise(penalty: Penalty, C: Floats, d: Floats, block: Floats, work: Floats) -> None:
+    """As ``_minimise``. For SHARED, the shared coefficients only come closer, by reweighted means."""
+    kind, lam, lam_sparse = penalty
+    k, T = C.shape
+    if kind != SHARED:
+        norms, sizes = np.empty(T), np.empty(T + 1)
+        _task_norms(C, norms)
+        sizes[T] = block[0, T]
+        _minimise(penalty, norms, d, sizes, work)
+        for i in range(k):
+            block[i, T] = sizes[T]
+            for t in range(T):
+                block[i, t] = C[i, t] * sizes[t] / norms[t] if norms[t] > 0.0 else 0.0
+        return
+    m = np.zeros(k)
+    for step in range(_REWEIGHTINGS):
+        _own_shares(C, d, m, lam_sparse, work)
+        for i in range(k):
+            m[i] = C[i].sum() - _dot(C[i], work)
+        pull = np.sqrt(_dot(m, m))
+        shrink = (1.0 - lam / pull) / (d.sum() - _dot(d, work)) if pull > lam else 0.0
+        for i in range(k):  # the first step only tests whether zero is best
+            m[i] = block[i, T] if step == 0 and shrink > 0.0 else shrink * m[i]
+        if step == 0 and shrink == 0.0:
+            break
+    _own_shares(C, d, m, lam_sparse, work)
+    for i in range(k):
+        block[i, T] = m[i]
+        for t in range(T):
+            block[i, t] = m[i] + work[t] * (C[i, t] / d[t] - m[i]) if work[t] > 0.0 else m[i]
+
+
+@kernel
+def _paid(penalty: Penalty, widths: Ints | None, W: Floats, j: int, at: int) -> float:
+    """The penalty of predictor j, or of the block that it starts, whose coefficients are in W from row ``at``."""
+    if widths is not None and widths[j] != 1:
+        return _block_value(penalty, W[at : at + widths[j]]) if widths[j] else 0.0
+    return _value(penalty, W[at])
+
+
+@kernel
+def value(penalty: Penalty, widths: Ints | None, W: Floats) -> float:
+    total = 0.0
+    for j in range(len(W)):
+        total += _paid(penalty, widths, W, j, j)
+    return total
+
+
+@kernel
 def _dot(a: Floats, b: Floats) -> float:
     total = 0.0
     for i in range(len(a)):
@@ -185,7 +288,9 @@ def residual(data: Data, W: Floats, rows: Ints, r: Floats) -> None:
 
 
 @kernel
-def survey(data: Data, penalty: Penalty, W: Floats, rows: Ints, r: Floats, scores: Floats) -> tuple[float, float]:
+def survey(
+    data: Data, penalty: Penalty, widths: Ints | None, W: Floats, rows: Ints, r: Floats, scores: Floats
+) -> tuple[float, float]:
     """The objective and duality gap of the problem on ``rows``, and each row's dual norm in ``scores``.
 
     The dual point is r, shrunk until it is feasible. It is orthogonal to u, as a free intercept demands.
@@ -194,21 +299,52 @@ def survey(data: Data, penalty: Penalty, W: Floats, rows: Ints, r: Floats, score
     g = np.empty(len(starts) - 1)
     worst, paid, earned = 1.0, 0.0, 0.0
     for j in rows:
-        _correlate(X[j], starts, r, g)
-        scores[j] = _dual_norm(penalty, g)
+        paid += _paid(penalty, widths, W, j, j)
+        if widths is not None and widths[j] != 1:
+            if widths[j]:
+                G = np.empty((widths[j], len(g)))
+                for i in range(len(G)):
+                    _correlate(X[j + i], starts, r, G[i])
+                    earned += _dot(G[i], W[j + i])
+                scores[j : j + len(G)] = _block_dual_norm(penalty, G)
+        else:
+            _correlate(X[j], starts, r, g)
+            scores[j] = _dual_norm(penalty, g)
+            earned += _dot(g, W[j])
         worst = max(worst, scores[j])
-        paid += _value(penalty, W[j])
-        earned += _dot(g, W[j])
     loss = 0.5 * _dot(r, r)
     return loss + paid, loss * (1.0 - 1.0 / worst) ** 2 + paid - earned / worst
 
 
 @kernel
-def _sweep(data: Data, penalty: Penalty, W: Floats, rows: Ints, r: Floats, space: Floats) -> None:
+def _visit_block(data: Data, penalty: Penalty, W: Floats, first: int, k: int, r: Floats, along: float) -> float:
+    """One step of ``_sweep`` for a block. Returns the new ``along``."""
+    X, starts, _, _, D, A = data
+    block, d = W[first : first + k], D[first]
+    C, change = np.empty((k, len(d))), block.copy()
+    for i in range(k):
+        _correlate(X[first + i], starts, r, C[i])
+        for t in range(len(d)):
+            C[i, t] += d[t] * block[i, t] - along * A[first + i, t]
+    _block_minimise(penalty, C, d, block, np.empty(len(d)))
+    for i in range(k):
+        for t in range(len(d)):
+            change[i, t] = block[i, t] - change[i, t]
+        _subtract(X[first + i], starts, change[i], r)
+        along -= _dot(A[first + i], change[i])
+    return along
+
+
+@kernel
+def _sweep(data: Data, penalty: Penalty, widths: Ints | None, W: Floats, rows: Ints, r: Floats, space: Floats) -> None:
     X, starts, _, u, D, A = data
     c, change, work = space[0], space[1], space[2]
     along = 0.0  # the intercept follows each block; its move is taken out of r once, at the end
     for j in rows:
+        if widths is not None and widths[j] != 1:
+            if widths[j]:
+                along = _visit_block(data, penalty, W, j, widths[j], r, along)
+            continue
         w, d, a = W[j], D[j], A[j]
         _correlate(X[j], starts, r, c)
         for t in range(len(c)):
@@ -251,7 +387,15 @@ def _mixture(past: Floats, weights: Floats) -> None:
 
 @kernel
 def descend(
-    data: Data, penalty: Penalty, W: Floats, rows: Ints, r: Floats, scores: Floats, target: float, rounds: int
+    data: Data,
+    penalty: Penalty,
+    widths: Ints | None,
+    W: Floats,
+    rows: Ints,
+    r: Floats,
+    scores: Floats,
+    target: float,
+    rounds: int,
 ) -> int:
     """Sweep ``rows`` until their gap is at most ``target``. Returns the rounds used.
 
@@ -265,13 +409,13 @@ def descend(
     for done in range(1, rounds + 1):
         for k in range(_MEMORY + 1):
             if k > 0:
-                _sweep(data, penalty, W, rows, r, space)
+                _sweep(data, penalty, widths, W, rows, r, space)
             for i in range(len(r)):
                 past_r[k, i] = r[i]
             for a in range(len(rows)):
                 for t in range(width):
                     past[k, a, t] = W[rows[a], t]
-        objective, gap = survey(data, penalty, W, rows, r, scores)
+        objective, gap = survey(data, penalty, widths, W, rows, r, scores)
         if gap <= target or done == rounds:
             break
         _mixture(past_r, weights)
@@ -282,7 +426,8 @@ def descend(
                 w[t] = 0.0
             for k in range(_MEMORY):
                 _add(w, weights[k], past[k + 1, a])
-            paid += _value(penalty, w)
+        for a in range(len(rows)):
+            paid += _paid(penalty, widths, past[0], rows[a], a)
         mixed = past_r[0]
         for i in range(len(r)):
             mixed[i] = 0.0

@@ -1,0 +1,237 @@
+"""What follows from a group model's Estimate."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from metareg._lazy import derived, stored
+from metareg._types import Floats, Ints
+from metareg.design.arrays import Cases, Design, NovelRows
+from metareg.design.table import Table
+from metareg.errors import OptionError
+from metareg.families import Binomial
+from metareg.inference.incoherence import Incoherence, incoherence
+from metareg.inference.mixed.model import MixedModel, MixedRows, fit_mixed_model
+from metareg.inference.mixed.whitened import whitened_rows
+from metareg.inference.refit import Refit, refit
+from metareg.inference.task_rows import task_rows
+from metareg.inference.variation import Variation, estimate_variation
+from metareg.intercepts import Intercept
+from metareg.models.fitted import Limits, Linear
+from metareg.models.group.evidence import IN_SEVERAL_TASKS, NOT_SHOWN, evidence
+from metareg.models.group.levels import MOST_RANDOM_SLOPES
+from metareg.models.group.solve import GroupEstimate, solve
+from metareg.models.group.spec import GroupSpec
+from metareg.models.meta.effects import Effects
+from metareg.models.meta.generalised import linearised
+from metareg.models.meta.whitened import rows_pool
+from metareg.models.novel import Adapted, AdaptedTasks
+from metareg.models.pooling import inverse_scale
+from metareg.models.random import RandomFitted, fixed_columns
+from metareg.models.sparse import SparseFitted
+from metareg.models.working import Working
+from metareg.solvers.free_terms import Kept
+from metareg.solvers.lasso.pooled import RowsPool
+from metareg.solvers.lasso.quadratic import Quadratic
+from metareg.solvers.mixed.records import Pattern
+
+
+@dataclass(frozen=True, eq=False)
+class GroupFitted(SparseFitted):
+    spec: GroupSpec
+    estimate: GroupEstimate
+
+    solve = staticmethod(solve)
+
+    @property
+    def random(self) -> None:
+        """The penalised fit has no likelihood, so it is no mixed model; ``estimate.levels`` has its variance."""
+        return None
+
+    @property
+    def by_size(self) -> Ints:
+        """Positions in the support, by the size of the tasks' effects. Their mean would hide opposite signs."""
+        model = self.linear
+        return np.argsort(-np.linalg.norm(model.by_task, axis=1) * self.spread.sd[model.index], kind="stable")
+
+    @stored
+    def evidence(self) -> Ints:
+        """A grade for each term of the support. A kept one was not chosen, and is not graded."""
+        index, order = self.linear.index, self.by_size
+        chosen = ~np.isin(index, self.schema.keep)
+        order, grades = order[chosen[order]], np.full(len(index), NOT_SHOWN)
+        if len(order):
+            grades[order] = evidence(self.design, index[order], int(self.candidates.sum()))
+            grades[chosen & ~self.unclear & ~self.refit.one_task] = IN_SEVERAL_TASKS
+        return grades
+
+    @stored
+    def common_intercept(self) -> float:
+        level = self.estimate.level
+        return super().common_intercept if level is None else level
+
+    def term_figures(self) -> dict[str, Any]:
+        return super().term_figures() | {"n_tasks": np.count_nonzero(self.linear.by_task, axis=1)}
+
+    def wanted(self, member: str, rows: bool) -> bool:
+        # A file of the first format has no evidence, and without its rows can get none.
+        return super().wanted(member, rows) and (member != "evidence" or self.table is not None)
+
+
+@dataclass(frozen=True, eq=False)
+class WhitenedGroupFitted(GroupFitted):
+    """With random intercepts, γ and the common slopes' errors come from rows that are independent."""
+
+    @derived
+    def working(self) -> Working:
+        design, levels = self.design, self.estimate.levels
+        assert levels is not None
+        relative = np.array([[levels.relative_variance]])
+        return Working(
+            design, design.net.y, design.weights, np.ones((len(design.y), 1)), relative * self.schema.mean_weight
+        )
+
+    @derived
+    def pool(self) -> RowsPool:
+        factor = inverse_scale(self.spread, self.spec.standardize)
+        return rows_pool(self.working, factor, np.zeros_like(self.working.tasks))
+
+    @derived
+    def loss(self) -> Quadratic:
+        return Kept(self.pool.loss(), self.schema.keep).loss
+
+    @stored
+    def incoherence(self) -> Incoherence | None:
+        if not len(self.selected):
+            return None
+        return incoherence(self.loss, self.selected, self.candidates, self.pool.column_sizes())
+
+    @stored
+    def refit(self) -> Refit:
+        working = self.working
+        assert working.level is not None
+        X = np.column_stack([working.level, working.columns(self.common[0])])
+        rows = task_rows(X, working.response, working.tasks, np.ones(len(X)), len(self.schema.sizes))
+        return refit(rows, Intercept.NONE).without_first()
+
+    @stored
+    def variation(self) -> Variation:
+        rows, intercept = self.task_rows, self.schema.intercept
+        return estimate_variation(rows, refit(rows, intercept), intercept, self.spread.sd[self.common[0]])
+
+
+@dataclass(frozen=True, eq=False)
+class LogisticGroupFitted(RandomFitted, WhitenedGroupFitted):  # type: ignore[misc]
+    """The group penalties say nothing of a new task. So a mixed model on the support, in which the level and the
+    strongest slopes vary, stands in for ``adapt``, for the common slopes' errors and for ``level="common"``.
+    """
+
+    @property
+    def random(self) -> None:
+        return None
+
+    @property
+    def linear(self) -> Linear:
+        return self.estimate.linear
+
+    @property
+    def effects(self) -> Effects:
+        slopes = np.sort(self.linear.index[self.by_size[:MOST_RANDOM_SLOPES]])
+        return Effects(Pattern((1,))).with_slopes(slopes, self.spread.mean[slopes], self.spread.sd[slopes])
+
+    @property
+    def random_names(self) -> tuple[str, ...]:
+        return self.effects.names(self.schema)
+
+    @property
+    def random_map(self) -> Floats | None:
+        return self.effects.to_data
+
+    @derived
+    def support_rows(self) -> MixedRows:
+        design, n_tasks = self.design, len(self.schema.sizes)
+        X, Z = fixed_columns(design, self.common[0], True), self.effects.columns(design)
+        return MixedRows(X, Z, design.y, design.tasks, n_tasks, design.counts, design.offset)
+
+    @derived
+    def unpenalised(self) -> MixedModel:
+        return fit_mixed_model(self.support_rows, Binomial(), self.effects.pattern)
+
+    @stored
+    def mixed(self) -> MixedModel:
+        """About the group model's own common coefficients."""
+        return replace(self.unpenalised, coef=np.append(self.estimate.level or 0.0, self.common[1]))
+
+    @stored
+    def refit(self) -> Refit:
+        found = refit(whitened_rows(self.support_rows, self.unpenalised), Intercept.NONE)
+        return replace(found, estimate=self.unpenalised.coef).without_first()
+
+    @stored
+    def separating(self) -> Ints:
+        """The support's columns that separate the response: in all rows, or for a kept one in some task's."""
+        design, index = self.design, self.common[0]
+        everything = np.zeros_like(design.tasks)
+        groups = [design.tasks if j in self.schema.keep else everything for j in index]
+        return index[[_separates(design.X[:, j], design.y, by) for j, by in zip(index, groups, strict=True)]]
+
+    @derived
+    def working(self) -> Working:
+        rows, model = self.support_rows, self.unpenalised
+        return linearised(self.design, model.family, rows.link(model.coef, model.effects), rows.Z, model.covariance)
+
+    def scores(self, cases: Cases, tasks: Ints | None) -> Floats:
+        return GroupFitted.scores(self, cases, tasks)
+
+    def half_widths(self, cases: Cases, tasks: Ints | None, confidence: float, new_row: bool) -> Floats | None:
+        return super().half_widths(cases, tasks, confidence, new_row) if tasks is None else None
+
+    def interval(self, cases: Cases, tasks: Ints | None, confidence: float, new_row: bool) -> Limits | None:  # type: ignore[override]
+        return super().interval(cases, tasks, confidence, new_row) if tasks is None else None
+
+    def term_figures(self) -> dict[str, Any]:
+        variances = dict(zip(self.part.names, self.part.covariance.diagonal(), strict=True))
+        return {
+            "refit": self.refit.estimate,
+            "task_sd": np.sqrt([variances.get(str(name), np.nan) for name in self.schema.names[self.common[0]]]),
+            "unclear": self.unclear,
+            "n_tasks": np.count_nonzero(self.linear.by_task, axis=1),
+        }
+
+    def adapt(self, novel: NovelRows, method: str = "shrink", lam: float | None = None) -> Adapted:
+        _require_shrinking(method)
+        return self.adapt_by_posterior(novel)
+
+    def adapt_tasks(self, novel: NovelRows, method: str = "shrink", lam: float | None = None) -> AdaptedTasks:
+        _require_shrinking(method)
+        return super().adapt_tasks(novel)
+
+    def wanted(self, member: str, rows: bool) -> bool:
+        return member != "variation" and super().wanted(member, rows)
+
+    def to_save(self, rows: bool) -> Self:
+        saved = super().to_save(rows)
+        return saved if rows else replace(saved, known=saved.known | {"mixed": self.part.without_rows().model})
+
+
+def _require_shrinking(method: str) -> None:
+    if method != "shrink":
+        raise OptionError('method="lasso" is the paper\'s step for a Gaussian response. Use "shrink".')
+
+
+def _separates(x: Floats, y: Floats, groups: Ints) -> bool:
+    """Whether in some group x varies, and is never larger with one outcome than with the other."""
+    ends = np.full((4, groups.max() + 1), -np.inf)
+    for end, rows, sign in zip(ends, (y > 0, y > 0, y < 1, y < 1), (1, -1, 1, -1), strict=True):
+        np.maximum.at(end, groups[rows], sign * x[rows])
+    top_yes, bottom_yes, top_no, bottom_no = ends * np.array([[1], [-1], [1], [-1]])
+    varies = np.maximum(top_yes, top_no) > np.minimum(bottom_yes, bottom_no)
+    return bool((np.isfinite(ends).all(axis=0) & varies & ((top_no <= bottom_yes) | (top_yes <= bottom_no))).any())
+
+
+def fit_design(design: Design, spec: GroupSpec, table: Table | None = None) -> GroupFitted:
+    """Solve, and give the kind of fitted model that the design calls for."""
+    if design.schema.family == "binomial":
+        return LogisticGroupFitted.of(design, spec, table)
+    return (WhitenedGroupFitted if design.schema.intercept.random else GroupFitted).of(design, spec, table)
