@@ -13,7 +13,8 @@ from metareg.design.prepare import Request, choose_intercept
 from metareg.errors import OptionError
 from metareg.intercepts import Intercept
 from metareg.models.fitted import Fitted
-from metareg.models.group.solve import GroupFitted, GroupSpec
+from metareg.models.group.fitted import fit_design as fit_group_design
+from metareg.models.group.spec import GroupSpec
 from metareg.models.meta.likelihood import fit_design
 from metareg.models.meta.spec import MetaSpec
 from metareg.models.mixed.fitted import MixedFitted
@@ -29,7 +30,7 @@ _MODELS: dict[str, tuple[type[Spec], Callable[[Design, Any], Fitted]]] = {
     "pooled": (MetaSpec, fit_design),
     "meta": (MetaSpec, fit_design),
     "mixed": (MixedSpec, MixedFitted.of),
-    "group": (GroupSpec, GroupFitted.of),
+    "group": (GroupSpec, fit_group_design),
     "spats": (SpatsSpec, SpatsFitted.of),
 }
 _READS_BARS = ("meta", "mixed")

@@ -5,7 +5,7 @@ import pytest
 from helpers import small, words
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
-from sklearn.metrics import mean_poisson_deviance
+from sklearn.metrics import log_loss, mean_poisson_deviance
 
 import metareg as mr
 
@@ -126,7 +126,32 @@ def test_random_intercepts_beat_free_ones_on_few_binary_rows():
 def test_models_without_a_count_family_are_left_out_and_named():
     data = mr.simulate(tasks=12, rows_per_task=8, p=2, k=1, effect=0.5, family="poisson", baseline=5).data
     result = mr.compare("y ~ .", data, "task", family="poisson", splits=2)
-    assert result.table.deviance[:"meta"].notna().all() and np.isnan(result.table.deviance["spats"])
+    assert result.table.deviance.isna().tolist() == [False] * 4 + [True] * 2
     assert "spats could not be fitted" in words(result)
     with pytest.raises(mr.OptionError, match="poisson"):
         mr.compare("y ~ .", data, "task", family="poisson", models=["meta", "spats"])
+
+
+def test_trials_weigh_the_deviance_and_stability_keeps_the_family():
+    rng = np.random.default_rng(0)
+    data = study(p=3, k=1, intercept_sd=0.5, rows_per_task=4)
+    trials = rng.integers(20, 60, len(data))
+    data["yes"] = rng.binomial(trials, 1 / (1 + np.exp(-data.x1)))
+    data["no"], formula = trials - data.yes, "cbind(yes, no) ~ x1 + x2 + x3 + (1 | task)"
+    result = mr.compare(formula, data, family="binomial", models=["mean", "mixed"], splits=2)
+    assert result.table.deviance["mixed"] == pytest.approx(1 / trials.mean(), rel=0.5)  # a row's is about 1
+    assert "held-out trial" in words(result)
+    frequency = mr.fit_meta(formula, data, family="binomial").stability(4)
+    assert frequency["x1"] == 1 > frequency[["x2", "x3"]].max()
+
+
+@pytest.mark.parametrize(("kind", "function"), [("group", mr.fit_group), ("spats", mr.fit_spats)])
+def test_the_other_models_are_scored_as_their_logistic_fits_predict(kind, function):
+    data = mr.simulate(tasks=6, rows_per_task=20, p=2, k=1, intercept_sd=1, family="binomial").data
+    options = {"lam": 0.05, "sparsity": 0.1} if kind == "spats" else {"lam": 0.02}
+    result = mr.compare("y ~ .", data, "task", family="binomial", models={kind: options}, splits=2)
+    chances = data.y * 0.0
+    for split in range(2):
+        inside = result._standings.splits.fold == split
+        chances[inside] = function("y ~ .", data[~inside], "task", family="binomial", **options).predict(data[inside])
+    assert result.table.deviance[kind] == pytest.approx(2 * log_loss(data.y, chances), rel=1e-4)

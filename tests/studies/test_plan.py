@@ -3,7 +3,11 @@ import pytest
 from helpers import words
 
 import metareg as mr
+from metareg._runtime import Runner
+from metareg.families import get_family
+from metareg.intercepts import Intercept
 from metareg.studies.pilot import read_pilot
+from metareg.studies.power import Setting, new_task_errors
 
 SETTING = {"p": 12, "k": 2, "rows_per_task": 5, "effect": 1, "noise": 1, "task_sd": 0.3}
 
@@ -81,3 +85,9 @@ def test_a_pilot_with_a_random_part_supplies_it(truth):
     assert found == pytest.approx(truth, rel=0.2)
     with pytest.raises(mr.OptionError, match="Refit it"):
         mr.plan(pilot=pilot, family="poisson")
+
+
+def test_a_new_binary_task_gains_from_its_rows():
+    setting = Setting(5, 1, 10, 1.0, 0.0, 0.0, 1.5, get_family("binomial"), 0.0, Intercept.RANDOM)
+    excess = new_task_errors(setting, 40, 0, Runner(), studies=10).set_index("rows").excess
+    assert excess[0] > 2 * excess[20] > 4 * excess[200] > 0
