@@ -82,11 +82,16 @@ def at_lam(problem: Problem, lam: float) -> Selection:
     return Selection(path, len(lams) - 1, *model_at(path, -1), converged=bool(path.converged[-1]))
 
 
-def by_cross_validation(problem: Problem, pool: Pool, n_folds: int, one_se: bool, runner: Runner) -> Selection:
-    """The path is taken further while the least error is at its end."""
+def by_cross_validation(
+    problem: Problem, pool: Pool, n_folds: int, one_se: bool, runner: Runner, most: int | None = None
+) -> Selection:
+    """The path is taken further while the least error is at its end, and its support is not over ``most``."""
     decades, limit = 4 if problem.n_free > problem.candidates.sum() else 2, 200
     while True:
         path = problem.path(grid(problem.largest, decades), limit)
+        over = np.count_nonzero(path.coef, axis=1) > (np.inf if most is None else most)
+        if over.any():
+            path = problem.path(path.lams[: over.argmax()])
 
         def score(fold: int, paths: list[int], steps: slice, lams: Floats = path.lams) -> tuple[Floats, bool]:
             training, held = pool.split(fold)
@@ -97,7 +102,7 @@ def by_cross_validation(problem: Problem, pool: Pool, n_folds: int, one_se: bool
         curves = cross_validate(score, pool.fold_weights()[:n_folds], 1, [len(path.lams)], runner)
         curve, error = curves.mean[0], curves.error[0]
         falling = curve.argmin() >= len(curve) - 5 and curve[-1] < 0.999 * curve[max(0, len(curve) - 10)]
-        if not falling or decades >= 8:
+        if not falling or over.any() or decades >= 8:
             break
         if len(path.lams) <= decades * STEPS_A_DECADE:
             limit *= 3

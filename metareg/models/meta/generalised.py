@@ -155,9 +155,15 @@ class _Search:
         (smaller, _), (larger, clear) = (self.dispersion(fit) for fit in sorted(fits, key=lambda fit: fit.rank))
         return float(np.sqrt(smaller * larger)) if clear else larger
 
+    def quasi_deviance(self, fit: _Fit, dispersion: float) -> float:
+        """As if each row counted that many times less. What the tasks' levels say is not weakened by it."""
+        if dispersion == 1 or not self.Z.shape[1]:
+            return fit.deviance / dispersion
+        rows = replace(mixed_rows(self.design, fit.index, self.effects), weights=self.design.counts / dispersion)
+        return solve_mixed(rows, fit.family, self.effects.pattern, start=fit.covariance).deviance
+
     def explained(self, fit: _Fit) -> float:
-        """The share of the deviance; but random effects would take up what the predictors leave, so then as for
-        square loss, on the whitened rows."""
+        """Of the deviance, or else of the whitened rows: random effects would take up what predictors leave."""
         design = self.design
         if self.Z.shape[1]:
             working = linearised(design, fit.family, fit.eta, self.Z, fit.covariance)
@@ -181,16 +187,18 @@ class _Search:
         best, fit, seen, spread = null, null, [null.index.tolist()], 1.0
         for _ in range(_ROUNDS):
             working = linearised(self.design, fit.family, fit.eta, self.Z, fit.covariance)
+            working = replace(working, weights=working.weights / spread)
             kept = Kept(rows_pool(working, self.factor, np.zeros_like(working.tasks)).loss(), self.keep)
             problem = Problem(kept, self.candidates, schema.n_free, spec.tol, self.penalty)
             size = self.design.spread.free * self.factor * np.sqrt(working.weights.mean())
-            index = np.union1d(self.keep, by_ebic(problem, size, FAMILY_GAMMA, schema.n * kept.loss.yty / spread).index)
+            index = np.union1d(self.keep, by_ebic(problem, size, FAMILY_GAMMA, schema.n * kept.loss.yty).index)
             if index.tolist() in seen:
                 break
             seen.append(index.tolist())
             fit = self.fit(index, fit)
             spread = self.dispersion(fit)[0]
-            gain = (best.deviance - fit.deviance) / self.between(best, fit)
+            shared = self.between(best, fit)
+            gain = self.quasi_deviance(best, shared) - self.quasi_deviance(fit, shared)
             best = fit if gain > charge(fit) - charge(best) else best
         return best
 

@@ -83,14 +83,17 @@ def pool_folds(design: Design, spec: MetaSpec) -> tuple[Pool, Spread, Folds | No
 
 
 def select(
-    schema: Schema, spec: MetaSpec, pool: Pool, spread: Spread, folds: Folds | None
+    schema: Schema, spec: MetaSpec, pool: Pool, spread: Spread, folds: Folds | None, most: int | None = None
 ) -> tuple[MetaEstimate, Quadratic]:
-    """The second stage, wherever the pool came from. Also gives the loss that was penalised, for the diagnostics."""
+    """The second stage, wherever the pool came from. Also gives the loss that was penalised, for the diagnostics.
+
+    Cross-validation tries no support larger than ``most``.
+    """
     full, candidates = pool.loss(), spread.candidates(schema.keep)
     kept = Kept(full, schema.keep[~spread.constant[schema.keep]])
     problem = Problem(kept, candidates, schema.n_free, spec.tol, penalty_of(schema, spec))
     if folds is not None:
-        found = by_cross_validation(problem, pool, folds.count, spec.lam == "cv1se", spec.runner)
+        found = by_cross_validation(problem, pool, folds.count, spec.lam == "cv1se", spec.runner, most)
     elif spec.lam == "auto":
         found = by_ebic(problem, spread.free * pool.factor)
     else:

@@ -31,7 +31,6 @@ from metareg.solvers.mixed.records import covariance_root
 from metareg.solvers.mixed.sums import TaskSums, task_sums
 
 _ROUNDS = 6
-_CROSS_VALIDATED_ROUNDS = 3  # each costs a whole search, and a large support seldom comes back exactly
 _MOST_SLOPES = 40  # the strongest; weaker ones tell the shared variance little, and each costs every task
 # This many tasks fix the variances to a few percent, so no more are used for them while selecting.
 _MOST_TASKS = 5_000
@@ -60,6 +59,17 @@ class Source(Protocol):
 
 
 def select_whitened(source: Source, spec: MetaSpec) -> MetaEstimate:
+    if source.folds is None:
+        return _alternate(source, spec)[0]
+    # A cross-validated support is too large to estimate variances on, so they are the default rule's.
+    _, pool = _alternate(source, replace(spec, lam="auto"))
+    estimate, _ = select(source.schema, spec, pool, source.spread, source.folds, most=source.schema.n_free // 2)
+    effects = _effects_of(source, fixed_slopes(source.schema, spec), estimate.index, estimate.coef)
+    return replace(estimate, effects=effects)
+
+
+def _alternate(source: Source, spec: MetaSpec) -> tuple[MetaEstimate, GramPool | RowsPool]:
+    """Also gives the last whitened loss."""
     schema, spread = source.schema, source.spread
     factor, n_tasks = inverse_scale(spread, spec.standardize), len(schema.sizes)
     sample = np.zeros(n_tasks, dtype=bool)
@@ -67,31 +77,32 @@ def select_whitened(source: Source, spec: MetaSpec) -> MetaEstimate:
     index, fixed = schema.keep[~spread.constant[schema.keep]], fixed_slopes(schema, spec)
     effects = _effects_of(source, fixed, index, np.ones(len(index)))
     supports, found = [index.tolist()], []
-    for _ in range(_ROUNDS if source.folds is None else _CROSS_VALIDATED_ROUNDS):
-        variances = solve_sums(source.sums(index, effects, sample), effects.pattern)
-        pool = restandardised(source.pool(effects, variances.relative_covariance, factor), spread)
-        estimate, _ = select(schema, spec, pool, spread, source.folds)
-        index, used = estimate.index, effects
-        effects = _effects_of(source, fixed, index, estimate.coef)
+    for _ in range(_ROUNDS):
+        covariance = solve_sums(source.sums(index, effects, sample), effects.pattern).relative_covariance
+        pool = None  # the last round's may be as large as the design
+        pool = restandardised(source.pool(effects, covariance, factor), spread)
+        estimate = select(schema, spec, pool, spread, None)[0]
+        index = estimate.index
         if index.tolist() == supports[-1]:
-            return replace(estimate, effects=used, covariance=variances.relative_covariance)
+            return replace(estimate, effects=effects, covariance=covariance), pool
+        effects = _effects_of(source, fixed, index, estimate.coef)
         found.append(replace(estimate, effects=effects))
         if index.tolist() in supports:  # in a cycle, a predictor leaves once its slope may vary: take the fewest
-            found = [min(found[supports.index(index.tolist()) :], key=lambda each: len(each.index))]
-            break
+            return min(found[supports.index(index.tolist()) :], key=lambda each: len(each.index)), pool
         supports.append(index.tolist())
         if len(index) + 2 >= schema.n:
             raise DataError(
                 f"{len(index):,} selected predictors leave no row to estimate the random effects from. "
                 'Use a larger lam, or intercept="task".'
             )
-    return found[-1]
+    assert pool is not None
+    return found[-1], pool
 
 
 def _effects_of(source: Source, fixed: Bools, index: Ints, coef: Floats) -> Effects:
     """Unless the formula names the slopes that vary, all of the support's do that can."""
     base, spread = Effects.of(source.schema), source.spread
-    if base.named:
+    if base.named or not source.schema.intercept.present:
         return base
     moves = source.within(index) > 1e-12 * source.schema.n * spread.sd[index] ** 2
     varies = np.flatnonzero(moves & ~fixed[index])
