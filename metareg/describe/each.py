@@ -10,7 +10,7 @@ from metareg._words import clip, count, listing, number
 from metareg.describe.common import dropped, row_notes, share, used
 from metareg.describe.family import as_ratios, model_name, ratio_name, scale_name
 from metareg.describe.meta_methods import error_source, penalty_name, penalty_sentences, rule
-from metareg.describe.terms import term_labels
+from metareg.describe.terms import support_labels
 from metareg.design.schema import Schema
 from metareg.families import Family, get_family
 from metareg.models.meta.each import Network
@@ -61,9 +61,9 @@ def _readable(each: Network) -> list[str]:
     labels = []
     for part in each.parts.values():
         if part.schema is not None:
-            labels += term_labels(part.schema, part.estimate.index)
+            labels += support_labels(part.schema, part.estimate.index)
         elif each.design is not None and part.columns is not None:
-            labels += term_labels(each.design.schema, part.columns[:-1])
+            labels += support_labels(each.design.schema, part.columns[:-1])
     return labels
 
 

@@ -9,7 +9,7 @@ from metareg._words import clip, number
 from metareg.describe.common import task_names
 from metareg.describe.family import as_ratios, ratio_name
 from metareg.describe.rows import FittedRows
-from metareg.describe.terms import term_labels
+from metareg.describe.terms import support_labels
 from metareg.inference.influence import Influence, Omissions, suspect_rows
 from metareg.models.random import RandomFitted
 from metareg.models.sparse import SparseFitted
@@ -23,14 +23,17 @@ _SOLID = 3  # standard errors from zero; a smaller slope is halved by many a row
 
 def influence_sections(rows: FittedRows) -> list[Section]:
     fit, title = rows.fit, "What the slopes depend on most"
-    index = fit.linear.index[~fit.spread.constant[fit.linear.index]]
+    index = fit.linear.index
+    if isinstance(fit, RandomFitted):
+        index = index[~fit.mixed.aliased[len(fit.mixed.coef) - len(index) :]]
+    index = index[~fit.spread.constant[index]]
     schema, k = fit.schema, len(index)
     if not k or schema.n - schema.intercept.count(len(schema.sizes)) < k + 2:
         return []
     if schema.n * k**2 > _MOST_WORK:
         return [Section(title, [Text("Left out, because it would be slow for so many predictors.")], printed=False)]
     plain = Working(fit.design, rows.response, rows.weights)
-    working, X = getattr(fit, "working", plain), rows.columns(index)
+    working, X = getattr(fit, "working", None) or _with_random_effects(rows, plain), rows.columns(index)
     columns = working.transform(X)
     level = [] if working.level is None else [working.level]
     influence = Influence(np.column_stack([*level, columns]), working.response, k)
@@ -48,12 +51,20 @@ def influence_sections(rows: FittedRows) -> list[Section]:
     return [Section(title, _blocks(rows, influence, index, found), printed=False)]
 
 
+def _with_random_effects(rows: FittedRows, plain: Working) -> Working:
+    fit = rows.fit
+    if not isinstance(fit, RandomFitted):
+        return plain
+    unit = fit.schema.mean_weight if fit.family.link_name == "identity" else 1.0
+    return replace(plain, Z=fit.mixed_rows().Z, relative_covariance=fit.mixed.relative_covariance * unit)
+
+
 def _blocks(
     rows: FittedRows, influence: Influence, index: Ints, found: list[tuple[list[str], Omissions]]
 ) -> list[Text | Grid]:
     family, estimate = rows.fit.family, _reported(rows, influence, index)
     found = [(names, replace(each, without=each.without - influence.estimate + estimate)) for names, each in found]
-    labels, noise = term_labels(rows.fit.schema, index), _noise(rows, influence)
+    labels, noise = support_labels(rows.fit.schema, index), _noise(rows, influence)
     solid = np.abs(estimate) > _SOLID * noise * influence.scale
     table, warnings = [], []
     for names, omissions in found:

@@ -15,7 +15,7 @@ from metareg.describe.meta_methods import is_refitted, methods, objective, penal
 from metareg.describe.meta_notes import notes
 from metareg.describe.random import likelihood_facts, random_section, variation_sentences
 from metareg.describe.sparse import by_strength, coefficient_blocks, relations_section, rival_blocks
-from metareg.describe.terms import are_levels, directions, term_labels, term_names
+from metareg.describe.terms import are_levels, directions, support_labels, term_labels, term_names
 from metareg.design.recipe import INTERCEPT
 from metareg.models.meta.fitted import MetaFitted
 from metareg.models.meta.likelihood import LikelihoodFitted
@@ -115,7 +115,7 @@ def _ratio(fit: MetaFitted) -> str:
     if schema.family == "gaussian" or not len(at) or schema.recipe.entangled:
         return ""
     _, lower, upper = fit.limits(0.95)
-    subject = term_labels(schema, index[at])[0]
+    subject = support_labels(schema, index)[at[0]]
     subject = subject if are_levels(schema, index[at])[0] else f"one unit of {subject}"
     middle, low, high = family_words.as_ratios(fit.family, np.r_[fit.refit.estimate[at], lower[at], upper[at]])
     # Enough digits to tell the ratio for a small unit from 1.

@@ -7,7 +7,7 @@ import numpy as np
 from metareg._words import clip, count, number
 from metareg.describe.common import dropped, response_name
 from metareg.describe.family import as_ratios, ratio_name, response_facts, scale_name
-from metareg.describe.terms import in_reading_order, term_labels
+from metareg.describe.terms import in_reading_order, support_labels, term_labels
 from metareg.models.novel import Adapted
 from metareg.models.random import RandomAdapted
 from metareg.models.spats.novel import SpatsAdapted
@@ -75,7 +75,8 @@ def _coefficient_blocks(fit: Adapted) -> list[Block]:
     strength = np.abs(table["estimate"] / table["std_error"].fillna(1)).fillna(0).to_numpy()[:k]
     order = in_reading_order(fit.schema, fit.index, np.argsort(-strength, kind="stable"))[:REPORTED_ROWS]
     top, extra = table.iloc[np.r_[order, k : len(table)]], list(map(str, table["term"][k:]))
-    names, short = (term_labels(fit.schema, fit.index[order], brief) + extra for brief in (False, True))
+    labels, short = support_labels(fit.schema, fit.index), term_labels(fit.schema, fit.index[order], short=True) + extra
+    names = [labels[at] for at in order] + extra
     shown = ["estimate", *(["lower", "upper"] if top["lower"].notna().any() else []), "common"]
     figures = as_ratios(fit.family, top[shown].to_numpy())
     rows = [[clip(name), *map(number, values)] for name, values in zip(names, figures, strict=True)]

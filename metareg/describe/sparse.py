@@ -11,9 +11,10 @@ from metareg.describe.common import keeps_all, response_name, share, task_names
 from metareg.describe.family import as_ratios, ratio_name, scale_name
 from metareg.describe.relations import support_blocks
 from metareg.describe.spats_verdict import covariance_line
-from metareg.describe.terms import are_levels, in_reading_order, partial_factors, term_labels, term_names
+from metareg.describe.terms import are_levels, in_reading_order, support_labels, term_labels, term_names
 from metareg.models.meta.fitted import MetaFitted
 from metareg.models.sparse import SparseFitted
+from metareg.models.spats.support import is_quick
 from metareg.report import charts
 from metareg.report.summary import REPORTED_ROWS, Block, Chart, Grid, Section, Text
 from metareg.report.wording import Worded, advised, join, member
@@ -22,6 +23,7 @@ GAMMA = member("gamma", "Incoherence (γ)")
 # From this correlation on, one predictor holds four fifths of another's variance.
 _CLOSE = 0.9
 _FEW_TASKS = 5
+_MOST_PRINTED = 30  # tasks or predictors, up to which SPATS takes a second or two
 
 
 def by_strength(fit: SparseFitted) -> Ints:
@@ -42,13 +44,13 @@ def coefficient_blocks(fit: SparseFitted, penalised: str | None) -> list[Block]:
         columns[ratio.capitalize()] = as_ratios(fit.family, top["refit"])
     columns |= {"Lower": as_ratios(fit.family, top["lower"]), "Upper": as_ratios(fit.family, top["upper"])}
     figures = [[number(value) for value in column] for column in columns.values()]
-    header = ["", *columns]
+    header, labels = ["", *columns], support_labels(fit.schema, fit.common[0])
     if has_sd := len(fit.schema.sizes) > 1 and top["task_sd"].notna().any():
         figures.append(["" if np.isnan(sd) else number(sd) for sd in top["task_sd"]])
         header.append("Task SD")
     rows = [
-        [f"{clip(label)} ?" if doubt else clip(label), *cells]
-        for label, doubt, *cells in zip(term_labels(fit.schema, index), top["unclear"], *figures, strict=True)
+        [f"{clip(labels[at])} ?" if doubt else clip(labels[at]), *cells]
+        for at, doubt, *cells in zip(order, top["unclear"], *figures, strict=True)
     ]
     caption = _table_caption(fit, bool(penalised), has_sd, bool(top["unclear"].any()))
     shown = slice(charts.MOST_ROWS)
@@ -66,8 +68,6 @@ def _table_caption(fit: SparseFitted, penalised: bool, has_sd: bool, has_doubts:
     if selected:
         advice = "infer() gives tests that allow for the selection." if isinstance(fit, MetaFitted) else ""
         sentences.append(advised("They take the selection as given, so there are no p-values.", advice))
-    if factors := partial_factors(fit.schema, fit.common[0]):
-        sentences.append(f"Levels of {listing(factors, 3)} that were not selected count with the reference level.")
     if has_sd:
         sentences.append("Task SD estimates how much the slope varies by task; chance alone can put it above 0.")
     if has_doubts:
@@ -237,15 +237,17 @@ def _gamma_by_chance(fit: SparseFitted) -> float:
 
 
 def covariance_facts(fit: SparseFitted, varying: bool = False) -> list[tuple[str, str]]:
-    """Printed only. Printing does not wait for SPATS, which takes many times as long as the rest of a summary."""
-    if not len(fit.common[0]) or len(fit.schema.sizes) < 2:
+    """Printed only. Size alone decides whether to wait for SPATS, so that a fit always prints the same."""
+    k, n_tasks = len(fit.common[0]), len(fit.schema.sizes)
+    if not k or n_tasks < 2:
         return []
-    if "relations" in fit.known:
+    if max(k, n_tasks) > _MOST_PRINTED or not is_quick(fit.schema, k):
+        where = "the report or fit.task_cov" if is_quick(fit.schema, k) else "fit.task_cov"
+        line = f"too slow to learn for printing at this size; {where} says which tasks are related"
+    elif fit.relations_at_hand:
         line = covariance_line(fit.relations, fit.schema, varying)
-    elif fit.table is None:
-        line = "none, as the fit holds no rows; run fit_spats on the support"
     else:
-        line = "slow to learn, so not done yet: ask for fit.task_cov, and this line will say which tasks are related"
+        line = "none, as the fit holds no rows; run fit_spats on the support"
     return [(Worded("task_cov"), Worded(line))]
 
 

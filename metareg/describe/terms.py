@@ -23,6 +23,18 @@ def term_labels(schema: Schema, index: Ints, short: bool = False) -> list[str]:
     return [_short(column) if short else column.label for column in readable_columns(schema, index)]
 
 
+def support_labels(schema: Schema, support: Ints) -> list[str]:
+    """``term_labels`` for a whole support, in which a level is compared with all of its factor's that were left out."""
+    columns = readable_columns(schema, support)
+    present, labels = Counter(column.term for column in columns if column.reference is not None), []
+    for column in columns:
+        if column.reference is not None and present[column.term] < column.width:
+            labels.append(f"{_short(column)} (vs {'the rest' if present[column.term] == 1 else 'unlisted levels'})")
+        else:
+            labels.append(column.label)
+    return labels
+
+
 def term_names(schema: Schema, index: Ints, whole: bool = False) -> list[str]:
     """For a list in a sentence. A term is named once if all of its columns are there, or with ``whole`` if any is."""
     terms, columns = schema.terms[index], readable_columns(schema, index)

@@ -88,3 +88,12 @@ def test_serial_correlation_raises_few_false_alarms(sizes):
     random, tasks = np.random.default_rng(0), np.repeat(np.arange(len(sizes)), sizes)
     draws = (random.standard_t(3, len(tasks)) * random.lognormal(size=len(sizes))[tasks] for _ in range(400))
     assert np.mean([serial_correlation(draw, tasks) > 0 for draw in draws]) <= 0.01
+
+
+def test_influence_in_a_mixed_model_follows_its_refits():
+    data = rows().assign(w=np.arange(600) % 3 + 2.0)
+    data = data.assign(a=data.a + data.site / 10).eval("y = line + noise + site")
+    fit = mr.fit_mixed("y ~ a + I(2 * a) + (1 | site)", data, weights="w")
+    name, _, before, after = check_sections(fit._model)[1].blocks[-1].rows[0]
+    without = fit.update(data=data[data.site != int(name.removeprefix("site "))])
+    assert [float(before), float(after)] == pytest.approx([fit.coef["a"], without.coef["a"]], abs=0.006)

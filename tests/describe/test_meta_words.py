@@ -10,7 +10,7 @@ import metareg as mr
 from metareg.results.result import summary_of
 
 
-def rows(tasks=30, size=10, seed=0):
+def rows(tasks=32, size=10, seed=0):
     random, n = np.random.default_rng(seed), tasks * size
     data = pd.DataFrame(random.normal(size=(n, 4)), columns=["a", "b", "c", "y"]).assign(site=np.arange(n) // size)
     data["arm"] = pd.Categorical(random.choice(["low", "mid", "high"], n), ["low", "mid", "high"])
@@ -24,7 +24,7 @@ def test_a_factor_is_named_once_and_its_levels_stay_in_order():
     fit = mr.fit_meta("y ~ .", data, "site")
     summary = summary_of(fit)
     assert summary.finding.startswith(
-        "Across 30 tasks (site), 3 of 5 predictors were selected for y. With the others held fixed, y rises with a;"
+        "Across 32 tasks (site), 3 of 5 predictors were selected for y. With the others held fixed, y rises with a;"
         " is lower where sex is M (vs F); and differs by arm."
     )
     labels = [row[0] for row in summary.sections[1].blocks[0].rows]
@@ -35,8 +35,8 @@ def test_a_factor_is_named_once_and_its_levels_stay_in_order():
 def test_part_of_a_factor_is_compared_with_all_the_rest():
     data = rows()
     fit = mr.fit_meta("y ~ .", data.assign(y=data.y + 3 * (data.arm == "high")), "site")
-    assert "Levels of arm that were not selected count with the reference" in words(fit)
-    assert 'select="terms"' in words(fit) and "not selected count" not in words(fit.update(select="terms"))
+    assert "arm: high (vs the rest)" in words(fit)
+    assert 'select="terms"' in words(fit) and "arm: high (vs low)" in words(fit.update(select="terms"))
 
 
 def test_without_selection_nothing_speaks_of_it():
@@ -111,16 +111,16 @@ def test_overdispersion_is_named(spread):
     assert "Rate ratio" in text and ("overdispersion" in text) == ("negative_binomial" in text) == bool(spread)
 
 
-def test_printing_does_not_wait_for_the_task_covariance_but_tells_of_it():
-    fit = mr.fit_meta("y ~ a + b", rows(tasks=4), "site")
-    assert "ask for fit.task_cov" in words(fit) and "relations" not in fit._model.known
-    assert fit.task_cov.shape == (4, 4) and "task_cov no relation" in words(fit)
+def test_printing_waits_for_the_task_covariance_only_in_a_small_fit():
+    large = mr.fit_meta("y ~ a + b", rows(), "site")
+    assert "the report or fit.task_cov says" in words(large) and "relations" not in large._model.known
+    assert "task_cov no relation" in words(mr.fit_meta("y ~ a + b", rows(tasks=4), "site"))
 
 
 def test_only_a_slope_that_is_shown_to_vary_is_said_to():
-    data = rows(tasks=12, size=30).assign(size=lambda data: data.site % 5)
+    data = rows(size=30).assign(size=lambda data: data.site % 5)
     assert " by task." not in summary_of(mr.fit_meta("y ~ a + b", data, "site")).finding
-    data["y"] += data.a * np.linspace(-0.8, 0.8, 12)[data.site] + 3 * data["size"]
+    data["y"] += data.a * np.linspace(-0.8, 0.8, 32)[data.site] + 3 * data["size"]
     summary = summary_of(mr.fit_meta("y ~ a + size", data, "site", intercept="common"))
     assert summary.finding.endswith("The effect of a varies by task.")
     assert {row[0][0]: row[-1] == "" for row in summary.sections[1].blocks[0].rows} == {"a": False, "s": True}

@@ -37,6 +37,8 @@ def test_a_report_stands_alone_and_fits_a_phone_and_a_page(browser, model, tmp_p
     page.set_viewport_size({"width": 670, "height": 1000})
     page.emulate_media(media="print")
     assert page.evaluate("document.documentElement.scrollWidth") <= 670
+    pair = page.locator(".pair:has(table):has(svg)").first
+    assert pair.evaluate("pair => getComputedStyle(pair).breakInside") == "avoid"
 
 
 @pytest.mark.parametrize("shape", [{"p": 20_000, "tasks": 60}, {"p": 20, "tasks": 10_000}], ids=str)

@@ -57,7 +57,7 @@ def fit(model):
     return model("y ~ .", study()[0], "task")
 
 
-@pytest.fixture(params=["meta", "meta-random", *VARIANTS], scope="module")
+@pytest.fixture(params=["meta", "meta-random", "dirty", *VARIANTS], scope="module")
 def described(request):
     data = study()[0].assign(arm=list("ABC") * 32)
     data["y"] += 2 * (data.arm == "B")
@@ -186,7 +186,7 @@ def test_threads_give_identical_results(fit, model):
     assert_frame_equal(model("y ~ .", study()[0], "task", n_jobs=2).task_coef, fit.task_coef, check_exact=True)
     with ThreadPoolExecutor(2) as pool:
         texts = set(pool.map(lambda _: str(model("y ~ .", study()[0], "task")), range(2)))
-    assert texts == {str(fit.update())}
+    assert texts == {str(fit)}
 
 
 def test_threads_draw_identical_reports():
