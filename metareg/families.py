@@ -21,7 +21,7 @@ THETA_RANGE = (1e-4, 1e6)
 
 
 def _x_log_x(x: Floats) -> Floats:
-    return x * np.log(np.where(x > 0, x, 1.0))
+    return x * np.log(np.maximum(x, 1e-300))  # 0 at 0, without a branch that 0/1 responses would mispredict
 
 
 def _log_gamma(x: Floats | float) -> Floats:
