@@ -66,7 +66,7 @@ def _differences(findings: Findings, schema: Schema, varying: bool) -> str:
 
 
 def _strengths(strengths: Strengths, schema: Schema) -> str:
-    low, high = np.nanmin(strengths.multiples), np.nanmax(strengths.multiples)
+    low, high = float(np.nanmin(strengths.multiples)), float(np.nanmax(strengths.multiples))
     text = (
         f"The {len(schema.sizes):,} tasks differ {'only ' if strengths.alone else ''}in the strength of one pattern"
         f"{', as far as these data show' if strengths.alone else ''}: their slopes are about {number(low, 2)} to "

@@ -126,7 +126,7 @@ class _Within:
         variance = 2 * (noisy_size - float(np.sum((noise * diagonal) ** 2))) * moving / (size - diagonal @ diagonal)
         if variance <= 0:
             return _Excess(1.0, 0.0, np.inf, common, residuals)
-        p_value, upper = _chi_square(statistic, mean, variance)
+        p_value, upper = _chi_square(statistic, mean, float(variance))
         return _Excess(p_value, max(statistic - mean, 0.0) / gain, upper / gain, common, residuals)
 
 

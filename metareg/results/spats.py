@@ -138,12 +138,14 @@ class SpatsFit(RandomMembers, Fit):
     @property
     def sigma(self) -> float | None:
         """The residual SD of a fitted row of weight 1. None under the logistic loss."""
-        return self._model.estimate.random and self._model.estimate.random.sigma
+        random = self._model.estimate.random
+        return None if random is None else random.sigma
 
     @property
     def icc(self) -> float | None:
         """The share of the unexplained variance that lies between tasks, on the link's scale."""
-        return self._model.estimate.random and self._model.estimate.random.icc
+        random = self._model.estimate.random
+        return None if random is None else random.icc
 
     @property
     def task_cov(self) -> pd.DataFrame:

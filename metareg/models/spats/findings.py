@@ -51,7 +51,7 @@ class Findings:
 
     @property
     def strengths(self) -> Strengths | None:
-        return self.differences and self.differences.strengths
+        return None if self.differences is None else self.differences.strengths
 
     @property
     def differ(self) -> bool | None:
@@ -97,7 +97,7 @@ def with_tests(findings: Findings, problem: Problem, seed: int) -> Findings:
     differences = None
     if comparable(problem.rows):
         differences = compare_slopes(_linearised(problem), common and bool((p_values <= LEVEL).any()))
-    strengths = differences and differences.strengths
+    strengths = None if differences is None else differences.strengths
     if common and strengths is not None and not strengths.two_camps:
         # Any two tasks on one side of the mean strength depart together. A relation must be more than that.
         p_values = np.maximum(p_values, strengths.p_value)

@@ -76,7 +76,8 @@ def make_rows(design: Design, spec: SpatsSpec) -> Prepared:
     features = Features(columns, scale, spread.mean[columns] / scale, variance or 1.0)
     order = np.argsort(design.tasks, kind="stable")
     X, keep = features.scaled(design.X)[order], design.X[:, kept][order]
-    centre, implicit = np.zeros(len(columns)), None
+    centre: Floats = np.zeros(len(columns))
+    implicit = None
     if not len(columns):
         X = np.zeros((len(order), 1))
     elif kernel is not None:
