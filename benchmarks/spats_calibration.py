@@ -1,9 +1,9 @@
 """How often what a SPATS summary says of its tasks is true. calibration.py prints these rows among its own.
 
-python benchmarks/spats_calibration.py [--draws 200]
+python benchmarks/spats_calibration.py [--draws 200] [--tuned]
 
-The sentences rest on tests that owe nothing to the penalty, so most rows give λ, which is far quicker than
-tuning it. The rows marked "tuned" are of the default fit.
+The sentences rest on tests that owe nothing to the penalty, so λ is given, with a sparsity at which the fit links
+tasks. --tuned takes the default fit, which is far slower.
 """
 
 import argparse
@@ -29,9 +29,8 @@ class Tasks:
     uneven_x: float = 0.0
     baseline: float | None = None
     """The log odds of a binary response."""
-    tuned: bool = False
 
-    def fit(self, seed):
+    def fit(self, seed, tuned):
         """The summary's words, the fit, and the differences' true share of what the slopes explain."""
         random, T = np.random.default_rng(seed), len(self.sizes)
         task = np.repeat(np.arange(T), self.sizes)
@@ -39,7 +38,7 @@ class Tasks:
         slopes = 1 + self.strength * random.normal(size=(T, 1)) + self.task_sd * random.normal(size=(T, self.p))
         noise = random.standard_t(3, len(task)) if self.heavy else random.normal(size=len(task))
         y = (X * slopes[task]).sum(axis=1) + random.normal(size=T)[task]
-        options = {} if self.tuned else {"lam": 0.1, "sparsity": 0.5, "tol": 1e-3}
+        options = {} if tuned else {"lam": 0.1, "sparsity": 0.5, "tol": 1e-3}
         if self.baseline is None:
             y += noise * np.exp(self.uneven_noise * random.normal(size=T))[task]
         else:
@@ -80,24 +79,23 @@ STRONG = Tasks((40,) * 12, p=10, strength=0.5)
 FALSE_SAME = {SAME: "at most 0.10", LIMIT: "at most 0.05"}
 ONLY_STRENGTH = {STRENGTH: "at least 0.90", "Names a relation": "at most 0.05"}
 DESIGNS = [
-    ("Slopes differ by SD 0.3; t3 noise whose size differs by task; tuned", replace(NOISY, task_sd=0.3, tuned=True),
-     FALSE_SAME),
-    ("The same at SD 0.2", replace(NOISY, task_sd=0.2), FALSE_SAME),
+    ("Slopes differ by SD 0.3; t3 noise whose size differs by task", replace(NOISY, task_sd=0.3), FALSE_SAME),
+    ("Tasks differ only in strength", STRONG, ONLY_STRENGTH),
+    ("SD 0.2; t3 noise whose size differs by task", replace(NOISY, task_sd=0.2), FALSE_SAME),
     ("SD 0.2; one task of 500 rows and eleven of 10, of unequal spread", replace(ONE_LARGE, task_sd=0.2), FALSE_SAME),
     ("SD 0.5; a binary response, 12% positive", Tasks((60,) * 8, task_sd=0.5, baseline=-4.0), FALSE_SAME),
     ("Identical tasks", Tasks(), {SAME: "at least 0.90", DIFFER: "at most 0.10"}),
     ("Identical tasks; t3 noise whose size differs by task", NOISY, {DIFFER: "at most 0.10"}),
     ("Identical tasks; a binary response", Tasks((60,) * 8, baseline=-1.0), {DIFFER: "at most 0.10"}),
-    ("Tasks differ only in strength; tuned", replace(STRONG, tuned=True), ONLY_STRENGTH),
-    ("The same; t3 noise whose size differs by task", replace(STRONG, heavy=True, uneven_noise=0.7), ONLY_STRENGTH),
+    ("Strength only; t3 noise of unequal size", replace(STRONG, heavy=True, uneven_noise=0.7), ONLY_STRENGTH),
     ("Slopes differ independently by SD 0.5", Tasks(task_sd=0.5), {DIFFER: "at least 0.90", STRENGTH: "at most 0.05"}),
 ]  # fmt: skip
 
 
-def rows(draws=200):
+def rows(draws=200, tuned=False):
     """Claim, design, the share of draws in which the claim is made, and its target."""
     for name, tasks, targets in DESIGNS:
-        results = (tasks.fit(seed) for seed in range(draws))
+        results = (tasks.fit(seed, tuned) for seed in range(draws))
         rates = np.mean([[bool(CLAIMS[claim](*result)) for claim in targets] for result in results], axis=0)
         for (claim, target), rate in zip(targets.items(), rates, strict=True):
             yield claim, name, float(rate), target
@@ -106,5 +104,6 @@ def rows(draws=200):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--draws", type=int, default=200)
-    for claim, design, rate, target in rows(parser.parse_args().draws):
+    parser.add_argument("--tuned", action="store_true")
+    for claim, design, rate, target in rows(**vars(parser.parse_args())):
         print(f"| {design} | {claim} | {rate:.3f} | {target} |", flush=True)

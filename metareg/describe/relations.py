@@ -14,7 +14,7 @@ from metareg.inference.relations import Relations
 from metareg.models.spats.findings import Findings
 from metareg.report import charts
 from metareg.report.summary import REPORTED_ROWS, Block, Chart, Facts, Grid, Text
-from metareg.report.wording import advised
+from metareg.report.wording import Worded, advised
 
 __all__ = ["covariance_line", "relation_blocks", "support_blocks"]
 
@@ -32,7 +32,10 @@ def relation_blocks(findings: Findings, schema: Schema) -> list[Block]:
     links = int(found.links.sum()) // 2
     explanation = "chance" if findings.strengths is None or len(first) else "chance and the strength of one pattern"
     beyond = f"; {len(first):,} beyond {explanation}" if links else ""
-    facts = [("Links", f"{links:,} of {count(T * (T - 1) // 2, 'pair')}{beyond}")]
+    pairs = f"{links:,} of {count(T * (T - 1) // 2, 'pair')}"
+    facts: list[tuple[str, str]] = [
+        ("Links", Worded(pairs + beyond, f"{pairs} of tasks borrow from each other in the fit{beyond}"))
+    ]
     facts += [(f"Group {g + 1}", named(schema, group, 12)) for g, group in enumerate(groups[:_MOST_GROUPS])]
     if len(groups) > _MOST_GROUPS:
         facts.append(("More groups", advised(f"{len(groups) - _MOST_GROUPS:,}", "(see groups)")))

@@ -13,6 +13,7 @@ from metareg.describe.common import response_name, share
 from metareg.describe.family import as_ratios, common_prediction_facts, ratio_name
 from metareg.describe.relations import relation_blocks
 from metareg.describe.spats_verdict import verdict
+from metareg.describe.terms import term_labels
 from metareg.models.spats.findings import Findings
 from metareg.models.spats.fitted import SpatsFitted
 from metareg.models.spats.spec import piece_weights
@@ -101,11 +102,11 @@ def _coefficients(fit: SpatsFitted, order: Ints) -> list[Block]:
         return [Text(_NO_COEF)]
     if not len(order):
         return []
-    line, names = fit.linear, fit.schema.names
+    line, labels = fit.linear, term_labels(fit.schema, order)
     centre, by_task = "Common" if fit.estimate.findings.settings.lam_common is not None else "Mean", line.by_task[order]
     columns = np.column_stack([line.common[order], by_task.min(axis=1), by_task.max(axis=1)])
     shown = as_ratios(fit.family, columns)
-    rows = [[clip(names[j]), *map(number, values)] for j, values in zip(order, shown, strict=True)]
+    rows = [[clip(label), *map(number, values)] for label, values in zip(labels, shown, strict=True)]
     caption = (
         f"{'Odds ratios for one unit' if ratio_name(fit.family) else 'Slopes in the units'} of each predictor, shrunk "
         "by the penalties, with their range over tasks; the strongest first."
@@ -115,7 +116,7 @@ def _coefficients(fit: SpatsFitted, order: Ints) -> list[Block]:
     top = order[: charts.MOST_ROWS]
     middle, low, high = columns[: len(top)].T * fit.spread.sd[top]
     draw = partial(
-        charts.intervals, list(names[top]), middle, low, high,
+        charts.intervals, term_labels(fit.schema, top, short=True), middle, low, high,
         np.zeros(len(top), dtype=bool), "Effect of one SD" + (", in log odds" if _is_logistic(fit) else ""),
     )  # fmt: skip
     return [
@@ -151,7 +152,7 @@ def _fit_facts(fit: SpatsFitted) -> Facts:
     rule = f"{by_folds}, the largest within one standard error" if spec.lam == "cv1se" else by_folds
     objective = number(fit.solved.objective, 6)
     rows: list[tuple[str, str]] = [
-        ("Objective", Worded(f"{objective}: {_objective(fit)}", objective)),
+        ("Objective", Worded(f"{objective}: {_objective(fit)}", f"{objective}: the tasks' errors plus the penalties")),
         (Worded("lambda", "Penalty (λ)"), f"{number(fit.solved.lam)}, {rule if settings.lam_tuned else 'as given'}"),
     ]
     if settings.sparsity is not None:
@@ -298,7 +299,7 @@ def _methods(fit: SpatsFitted, call: Call) -> str:
         loss += f" and {f'the {kernel}' if isinstance(kernel, str) else 'a custom'} kernel"
     parts = "its own"
     if settings.lam_common is not None:
-        parts = f"the sum of a ridge-penalised common part (λ_common = {number(settings.lam_common)}) and a departure"
+        parts = f"the sum of a ridge-penalised common part (penalty {number(settings.lam_common)}) and a departure"
     learnt = " and ".join(filter(None, (_WORDS[name][1] for name in settings.structure)))
     weights = f"λ = {number(fit.solved.lam)}" + ("" if settings.sparsity is None else f", α = {settings.sparsity}")
     sentences = [
@@ -311,7 +312,8 @@ def _methods(fit: SpatsFitted, call: Call) -> str:
         tuned = {
             "λ": settings.lam_tuned,
             "α" if settings.clusters is None else "the number of clusters": bool(settings.candidates),
-            "λ_common": spec.lam_common == "cv" or (spec.common and spec.lam_common is None and settings.lam_tuned),
+            "the common part's penalty": spec.lam_common == "cv"
+            or (spec.common and spec.lam_common is None and settings.lam_tuned),
         }
         names = listing([name for name, was in tuned.items() if was])
         sentences.append(f"We tuned {names} by {tuning.n_folds}-fold cross-validation within tasks.")

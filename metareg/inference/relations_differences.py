@@ -26,7 +26,7 @@ NEGLIGIBLE = 0.03
 _MOST_PREDICTORS, _MOST_CELLS = 500, 50_000_000  # keep the cost, rows times predictors squared, under the fit's
 _PRIOR_ROWS = 4  # a task's noise is drawn towards the median task's by this many rows
 _PATTERN_ROUNDS = 30
-_REVERSED = 3.0  # standard errors below zero
+_REVERSED = 3.9  # standard errors below zero: LEVEL, shared among the 1,000 tasks that a fit may have
 _ROUNDING = 1e-20  # of a sum of squares, as a share of the one that it was left of
 
 
@@ -217,6 +217,15 @@ def _pattern(rows: _Within) -> tuple[Floats, Floats]:
     return sign * loads, sign * column
 
 
+def _shrunk(estimates: Floats, variances: Floats) -> Floats:
+    """Posterior means, with DerSimonian and Laird's variance: the raw extremes would be the noisiest tasks'."""
+    weights = 1 / variances
+    mean = np.average(estimates, weights=weights)
+    excess = weights @ (estimates - mean) ** 2 - (len(estimates) - 1)
+    spread = max(excess, 0.0) / (weights.sum() - weights @ weights / weights.sum())
+    return mean + (estimates - mean) * spread / (spread + variances)
+
+
 def _strengths(rows: _Within, equal: Floats, whole: _Excess) -> Strengths | None:
     """``rows`` are weighted for a test, and then by ``equal`` for a limit."""
     loads, column = _pattern(rows)
@@ -230,9 +239,14 @@ def _strengths(rows: _Within, equal: Floats, whole: _Excess) -> Strengths | None
     known = (loads != 0) & (df > 0.5)
     if known.sum() < 2:
         return None
-    noise = rows.by_task(test.residuals**2) / np.where(known, df, 1.0)
-    backwards = known & (loads * np.sqrt(rows.by_task(column**2)) < -_REVERSED * np.sqrt(noise))
-    multiples = np.where(known, loads / np.median(np.abs(loads[known])), np.nan)
+    # A task of few rows may fit well by luck, so none is taken to be quieter than the average.
+    squares = rows.by_task(test.residuals**2)[known]
+    noise = np.maximum(squares / df[known], max(squares.sum() / df[known].sum(), _ROUNDING * float(rows.y @ rows.y)))
+    variances = noise / rows.by_task(column**2)[known]
+    backwards, multiples = np.zeros(len(loads), bool), np.full(len(loads), np.nan)
+    backwards[known] = loads[known] < -_REVERSED * np.sqrt(variances)
+    shrunk = _shrunk(loads[known], variances)
+    multiples[known] = shrunk / (np.median(np.abs(shrunk)) or 1.0)
     beyond = rest.weighted(equal).excess(loads).upper
     return Strengths(multiples, backwards, test.p_value, _share(beyond, whole.common), beyond < whole.estimate / 2)
 

@@ -3,7 +3,7 @@
 The common part's ridge is tuned first, with every task at the common model. Then λ walks down one grid for
 all candidate structures, each warm-started from its last fit, and a candidate drops out once it is past its best.
 Where the ridge would become the dearer penalty it falls in step with λ, or else what the tasks share would move
-out of the common part and into every task's departure.
+out of the common part and into every task's departure. With many tasks, ``spats_pruned`` walks far less of the grid.
 """
 
 from collections.abc import Sequence
@@ -18,11 +18,13 @@ from metareg.errors import DataError
 from metareg.solvers.spats.loss import TaskLoss
 from metareg.solvers.spats.problem import Answer, Problem, make_problem
 from metareg.solvers.spats.rows import Rows
-from metareg.solvers.spats.structures import Fixed, Structure, is_norm
+from metareg.solvers.spats.structures import Diagonal, Fixed, Penalised, Structure, is_norm
 from metareg.tuning.folds import choose, fold_curve, usable_folds
 from metareg.tuning.search import cross_validate
+from metareg.tuning.spats_pruned import PrunedSearch
 
-_ROUGH = 0.01
+_ROUGH = 0.01  # of the coefficients' size; held-out errors are then right to well within their standard error
+_MOST_FOR_WHOLE_CURVES = 60  # tasks; up to here every candidate's curve takes a second or so, and is worth drawing
 _CHEAPER = 1 / 3  # the most that the common part may cost, as a share of the same shift in every task
 _NEGLIGIBLE = 5e-4  # a relative change in held-out error
 
@@ -84,7 +86,7 @@ def default_ridge(loss: TaskLoss, structure: Structure, lam: float) -> float:
 class _Fold:
     def __init__(self, rows: Rows, folds: Ints, keeps_predictions: bool, label: int) -> None:
         self.rows, self.keeps_predictions, train = rows, keeps_predictions, folds != label
-        self.problem = make_problem(rows, train)
+        self.problem = make_problem(rows, _ROUGH, train)
         # A task with no training rows has no fit of its own to judge.
         self.weights = rows.weights * (~train & (rows.by_task(rows.weights * train) > 0)[rows.tasks])
         self.starts: dict[int, Answer] = {}
@@ -112,6 +114,12 @@ class _Fold:
                 self.predictions[index, lam] = self.starts[index].link[self.held]
         self.problem.loss.release()
         return [self.error(self.starts[index]) for index in candidates]
+
+    def visit(self, index: int, structure: Structure, lam: float, ridge: float, last: int) -> float:
+        """The error of a candidate. If it is new it starts from the fit of the candidate that came ``last``."""
+        if index not in self.starts and last in self.starts:
+            self.starts[index] = self.starts[last]
+        return self.at(lam, ridge, {index: structure})[0]
 
 
 def _lams(problem: Problem, candidates: Sequence[Structure], ridge: float) -> tuple[Floats, Floats]:
@@ -197,10 +205,54 @@ class _Search:
             own = errors[:, first[index] :]
             curve = self.weights @ own
             rise, noise = fold_curve(own[:, -1] - own[:, np.argmin(curve)], self.weights)
-            return not (_past_best(curve, 2) or rise > 3 * noise)
+            # A binary row says so little that its curve can drift up for a while before the tasks' own slopes pay.
+            waits = self.rows.family.name == "binomial" and curve.min() > 0.99 * curve[0]
+            return not (_past_best(curve, 5 if waits else 2) or rise > 3 * noise)
 
         ends = range(1, len(lams) + 1)
         return cross_validate(score, self.weights, len(candidates), ends, self.runner, goes_on).by_fold
+
+    def choose(self, errors: Floats, common: float | None) -> int:
+        """The first candidate within one error of the best.
+
+        One that is at its best with V = 0 says nothing of its structure, so it yields to any that gains on the
+        ``common`` model's error.
+        """
+        mean = np.average(errors, axis=0, weights=self.weights)
+        eligible = np.arange(len(mean))
+        if common is not None and (gains := np.nanmin(mean, axis=1) < (1 - _NEGLIGIBLE) * common).any():
+            eligible = eligible[gains]
+        return int(eligible[self.first_near_best(errors[:, eligible, np.nanargmin(mean[eligible], axis=1)])])
+
+    def pruned_errors(
+        self, candidates: Sequence[Structure], lams: Floats, ridges: Floats, common: float, one_se: bool
+    ) -> Floats:
+        """As ``errors``, for a diagonal candidate, if any, and then ones that need the cone."""
+        guide = self.errors([Diagonal()], lams, ridges)[:, 0]
+        errors = np.full((len(self.folds), len(candidates), len(lams)), np.nan)
+        costly = [at for at, each in enumerate(candidates) if isinstance(each, Penalised)]
+        if 0 not in costly:
+            errors[:, 0] = guide
+        for fold in self.folds:
+            fold.starts.clear()
+        last = 0
+
+        def visit(index: int, step: int) -> tuple[Floats, bool]:
+            nonlocal last
+            point = (index, candidates[index], lams[step], ridges[step], last)
+            found, last = self.runner.map(lambda fold: fold.visit(*point), self.folds, "Cross-validating"), index
+            return np.array(found), all(fold.moved(index) for fold in self.folds)
+
+        # The best λ moves about as the logarithm of the sparsity, which on its grid is the square of its place.
+        places = {at: ((place + 1) / len(costly)) ** 2 for place, at in enumerate(costly)}
+        search = PrunedSearch(errors, self.weights, visit, _NEGLIGIBLE)
+        search.run(np.average(guide, axis=0, weights=self.weights), places, lambda: self.choose(errors, common), one_se)
+        return errors
+
+
+def _step(mean: Floats, error: Floats, one_se: bool) -> int:
+    visited = np.flatnonzero(np.isfinite(mean))
+    return int(visited[choose(mean[visited], error[visited], one_se)])
 
 
 def tune(
@@ -222,19 +274,20 @@ def tune(
     first, common = search.ridge(ridge)
     lams, most = _lams(problem, candidates, first) if isinstance(lam, str) else (np.array([lam]), np.array([np.inf]))
     ridges = np.minimum(first, most) if ridge is None else np.full(len(lams), ridge)
-    errors = search.errors(candidates, lams, ridges)
-    reached = np.isfinite(errors[0]).any(axis=0)
+    total, one_se = float(np.average(common, weights=search.weights)) or 1.0, lam == "cv1se"
+    # The outliers' weight may be lowered after the choice, so every candidate needs its own best λ.
+    costly = isinstance(candidates[-1], Penalised) and (candidates[-1].is_entrywise or len(candidates) == 1)
+    if costly and isinstance(lam, str) and problem.rows.n_tasks > _MOST_FOR_WHOLE_CURVES:
+        errors = search.pruned_errors(candidates, lams, ridges, total, one_se)
+    else:
+        errors = search.errors(candidates, lams, ridges)
+    reached = slice(np.flatnonzero(np.isfinite(errors[0]).any(axis=0))[-1] + 1)
     lams, ridges, errors = lams[reached], ridges[reached], errors[:, :, reached]
     mean, error = fold_curve(errors, search.weights)
 
-    best_of_each = errors[:, np.arange(len(candidates)), np.nanargmin(mean, axis=1)]
-    best = best_of_each[:, np.argmin(np.nanmin(mean, axis=1))]
-    total = float(np.average(common, weights=search.weights)) or 1.0
-    # A candidate that is at its best with V = 0 says nothing of its structure, so it yields to any that gains.
-    gainers = np.flatnonzero(np.nanmin(mean, axis=1) < (1 - _NEGLIGIBLE) * total)
-    eligible = gainers if len(gainers) and isinstance(lam, str) else np.arange(len(candidates))
-    candidate = int(eligible[search.first_near_best(best_of_each[:, eligible])])
-    steps = np.array([choose(m[np.isfinite(m)], e, lam == "cv1se") for m, e in zip(mean, error, strict=True)])
+    best = errors.reshape(len(errors), -1)[:, np.nanargmin(mean)]
+    candidate = search.choose(errors, total if isinstance(lam, str) else None)
+    steps = np.array([_step(m, e, one_se) for m, e in zip(mean, error, strict=True)])
     gain, gain_error = map(float, fold_curve((common - best) / total, search.weights))
     aucs = tuple(search.auc(at, lams[step]) for at, step in enumerate(steps) if auc)
     return SpatsTuning(lams, mean, error, candidate, steps, ridges, gain, gain_error, len(search.folds), aucs)

@@ -83,7 +83,7 @@ def _linearised(problem: Problem) -> Rows:
     """The rows of the square loss that agrees with the problem's own where all tasks have the same slopes."""
     if isinstance(problem.rows.family, Gaussian):
         return problem.rows
-    free = LogisticProblem(replace(problem.rows, intercept=Intercept.TASK), problem.train)
+    free = LogisticProblem(replace(problem.rows, intercept=Intercept.TASK), problem.train, problem.tol)
     loss = free.common(_LIGHT_RIDGE * free.loss.spread).loss
     return replace(loss.rows, weights=loss.free.share * free.rows.by_task(free.weights)[free.rows.tasks])
 

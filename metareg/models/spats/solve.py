@@ -59,7 +59,7 @@ def find(design: Design, prepared: Prepared, spec: SpatsSpec) -> Found:
     labels, names, rows = design.schema.task_labels, structure_names(spec.structure), prepared.rows
     choices = candidates(spec, labels)
     random = level_variance(rows) if rows.intercept.random else None
-    problem = make_problem(rows if random is None else random.stiffen(rows))
+    problem = make_problem(rows if random is None else random.stiffen(rows), spec.tol)
     lam: Any = spec.lam
     ridge: Any = spec.lam_common if spec.common else np.inf
     if ridge is None and not isinstance(lam, str):
@@ -84,7 +84,7 @@ def find(design: Design, prepared: Prepared, spec: SpatsSpec) -> Found:
         scores = _less_offset(answer, rows) - answer.intercepts[rows.tasks]
         random = level_variance(rows, scores)
         problem.loss.release()
-        problem = make_problem(random.stiffen(rows))
+        problem = make_problem(random.stiffen(rows), spec.tol)
         answer = problem.solve(choices[chosen].structure, lam, ridge, spec.tol, answer)
     solution = answer.solution
     if names == ("given",):
@@ -122,7 +122,7 @@ def tested(estimate: SpatsEstimate, design: Design, spec: SpatsSpec) -> Findings
     """The findings with their tests, which a fit that only predicts has no use for."""
     with serial_blas:
         rows = make_rows(design, spec).rows
-        problem = make_problem(rows if estimate.random is None else estimate.random.stiffen(rows))
+        problem = make_problem(rows if estimate.random is None else estimate.random.stiffen(rows), spec.tol)
         return with_tests(estimate.findings, problem, spec.seed)
 
 

@@ -38,7 +38,7 @@ def support_relations(design: Design, other: PenalisedSpec) -> Findings:
     if len(usable_folds(make_folds(design, spec), design.tasks)) < 2:
         # One row a task says nothing of how tasks differ: take a λ that leaves all at the common model.
         rows = prepared.rows
-        top = 4 * float(np.sqrt(make_problem(rows).null * np.sum(rows.X**2, axis=1).max())) or 1.0
+        top = 4 * float(np.sqrt(make_problem(rows, spec.tol).null * np.sum(rows.X**2, axis=1).max())) or 1.0
         spec = replace(spec, lam=top, sparsity=1.0)
     with serial_blas:
         found = find(design, prepared, spec)

@@ -76,8 +76,7 @@ class KernelLoss(TaskLoss):
         weights = 2 * self.free.root * self.free.project(weights)
         pull = self.zeros()
         pull[np.arange(self.n), self.rows.tasks] = weights
-        for t, task in enumerate(self.rows.slices):
-            pull[self.n :, t] = weights[task] @ self.K[task]
+        pull[self.n :] = self.rows.kernel_times(weights).T
         return pull, Common(pull.sum(axis=1) / ridge, intercept)
 
     def squared_error(self, V: Floats, common: Common) -> float:

@@ -18,7 +18,8 @@ from metareg.solvers.spats.rows import Rows
 from metareg.solvers.spats.splitting import Iterate, SpatsSolution, common_only
 from metareg.solvers.spats.structures import Structure
 
-_COMMON_TOL = 1e-9  # the common model's gradient decides at which λ the first task leaves it
+_SPARE = 30  # ridge solves are this much more exact than the answers that they serve
+_LEAST_TOL = 1e-12  # rounding would keep a gap from closing much further
 
 
 @dataclass(frozen=True)
@@ -37,15 +38,18 @@ class Answer:
 
 
 class Problem:
-    """Square loss on the rows marked ``train``. ``null`` is the objective with no penalised slope."""
+    """Square loss on the rows marked ``train``, for answers no finer than ``tol``.
 
-    def __init__(self, rows: Rows, train: Bools) -> None:
-        self.rows, self.train = rows, train
+    ``null`` is the objective with no penalised slope.
+    """
+
+    def __init__(self, rows: Rows, train: Bools, tol: float) -> None:
+        self.rows, self.train, self.tol = rows, train, tol
         self._common: tuple[float, Answer] | None = None
         self.loss, self.null = self._at_null()
 
     def _at_null(self) -> tuple[TaskLoss, float]:
-        loss = make_loss(self.rows, self.rows.weights * self.train)
+        loss = make_loss(self.rows, self.rows.weights * self.train, None, self.tol / _SPARE)
         return loss, loss.null
 
     def common(self, ridge: float) -> Answer:
@@ -76,7 +80,7 @@ def _answer(loss: TaskLoss, solution: SpatsSolution) -> Answer:
 class LogisticProblem(Problem):
     """``loss`` is the square loss that agrees with the logistic one where there is no slope."""
 
-    def __init__(self, rows: Rows, train: Bools) -> None:
+    def __init__(self, rows: Rows, train: Bools, tol: float) -> None:
         self.offset = np.zeros(len(rows.y)) if rows.offset is None else rows.offset
         weights = rows.weights * train
         # A free level fits a task of one outcome ever better, so that task leaves the objective.
@@ -85,7 +89,7 @@ class LogisticProblem(Problem):
         self.weights = weights * ~self.unbounded[rows.tasks]
         totals = rows.by_task(self.weights)
         self.outcome = Outcome(rows.family, rows.y, self.weights / np.where(totals > 0, totals, 1.0)[rows.tasks])
-        super().__init__(rows, train)
+        super().__init__(rows, train, tol)
 
     def _at_null(self) -> tuple[TaskLoss, float]:
         self.null = self.outcome.loss(self.offset)  # sets the scale of the first solve's tolerance
@@ -93,7 +97,9 @@ class LogisticProblem(Problem):
         return answer.loss, answer.misfit or 0.0
 
     def _solve_common(self, ridge: float) -> Answer:
-        return self._iterate(None, 0.0, ridge, _COMMON_TOL, self._common and self._common[1], False)
+        # Its gradient decides when a task leaves the common model, and is only as exact as the root of the gap.
+        tol = max(self.tol**2 / _SPARE, _LEAST_TOL)
+        return self._iterate(None, 0.0, ridge, tol, self._common and self._common[1], False)
 
     def solve(
         self, structure: Structure, lam: float, ridge: float, tol: float, start: Answer | None = None, *,
@@ -114,7 +120,7 @@ class LogisticProblem(Problem):
         def least_squares(weights: Floats, response: Floats, _: Floats) -> Step:
             nonlocal iterate
             working = replace(self.rows, y=response - self.offset)
-            loss = make_loss(working, self.weights, irls.curvature / 2)
+            loss = make_loss(working, self.weights, irls.curvature / 2, self.tol / _SPARE)
             if structure is None:
                 solution = common_only(loss, ridge)
             else:
@@ -161,6 +167,6 @@ class LogisticProblem(Problem):
         return replace(answer, solution=solution, misfit=answer.misfit + change)
 
 
-def make_problem(rows: Rows, train: Bools | None = None) -> Problem:
+def make_problem(rows: Rows, tol: float, train: Bools | None = None) -> Problem:
     kind = Problem if isinstance(rows.family, Gaussian) else LogisticProblem
-    return kind(rows, np.ones(len(rows.y), bool) if train is None else train)
+    return kind(rows, np.ones(len(rows.y), bool) if train is None else train, tol)

@@ -13,6 +13,9 @@ from metareg._types import Floats, Ints
 from metareg.families import Family, Gaussian
 from metareg.intercepts import Intercept
 
+_SPARSE_COST = 5  # dense entries that can be read in the time of one sparse one, there and back
+_COMMON = 0.03  # a column that this share of the rows use is quicker multiplied as a dense one
+
 
 @dataclass(frozen=True, eq=False)
 class Rows:
@@ -60,12 +63,36 @@ class Rows:
     def kernel(self) -> Floats:
         if self.is_kernel:
             return self.X
-        products = inner_products(self.X, self.X)
+        products = _sparse_gram(*self.split) if self.is_sparse else inner_products(self.X, self.X)
         if self.centre is not None:
-            along = self.X @ self.centre - self.centre @ self.centre / 2
-            products -= along
-            products -= along[:, None]
+            products -= self.along_centre
+            products -= self.along_centre[:, None]
         return products
+
+    @derived
+    def along_centre(self) -> Floats:
+        """Centring takes this from each row and each column of the inner products."""
+        assert self.centre is not None
+        return self.X @ self.centre - self.centre @ self.centre / 2
+
+    @derived
+    def split(self) -> tuple[Any, Floats]:
+        """A sparse X's columns that several rows use, the commonest first; and each row's squares in the others."""
+        counts = np.bincount(self.X.indices, minlength=self.X.shape[1])
+        shared = self.X[:, np.argsort(-counts, kind="stable")[: np.count_nonzero(counts > 1)]]
+        return shared, self.X.multiply(self.X) @ (counts == 1).astype(float)
+
+    def kernel_times(self, vector: Floats) -> Floats:
+        """The kernel times each task's part of a vector, (T, n)."""
+        n, T = len(vector), self.n_tasks
+        if not self.is_sparse or _SPARSE_COST * self.split[0].nnz * T > n * n:
+            return np.array([vector[task] @ self.kernel[task] for task in self.slices])
+        (shared, own), parts = self.split, np.zeros((n, T))
+        parts[np.arange(n), self.tasks] = vector
+        products = shared @ (shared.T @ parts) + own[:, None] * parts
+        if self.centre is not None:
+            products -= np.outer(self.along_centre, parts.sum(axis=0)) + self.along_centre @ parts
+        return products.T
 
     def times(self, W: Floats) -> Floats:
         """The predictors times columns of coefficients."""
@@ -90,3 +117,16 @@ def inner_products(left: Any, right: Any) -> Floats:
         strip = left[start : start + 256] @ other
         out[start : start + 256] = strip if dense else strip.toarray()
     return out
+
+
+def _sparse_gram(shared: Any, own: Floats) -> Floats:
+    """The inner products of the rows of ``Rows.split``."""
+    n = len(own)
+    width = min(np.count_nonzero(np.bincount(shared.indices) > _COMMON * n), n // 4)
+    common, rare = shared[:, :width].toarray(), shared[:, width:]
+    products = inner_products(rare, rare)
+    for start in range(0, n, 256):
+        checkpoint()
+        products[start : start + 256] += common[start : start + 256] @ common.T
+    products[np.diag_indices(n)] += own
+    return products

@@ -3,7 +3,7 @@
 L is a ``loss.TaskLoss`` and g comes from ``structures``; V has a column for each of the T tasks. The method is
 Douglas-Rachford splitting (ADMM) with Anderson acceleration. One half of a step is a ridge solve for each task.
 The other is the prox of the bracket: in closed form where the structure has one, and otherwise through
-tr(V Ω⁻¹ Vᵀ) = min tr M over [[Ω, Vᵀ], [V, M]] ⪰ 0, which takes one eigendecomposition.
+tr(V Ω⁻¹ Vᵀ) = min tr M over [[Ω, Vᵀ], [V, M]] ⪰ 0, which takes one projection on that cone.
 
 A = −∇L / λ is the dual variable; at the optimum V = A Ω. With step c, the state that is iterated is V + cA,
 and for the cone also Ω/θ − cθU for each piece's subgradient U, and θM − cI/θ.
@@ -17,12 +17,15 @@ from metareg._jit import kernel
 from metareg._runtime import checkpoint
 from metareg._types import Floats
 from metareg.solvers.spats.kernel_loss import KernelLoss
-from metareg.solvers.spats.loss import Common, TaskLoss, lapack
+from metareg.solvers.spats.loss import Common, TaskLoss
+from metareg.solvers.spats.projection import positive_part
 from metareg.solvers.spats.structures import Closed, Convex, Fixed, Penalised, compose, is_norm, off_diagonal
 
 MAX_STEPS = 5000
-_MEMORY = 10
-_RELAXATION = 1.5
+_MEMORY = 10  # steps that Anderson's method looks back
+_RELAXATION = 1.5  # the usual over-relaxation of ADMM
+_SLOPPY = 0.02  # the error allowed in a projection, as a share of the last step
+_MOST_ROUGH_STEPS = 200
 
 
 @dataclass(frozen=True)
@@ -80,7 +83,7 @@ class _ClosedSplitting:
     def state(self, start: Iterate) -> Floats:
         return (start.V + self.c * start.A).ravel()
 
-    def step(self, state: Floats) -> _Step:
+    def step(self, state: Floats, error: float) -> _Step:
         Z = state.reshape(self.loss.dimension, -1)
         values, vectors = self.structure.best(Z.T @ self.loss.lower(Z), self.c)
         A = _divide(Z, values + self.c, vectors)
@@ -118,7 +121,8 @@ class _ConeSplitting:
         corner = self.theta * M - self.c / self.theta * np.eye(self.width)
         return np.concatenate([start.V + self.c * start.A, *copies, corner], axis=None)
 
-    def step(self, state: Floats) -> _Step:
+    def step(self, state: Floats, error: float) -> _Step:
+        """The projection may be off by ``error``."""
         T, c, size = self.T, self.c, self.loss.dimension * self.T
         Z = state[:size].reshape(-1, T)
         copies = state[size : size + self.count * T * T].reshape(-1, T, T)
@@ -129,25 +133,20 @@ class _ConeSplitting:
             real = squares > 1e-14 * abs(squares[-1])
             roots, frame = np.sqrt(squares[real]), frame[:, real]
             side = (frame * roots) @ frame.T
-        # NumPy's eigh lets other threads run, and SciPy's does not.
-        values, vectors = np.linalg.eigh(_assemble(copies, np.ascontiguousarray(side), corner))
-        first = np.searchsorted(values, 0.0)
-        half = vectors[:, first:] * np.sqrt(values[first:])
-        cone = half @ half.T
-        omega, V, M = self.theta * cone[:T, :T], cone[T:, :T], cone[T:, T:]
+        cone = positive_part(_assemble(copies, np.ascontiguousarray(side), corner), error)
+        omega, V, M = self.theta * cone[:T, :T], np.ascontiguousarray(cone[T:, :T]), cone[T:, T:] / self.theta
         if self.polar:
             V = Z @ ((frame / roots) @ (frame.T @ V))
 
-        pull, common = self.loss.pull(2 * V - Z, c / self.lam, self.ridge)
+        own = Z - V
+        pull, common = self.loss.pull(V - own, c / self.lam, self.ridge)
         A = pull / self.lam
-        fitted = 2 * V - Z + c * A
-        shifted = 2 * omega - self.theta * copies - c * self.theta**2 * self.identity
+        shifted = _reflect(omega, copies, self.theta, c * self.theta**2)
         sparse = tuple(piece.prox(X, self.piece_step) for piece, X in zip(self.structure.pieces, shifted, strict=True))
         slopes = tuple((X - Y) / self.piece_step for X, Y in zip(shifted, sparse, strict=True))
-        corner_change = M - corner
-        corner_change.flat[:: self.width + 1] -= c / self.theta
-        change = np.concatenate([fitted - V, *((X - omega) / self.theta for X in sparse), corner_change], axis=None)
-        return _Step(change, Iterate(V, (Z - V) / c, omega, slopes, M / self.theta), fitted, A, common, sparse, slopes)
+        change = _change(np.ascontiguousarray(c * A - own), sparse, omega, M, corner, self.theta, c)
+        fitted = V + change[:size].reshape(-1, T)
+        return _Step(change, Iterate(V, own / c, omega, slopes, M), fitted, A, common, sparse, slopes)
 
     def clean(self, step: _Step) -> tuple[Floats, Floats, tuple[float, float]]:
         omega = step.iterate.omega
@@ -181,6 +180,61 @@ def _assemble(copies: Floats, side: Floats, corner: Floats) -> Floats:
     return block
 
 
+@kernel
+def _reflect(omega: Floats, copies: Floats, theta: float, shift: float) -> Floats:
+    """2Ω − θ · copy − shift · I, for each copy."""
+    out = np.empty(copies.shape)
+    for k in range(len(copies)):
+        for s in range(len(omega)):
+            for t in range(len(omega)):
+                out[k, s, t] = 2 * omega[s, t] - theta * copies[k, s, t]
+            out[k, s, s] -= shift
+    return out
+
+
+@kernel
+def _change(
+    of_V: Floats, sparse: tuple[Floats, ...], omega: Floats, M: Floats, corner: Floats, theta: float, c: float
+) -> Floats:
+    """The change in the cone's state: of V's part, of each copy of Ω, and of the corner."""
+    out, at = np.empty(of_V.size + len(sparse) * omega.size + M.size), 0
+    for value in of_V.ravel():
+        out[at], at = value, at + 1
+    for copy in sparse:
+        for s in range(len(omega)):
+            for t in range(len(omega)):
+                out[at + t] = (copy[s, t] - omega[s, t]) / theta
+            at += len(omega)
+    for i in range(len(M)):
+        for j in range(len(M)):
+            out[at + j] = theta * M[i, j] - corner[i, j]
+        out[at + i] -= c / theta
+        at += len(M)
+    return out
+
+
+@kernel
+def _mixture(gram: Floats, used: int, ridge: float) -> Floats:
+    """The weights with sum 1 that minimise the quadratic form, by elimination; NaN if it is not definite."""
+    system = np.ones((used, used + 1))
+    for i in range(used):
+        for j in range(used):
+            system[i, j] = gram[i, j] + ridge * (i == j)
+    weights, total = np.empty(used), 0.0
+    for i in range(used):
+        pivot = system[i, i] if system[i, i] > 0 else np.nan
+        for k in range(used):
+            factor = system[k, i] / pivot * (k != i)
+            for j in range(used + 1):
+                system[k, j] -= factor * system[i, j]
+    for i in range(used):
+        weights[i] = system[i, used] / system[i, i]
+        total += weights[i]
+    for i in range(used):
+        weights[i] /= total
+    return weights
+
+
 class _Anderson:
     """Extrapolates a fixed-point iteration from its last few steps, and backs out when that does harm."""
 
@@ -206,11 +260,11 @@ class _Anderson:
         self.plain, self.norm = state + _RELAXATION * change, norm
         self.targets[slot], self.changes[slot] = self.plain, change
         self.gram[slot, :used] = self.gram[:used, slot] = self.changes[:used] @ lowered
-        _, weights, failed = lapack().dposv(self.gram[:used, :used] + 1e-8 * norm * np.eye(used), np.ones(used))
-        if failed or not norm:
+        weights = _mixture(self.gram, used, 1e-8 * norm)
+        if not np.isfinite(weights[0]):
             self.count = 0
             return self.plain
-        return weights / weights.sum() @ self.targets[:used]
+        return weights @ self.targets[:used]
 
 
 def _scales(loss: TaskLoss, soft: float, omega: Floats) -> Floats:
@@ -219,7 +273,7 @@ def _scales(loss: TaskLoss, soft: float, omega: Floats) -> Floats:
     The penalty wants a step of Ω's size and the loss one of ``soft``, λ over its curvature. c lies between them, on a
     coarse ladder so that neighbouring problems share a factorisation. Both affect speed only.
     """
-    total = float(np.trace(omega))
+    total = max(float(np.trace(omega)), 0.0)  # an inexact projection can leave it just below
     c = soft * 2.0 ** np.round(0.75 * np.log2(1 + total / min(len(omega), loss.dimension) / soft))
     return np.array([c, np.clip(np.sqrt(total / len(omega) / c / 2), 0.1, 1.0) if total else 0.5])
 
@@ -285,23 +339,25 @@ def solve(
         return scales, splitting, state, _Anderson(loss, len(state))
 
     scales, splitting, state, anderson = begin(start)
-    review, check = 4, 1
+    review, check, due, moved = 4, 1, 0.0, 0.0
     floor = 0.1 * loss.null / loss.task_curvature  # departures far below this size hardly move a prediction
     for steps in range(1, MAX_STEPS + 1):
         checkpoint()
-        step = splitting.step(state)
+        step = splitting.step(state, _SLOPPY * moved if steps > 1 else _SLOPPY**2 * float(np.linalg.norm(state)))
         state = anderson.advance(state, step.change)
+        moved = float(np.sqrt(anderson.norm)) if np.isfinite(anderson.norm) else moved
         if rough:
             scale = np.vdot(step.V, loss.lower(step.V)) + floor
-            if anderson.norm <= tol**2 * scale or steps >= 200:
+            if anderson.norm <= tol**2 * scale or steps >= _MOST_ROUGH_STEPS:
                 last = step.iterate
                 penalty = float(lam / 2 * (np.vdot(last.V, loss.lower(last.A)) + structure.value(last.omega)))
                 return SpatsSolution(step.V, step.common, last.omega, None, None, True, steps, last, penalty, step.V)
-        elif steps >= check or steps == MAX_STEPS:
+        elif steps >= check or moved <= due or steps == MAX_STEPS:
             solution = _certify(splitting, step, tol, steps)
             if solution.converged:
                 break
-            check = steps + 5 + steps // 20
+            # The gap falls in step with the changes, which says when it is worth another look.
+            check, due = steps + 25 + steps // 10, moved * min(2 * tol / (solution.gap or tol), 0.6)
         if steps == review:
             review *= 2
             drift = np.abs(np.log2(_scales(loss, soft, step.iterate.omega) / scales))

@@ -85,6 +85,10 @@ class Penalised:
 
     pieces: tuple[Piece, ...]
 
+    @property
+    def is_entrywise(self) -> bool:
+        return all(isinstance(piece, Entries) for piece in self.pieces)
+
     def value(self, omega: Floats) -> float:
         return float(np.trace(omega)) + sum(piece.value(omega) for piece in self.pieces)
 
