@@ -1,17 +1,26 @@
 """What a mixed model without a penalty says of itself."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from metareg._words import clip, count, listing, number
+from metareg._words import clip, listing, number
 from metareg.describe import common as describe
 from metareg.describe import family as family_words
 from metareg.describe.checks import check_notes, check_sections
 from metareg.describe.common import response_name
-from metareg.describe.random import likelihood_facts, p_text, random_notes, random_section, variation_sentences
+from metareg.describe.random import (
+    likelihood_facts,
+    p_text,
+    random_notes,
+    random_section,
+    readable,
+    variation_sentences,
+)
 from metareg.describe.relations import support_blocks
-from metareg.describe.terms import term_labels, term_names
+from metareg.describe.terms import are_levels, directions, in_reading_order, term_labels, term_names
 from metareg.design.recipe import INTERCEPT
 from metareg.inference.mixed.model import MixedModel
 from metareg.models.mixed.fitted import MixedFitted
@@ -37,46 +46,62 @@ def describe_mixed(fit: MixedFitted, call: Call, report: bool) -> Summary:
     if report:
         sections[-1:-1] = [*_task_sections(fit), *check_sections(fit)]
     title = f"{family_words.model_name(fit.family)} mixed model of {response_name(schema)}"
-    finding = join(*_effect_sentences(fit), variation_sentences(fit.part, fit.task_variation))
+    finding = join(*_effect_sentences(fit), variation_sentences(fit.part, fit.task_variation, schema))
     return Summary(title[0].upper() + title[1:], str(call), finding, sections, _notes(fit), _methods(fit, call))
 
 
 def _effect_sentences(fit: MixedFitted) -> list[str]:
     """A term is asserted only if it passes at 0.05 shared among all terms, and never beneath a clear interaction."""
     schema, outcome = fit.schema, family_words.outcome(fit.schema, fit.family)
-    across, tests = f"Across {count(len(schema.sizes), 'task')}", fit.term_tests
-    tests = {term: test for term, test in tests.items() if test.n_tested}
+    across, tests = f"Across {describe.tasks(schema)}", fit.term_tests
+    tests = {term: test for term, test in tests.items() if test.n_tested and not fit.terms[term].is_level}
     if not tests:
-        return [f"{across}, {response_name(schema)} was fitted with no predictor."]
+        return [
+            f"{across}, {response_name(schema)} was fitted with no {'effect to test' if fit.terms else 'predictor'}."
+        ]
     clear = [term for term, test in tests.items() if test.p_value < _SIZE / len(tests)]
     held = [term for term, each in fit.terms.items() if np.isin(fit.first + each.columns, fit.mixed.separated).any()]
-    groups: dict[str, list[str]] = {"rises with": [], "falls with": [], "depends on": []}
-    table = fit.fixed_table(0.95)
-    for term in clear:
-        each = fit.terms[term]
-        if set(each.above) & set(clear):
-            continue
-        row = table.iloc[fit.first + each.columns[0]]
-        if each.relatives or not each.plain:
-            groups["depends on"].append(clip(term, 40))
-            continue
-        size = f" ({family_words.effect(fit.family, row.estimate, row.lower, row.upper)})" if len(clear) == 1 else ""
-        groups["rises with" if row.estimate > 0 else "falls with"].append(clip(term, 40) + size)
-    moves = [f"{verb} {_list(names)}" for verb, names in groups.items() if names]
-    fixed = ", and with the other terms held fixed" if len(tests) > 1 else ""
-    sentences = [f"{across}{fixed}, {outcome} {'; it '.join(moves)}."] if moves else []
+    top = [term for term in clear if not set(fit.terms[term].above) & set(clear)]
+    sentences = []
+    if top:
+        fixed = ", and with the other terms held fixed" if len(tests) > 1 else ""
+        sentences.append(f"{across}{fixed}, {outcome} {_movements(fit, top)}.")
     rest = [term for term in tests if term not in [*clear, *held] and not set(fit.terms[term].relatives) & set(clear)]
     if rest:
-        subject = "The data" if moves else f"{across}, the data"
+        subject = "The data" if top else f"{across}, the data"
         several = f", once the {len(tests):,} terms tested are allowed for" if len(tests) > 1 else ""
-        sentences.append(f"{subject} do not establish an effect of {listing(rest, 5, 'or')}{several}.")
+        sentences.append(f"{subject} do not establish an effect of {listing(_names(fit, rest), 5, 'or')}{several}.")
     if held:
-        sentences.append(f"The effect of {listing(held, 5)} has no finite estimate.")
+        sentences.append(f"The effect of {listing(_names(fit, held), 5)} has no finite estimate.")
     return sentences
 
 
-def _list(names: list[str]) -> str:
-    return names[0] if len(names) == 1 else listing(names, 5)
+def _movements(fit: MixedFitted, terms: list[Any]) -> str:
+    """A term that shares a column of the data with another has no direction of its own."""
+    schema, alone = fit.schema, []
+    for term in terms:
+        columns = fit.terms[term].columns
+        if not fit.terms[term].relatives and (len(columns) == 1 or are_levels(schema, columns).all()):
+            alone.append(term)
+    clauses = []
+    if alone:
+        index = np.array([np.intersect1d(fit.terms[term].columns, fit.used)[0] for term in alone])
+        clauses.append(directions(schema, index, fit.common[1][index]))
+        if len(terms) == 1 == len(fit.terms[terms[0]].columns) and fit.first + index[0] not in fit.mixed.separated:
+            row = fit.fixed_table(0.95).iloc[fit.first + index[0]]
+            clauses[0] += f" ({family_words.effect(fit.family, row.estimate, row.lower, row.upper)})"
+    if len(alone) < len(terms):
+        clauses.append(f"depends on {listing(_names(fit, [term for term in terms if term not in alone]), 5)}")
+    return "; it also ".join(clauses)
+
+
+def _names(fit: MixedFitted, terms: list[Any]) -> list[str]:
+    return term_names(fit.schema, np.array([fit.terms[term].columns[0] for term in terms]), whole=True)
+
+
+def _fixed_labels(fit: MixedFitted, places: Any) -> list[str]:
+    """For these places among the fixed effects."""
+    return ["the intercept" if j < fit.first else term_labels(fit.schema, np.array([j - fit.first]))[0] for j in places]
 
 
 def _fixed_blocks(fit: MixedFitted) -> list[Block]:
@@ -106,13 +131,25 @@ def _fixed_blocks(fit: MixedFitted) -> list[Block]:
     blocks: list[Block] = [Grid(["", *columns], rows, caption, len(kept))]
     if not len(fit.used):
         return blocks
-    order = fit.used[np.argsort(table["p_value"].to_numpy()[fit.first + fit.used], kind="stable")[: charts.MOST_ROWS]]
-    top = table.iloc[fit.first + order]
-    middle, low, high = top[["estimate", "lower", "upper"]].to_numpy().T * fit.spread.sd[order]
-    label = f"Change in {family_words.scale_name(fit.family) or clip(response_name(fit.schema), 20)} for one SD"
-    draw = partial(charts.intervals, list(top["term"]), middle, low, high, ~(top["p_value"].to_numpy() < _SIZE), label)
-    caption = "Fixed effects with 95% limits, for one standard deviation of each predictor. Hollow where they hold 0."
-    return [*blocks, Chart("coef", caption, draw, charts.height(len(top)))]
+    return [*blocks, _coef_chart(fit, table.iloc[fit.first :])]
+
+
+def _coef_chart(fit: MixedFitted, table: pd.DataFrame) -> Chart:
+    schema, ratio, p_values = fit.schema, family_words.ratio_name(fit.family), table["p_value"].to_numpy()
+    strongest = np.argsort(p_values[fit.used], kind="stable")[: charts.MOST_ROWS]
+    order = fit.used[in_reading_order(schema, fit.used, strongest)]
+    steps = np.where(are_levels(schema, order), 1.0, fit.spread.sd[order])
+    middle, low, high = table[["estimate", "lower", "upper"]].to_numpy()[order].T * steps
+    label = f"Change in {clip(response_name(schema), 20)}" if ratio is None else ratio.capitalize()
+    names, doubtful = term_labels(schema, order, short=True), ~(p_values[order] < _SIZE)
+    draw = partial(
+        charts.intervals if ratio is None else charts.ratio_intervals, names, middle, low, high, doubtful, label
+    )
+    caption = (
+        "Fixed effects with 95% limits: for one standard deviation of a number, or for a level against its reference. "
+        "Hollow where the limits allow no effect."
+    )
+    return Chart("coef", caption, draw, charts.height(len(order)))
 
 
 def _task_sections(fit: MixedFitted) -> list[Section]:
@@ -151,7 +188,7 @@ def urgent_notes(fit: MixedFitted) -> list[str]:
     model = fit.mixed
     notes: list[str] = []
     if model.separated:
-        notes.append(family_words.separation_note([fit.part.fixed_names[j] for j in model.separated]))
+        notes.append(family_words.separation_note(_fixed_labels(fit, model.separated)))
     if model.dispersion is not None and model.family.name != "negative_binomial" and fit.spec.errors == "model":
         left = model.n_rows - len(model.coef) - model.posterior.degrees_of_freedom
         if model.dispersion > _WORTH_A_NOTE**2 and chdtrc(left, left * model.dispersion) < _FALSE_NOTE:
@@ -183,11 +220,14 @@ def _notes(fit: MixedFitted) -> list[str]:
     elif fit.spec.errors == "model" and len(wider := _understated(fit)):
         notes.append(
             advised(
-                f"Tasks disagree about {listing([fit.part.fixed_names[j] for j in wider], 4)} more than the model "
+                f"Tasks disagree about {listing(_fixed_labels(fit, wider), 4)} more than the model "
                 "allows, so the errors shown are too small. A random slope may be missing, or the noise uneven.",
                 'Add the slope to the bar term, or use errors="task".',
             )
         )
+    if model.vcov_spread is None and 1 < len(fit.part.names) > model.rank and fit.spec.errors == "model":
+        text = "With the random effects on a boundary, the errors take their variances as known, and may be too small."
+        notes.append(advised(text, 'errors="task" does not.'))
     if len(fit.confounded):
         notes.append(
             advised(
@@ -197,9 +237,9 @@ def _notes(fit: MixedFitted) -> list[str]:
             )
         )
     if fit.spec.errors == "task" and len(alone := np.flatnonzero(np.isnan(fit.tests[0]) & ~model.aliased)):
-        names = listing([fit.part.fixed_names[j] for j in alone], 4)
+        names = listing(_fixed_labels(fit, alone), 4)
         notes.append(advised(f"There is no error for {names}, which one task decides.", 'errors="model" gives one.'))
-    return [*notes, *random_notes(fit.part, fit.task_variation), *check_notes(fit)]
+    return [*notes, *random_notes(fit.part, fit.task_variation, schema), *check_notes(fit)]
 
 
 def _response_scale(fit: MixedFitted) -> float:
@@ -224,7 +264,7 @@ def _understated(fit: MixedFitted) -> list[int]:
 
 
 def _methods(fit: MixedFitted, call: Call) -> str:
-    model, names = fit.mixed, fit.part.names
+    model, names = fit.mixed, readable(fit.part, fit.schema).names
     blocks = [listing(["the intercept" if n == INTERCEPT else n for n in names[b]], 8) for b in model.pattern.slices]
     random = "; independently, ".join(
         text + (", with their correlation free" if size > 1 else "")

@@ -1,5 +1,6 @@
 """What any fit with a random part says of it. No sentence says that tasks vary unless the tests show it."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from metareg._words import clip, count, listing, number
 from metareg.describe.common import share, task_names
+from metareg.design.readable import readable_random
 from metareg.design.recipe import INTERCEPT
 from metareg.design.schema import Schema
 from metareg.families import Gaussian, NegativeBinomial
@@ -14,6 +16,7 @@ from metareg.inference.mixed.variation import TaskVariation
 from metareg.models.mixed.random import RandomPart
 from metareg.report import charts
 from metareg.report.summary import Block, Chart, Facts, Grid, Section
+from metareg.report.wording import advised
 
 _FEW_TASKS = 5  # the usual advice for estimating a variance between groups
 
@@ -21,6 +24,14 @@ _FEW_TASKS = 5  # the usual advice for estimating a variance between groups
 def p_text(p: float) -> str:
     """A p-value for a table."""
     return "<0.0001" if p < 1e-4 else number(p, 2)
+
+
+def readable(part: RandomPart, schema: Schema | None) -> RandomPart:
+    """The same, with its random columns named as people write them."""
+    if schema is None or schema.random is None or len(schema.random.names) != len(part.names):
+        return part
+    labels = [column.label for column in readable_random(schema.random)]
+    return replace(part, names=tuple(np.where(part.is_slope, labels, INTERCEPT).tolist()))
 
 
 def _labels(part: RandomPart) -> list[str]:
@@ -44,8 +55,9 @@ def _aspects(part: RandomPart, chosen: list[bool], last: str = "and") -> str:
     return listing(words, 4, last)
 
 
-def variation_sentences(part: RandomPart, variation: TaskVariation) -> str:
+def variation_sentences(part: RandomPart, variation: TaskVariation, schema: Schema | None = None) -> str:
     """Whether, and in what, the tasks differ."""
+    part = readable(part, schema)
     shown, sentences = variation.shown, []
     if any(shown):
         scale = "" if isinstance(part.model.family, Gaussian) else f" on the {part.model.family.link_name} scale"
@@ -61,6 +73,7 @@ def variation_sentences(part: RandomPart, variation: TaskVariation) -> str:
 
 def random_section(part: RandomPart, variation: TaskVariation, schema: Schema) -> Section:
     """The variances with their limits and tests, their correlations, and each task's effect."""
+    part = readable(part, schema)
     model, has_limits = part.model, not np.isnan(variation.upper).all()
     header = ["", "Variance", "SD", *(["Lower", "Upper"] if has_limits else []), "p"]
     rows = []
@@ -93,8 +106,8 @@ def _correlations(part: RandomPart) -> list[tuple[str, str]]:
         pairs.sort(key=lambda pair: -abs(pair[0]))
     rows = [f"{value:.2f} between {first} and {second}" for value, first, second in pairs[:6]]
     if len(pairs) > 6:
-        rows.append(f"and {len(pairs) - 6:,} weaker ones: see varcorr")
-    return [("Correlation" if at == 0 else "", row) for at, row in enumerate(rows)]
+        rows.append(advised(f"and {len(pairs) - 6:,} weaker ones.", "varcorr has them all."))
+    return [("Correlation", row) for row in rows]
 
 
 def _boundary(part: RandomPart) -> str:
@@ -155,9 +168,10 @@ def likelihood_facts(part: RandomPart) -> list[tuple[str, str]]:
     return facts
 
 
-def random_notes(part: RandomPart, variation: TaskVariation) -> list[str]:
+def random_notes(part: RandomPart, variation: TaskVariation, schema: Schema | None = None) -> list[str]:
     """What limits the random part, each with what to do."""
-    model, notes = part.model, []
+    part, model = readable(part, schema), part.model
+    notes: list[str] = []
     if model.n_tasks < _FEW_TASKS:
         notes.append(
             f"With {count(model.n_tasks, 'task')} the variances between tasks are poorly known, and so are the errors "
@@ -165,8 +179,10 @@ def random_notes(part: RandomPart, variation: TaskVariation) -> list[str]:
         )
     if model.rank < np.count_nonzero(model.covariance.diagonal()):
         notes.append(
-            "The data cannot support every correlation between the random effects. Independent ones, written with || "
-            "in place of |, are simpler; anova compares the two."
+            advised(
+                "The data cannot support every correlation between the random effects.",
+                "Independent ones, written with || in place of |, are simpler; anova compares the two.",
+            )
         )
     doubtful = (variation.p_values < 0.01 / len(variation.sd)) & (variation.agreement > 0.2)
     if doubtful.any():

@@ -9,7 +9,6 @@ import pandas as pd
 from metareg._checks import fraction, one_of
 from metareg.describe.mixed import describe_mixed, not_converged, urgent_notes
 from metareg.design.prepare import prepare
-from metareg.design.recipe import INTERCEPT
 from metareg.errors import ConvergenceWarning, MetaregWarning, OptionError
 from metareg.models.mixed.fitted import MixedFitted
 from metareg.models.mixed.nested import likelihood_ratio
@@ -96,15 +95,6 @@ class MixedFit(RandomMembers, Fit):
     def support(self) -> list[Any]:
         """The predictors' names, without any that is a sum of earlier ones."""
         return self._model.schema.names[self._model.used].tolist()
-
-    @property
-    def task_coef(self) -> pd.DataFrame:
-        """Predictors by tasks: the fixed effect plus the task's own. Slopes that are only random come last."""
-        table, part = super().task_coef, self._model.part
-        for name, position, effects in zip(part.names, part.positions, part.effects.T, strict=True):
-            if position < 0 and name != INTERCEPT:
-                table.loc[name] = effects
-        return table
 
     @property
     def task_cov(self) -> pd.DataFrame | None:

@@ -23,6 +23,16 @@ class RandomMembers:
         return float(self._model.common_intercept)
 
     @property
+    def task_coef(self) -> pd.DataFrame:
+        """Predictors by tasks: the common coefficient plus the task's own. Slopes that are only random come last."""
+        table, part = super().task_coef, self._model.random  # type: ignore[misc]
+        for j in [] if part is None else np.flatnonzero(part.is_slope & (part.positions < 0)):
+            # A predictor's label may be a number, where the random column's name is text.
+            label = next((name for name in table.index if str(name) == part.names[j]), part.names[j])
+            table.loc[label] = part.effects[:, j]
+        return table
+
+    @property
     def varcorr(self) -> pd.DataFrame | None:
         """The covariance of the random effects, in the data's units, with "(Intercept)" first."""
         if (part := self._model.random) is None:

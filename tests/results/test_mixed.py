@@ -58,6 +58,13 @@ def test_without_a_bar_term_the_intercept_is_random(d):
     assert mr.fit_mixed("y ~ a", d, task="g").loglik == mr.fit_mixed("y ~ a + (1 | g)", d).loglik
 
 
+def test_the_finding_claims_only_what_was_tested(d):
+    assert "rises with a" in words(mr.fit_mixed("y ~ a + b + (a | g)", d))
+    assert "no effect to test" in words(mr.fit_mixed("I(y + 50) ~ 0 + f + (1 | g)", d))
+    curved = words(mr.fit_mixed("I(y + b**2) ~ a + b + I(b**2) + (a | g)", d))
+    assert "also depends on" in curved and "do not establish" not in curved
+
+
 def test_a_slope_may_be_only_random(d):
     fit = mr.fit_mixed("y ~ b + (a | g)", d)
     slopes = fit.task_coef[d.g].to_numpy()
@@ -103,7 +110,9 @@ def test_a_file_without_rows_holds_no_task_sums(fit, d, tmp_path):
 
 
 def test_the_report_has_its_charts(fit):
-    assert "Random effects" in fit.to_html()
+    assert "between (Intercept) and a" in fit.to_html()
+    counts = mr.fit_mixed("y ~ a + f + (1 | g)", study("poisson"), family="poisson")
+    assert counts.plot("coef").axes[0].get_xlabel().startswith("Rate ratio")
     assert fit.plot("random").axes[0].get_xlabel().endswith("effect of a")
 
 

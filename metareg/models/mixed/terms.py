@@ -15,9 +15,9 @@ from metareg.design.syntax import parse_expression, quote
 @dataclass(frozen=True)
 class Term:
     columns: Ints  # of the design
-    plain: bool  # a number, as the data have it
     relatives: list[Any]  # the other terms that read any of the same columns of the data
     above: list[Any]  # of those, the interactions that hold all its variables
+    is_level: bool  # a factor in place of the intercept, whose test is of all means against zero
 
 
 def terms_of(schema: Schema) -> dict[Any, Term]:
@@ -33,6 +33,11 @@ def terms_of(schema: Schema) -> dict[Any, Term]:
     for name, texts in variables.items():
         sources[name] = {source for text in texts for source in columns_in(parse_expression(text))}
     variables.update({name: {quote(str(name))} for name in plain})
+    levels = {
+        product.term
+        for product in recipe.products
+        if all(product.full) and all(recipe.variables[at].levels for at in product.variables)
+    }
     readers = defaultdict(list)
     for name in columns:
         for source in sources[name]:
@@ -43,5 +48,5 @@ def terms_of(schema: Schema) -> dict[Any, Term]:
             {other: None for source in sorted(sources[name]) for other in readers[source] if other != name}
         )
         above = [other for other in relatives if variables[name] < variables[other]]
-        terms[name] = Term(np.array(own), name in plain, relatives, above)
+        terms[name] = Term(np.array(own), relatives, above, name in levels and not schema.intercept.present)
     return terms
