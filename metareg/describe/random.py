@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from metareg._words import clip, count, listing, number
-from metareg.describe.common import share, task_names
+from metareg.describe.common import share, task_names, tasks
 from metareg.design.readable import readable_random
 from metareg.design.recipe import INTERCEPT
 from metareg.design.schema import Schema
@@ -83,7 +83,7 @@ def random_section(part: RandomPart, variation: TaskVariation, schema: Schema) -
         rows.append([label, number(sd**2, 4), number(sd, 4), *(map(number, limits) if has_limits else []), p_text(p)])
     if isinstance(model.family, Gaussian):
         rows.append(["Residual", number(model.sigma**2, 4), number(model.sigma, 4), *[""] * (len(header) - 3)])
-    caption = f"Between the {count(len(schema.sizes), 'task')} of {clip(schema.roles.task, 30)}. "
+    caption = f"Between the {tasks(schema)}. "
     if has_limits:
         caption += f"Limits are {share(variation.level)}, for the SD, from the likelihood's profile. "
     caption += "p tests an SD of 0"
@@ -144,12 +144,12 @@ def _aspect(part: RandomPart, column: int) -> str:
 def _draw_effects(part: RandomPart, schema: Schema, column: int, axes: Any) -> None:
     model, effects = part.model, part.effects[:, column]
     ranks = np.unique(np.linspace(0, len(effects) - 1, charts.MOST_ROWS).round().astype(int))
-    tasks = np.argsort(-effects, kind="stable")[ranks]
+    shown = np.argsort(-effects, kind="stable")[ranks]
     row = (np.eye(len(part.names)) if part.to_data is None else part.to_data)[column]
-    variances = model.posterior.covariances(model.relative_covariance, model.sigma, tasks) @ row @ row
-    middle, half = effects[tasks], 1.96 * np.sqrt(np.maximum(variances, 0))
-    label, plain = f"Departure from the common {_aspect(part, column)}", np.zeros(len(tasks), dtype=bool)
-    charts.intervals(task_names(schema, tasks), middle, middle - half, middle + half, plain, label, axes)
+    variances = model.posterior.covariances(model.relative_covariance, model.sigma, shown) @ row @ row
+    middle, half = effects[shown], 1.96 * np.sqrt(np.maximum(variances, 0))
+    label, plain = f"Departure from the common {_aspect(part, column)}", np.zeros(len(shown), dtype=bool)
+    charts.intervals(task_names(schema, shown), middle, middle - half, middle + half, plain, label, axes)
     axes.set_ylabel(clip(schema.roles.task, 20))
 
 

@@ -8,10 +8,11 @@ import pandas as pd
 
 from metareg._lazy import derived
 from metareg._types import Floats, Ints
+from metareg._words import clip, count
 from metareg.design.arrays import Cases, Design, NovelRows
 from metareg.design.recipe import INTERCEPT
 from metareg.design.schema import Schema
-from metareg.errors import OptionError
+from metareg.errors import DataError, OptionError
 from metareg.families import Family
 from metareg.inference.mixed import prediction
 from metareg.inference.mixed.model import MixedModel, MixedRows, new_task_posterior
@@ -20,6 +21,29 @@ from metareg.inference.novel import TaskModel, TaskModels
 from metareg.models.fitted import Limits, Linear
 from metareg.models.mixed.random import RandomPart
 from metareg.models.novel import Adapted, AdaptedTasks
+from metareg.solvers.mixed.records import Pattern
+
+
+def check_random_sizes(schema: Schema, pattern: Pattern, way_out: str = "") -> None:
+    """Refuse random effects that the numbers of rows and tasks cannot show. ``way_out`` reads as "use ..."."""
+    n, n_tasks, task = schema.n, len(schema.sizes), clip(schema.roles.task)
+    advice = f"Check the task column, or {way_out}." if way_out else "Check the task column."
+    if n_tasks == 1:
+        raise DataError(f"Column {task!r} holds one task, and a variance between tasks needs at least two. {advice}")
+    # A count's mean sets its noise, so there an effect for each row can be told apart: it models overdispersion.
+    own_noise = not (schema.family == "poisson" or schema.has_trials)
+    if n == n_tasks and own_noise:
+        raise DataError(
+            f"Every task in column {task!r} has one row, so differences between tasks cannot be told from noise. "
+            f"{advice}"
+        )
+    effects = n_tasks * max(pattern.blocks, default=0)
+    if effects > n or (effects == n and own_noise):
+        raise DataError(
+            f"The bar term has {effects:,} random effects ({max(pattern.blocks)} for each of {count(n_tasks, 'task')}) "
+            f"for only {count(n, 'row')}, so their variances cannot be told from noise. Use fewer random slopes, or "
+            "independent ones, with || in place of |."
+        )
 
 
 def fixed_columns(cases: Cases, index: Ints, intercept: bool) -> Floats:

@@ -17,7 +17,7 @@ from metareg.errors import DataError, LimitError
 from metareg.families import get_family
 from metareg.inference.mixed.model import MixedData, MixedModel, MixedRows, fit_mixed_model, reduced
 from metareg.models.fitted import Solved
-from metareg.models.random import fixed_columns
+from metareg.models.random import check_random_sizes, fixed_columns
 from metareg.models.spec import Spec, option
 from metareg.solvers.mixed.criterion import aliased_columns
 from metareg.solvers.mixed.records import Pattern
@@ -73,26 +73,8 @@ def mixed_rows(design: Design) -> MixedRows:
 
 def check_sizes(schema: Schema) -> None:
     """Refuse what the numbers of rows, tasks and columns rule out, before any work."""
-    n, n_tasks, pattern = schema.n, len(schema.sizes), pattern_of(schema)
-    task, p = clip(schema.roles.task), len(schema.names) + schema.intercept.present
-    if n_tasks == 1:
-        raise DataError(
-            f"Column {task!r} holds one task, and a variance between tasks needs at least two. Check the task column."
-        )
-    # A count's mean sets its noise, so there an effect for each row can be told apart: it models overdispersion.
-    own_noise = not (schema.family == "poisson" or schema.has_trials)
-    if n == n_tasks and own_noise:
-        raise DataError(
-            f"Every task in column {task!r} has one row, so differences between tasks cannot be told from noise. "
-            "Check the task column."
-        )
-    effects = n_tasks * max(pattern.blocks)
-    if effects > n or (effects == n and own_noise):
-        raise DataError(
-            f"The bar term has {effects:,} random effects ({max(pattern.blocks)} for each of {count(n_tasks, 'task')}) "
-            f"for only {count(n, 'row')}, so their variances cannot be told from noise. Use fewer random slopes, or "
-            "independent ones, with || in place of |."
-        )
+    n, p, pattern = schema.n, len(schema.names) + schema.intercept.present, pattern_of(schema)
+    check_random_sizes(schema, pattern)
     if p >= n:
         raise DataError(f"There are {p:,} fixed effects for {count(n, 'row')}. Use fewer, or select with fit_meta.")
     if p > MAX_FIXED or pattern.n_parameters * p * p > _MAX_CELLS:
