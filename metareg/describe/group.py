@@ -9,6 +9,7 @@ from metareg.describe import family as family_words
 from metareg.describe.checks import check_notes, check_sections
 from metareg.describe.common import response_name, share, task_names
 from metareg.describe.group_charts import map_chart, tuning_charts
+from metareg.describe.meta_diagnostics import RADIUS
 from metareg.describe.sparse import (
     coefficient_blocks,
     gamma_fact,
@@ -74,7 +75,7 @@ def _is_logistic(fit: GroupFitted) -> bool:
 
 
 def _finding(fit: GroupFitted, order: Ints) -> str:
-    schema, k = fit.schema, len(fit.selected)
+    schema = fit.schema
     if not len(order):
         return (
             f"Nothing was selected: across {count(len(schema.sizes), 'task')}, none of the predictors "
@@ -84,7 +85,7 @@ def _finding(fit: GroupFitted, order: Ints) -> str:
     if schema.intercept.by_task or schema.intercept.random:
         left += " that the tasks' levels leave"
     explained = f"On the rows that they were fitted to, the tasks' models explain {share(fit.estimate.explained)}"
-    sentences = [describe.selection(schema, k, len(order) - k), *_evidence(fit, order), f"{explained} of the {left}."]
+    sentences = [describe.selected_terms(schema, fit.linear.index), *_evidence(fit, order), f"{explained} of the {left}."]
     return " ".join(sentences)
 
 
@@ -116,8 +117,8 @@ def _evidence(fit: GroupFitted, order: Ints) -> list[str]:
         sentences.append(f"The data show an effect of {listing(some, 3)}.")
     elif some:
         sentences.append(f"In at least one task there is an effect of {listing(some, 3)}.")
-    if rest := len(_names(fit, order)) - len(shared) - len(some):
-        sentences.append(f"The other {'one is' if rest == 1 else f'{rest:,} are'} not shown to matter.")
+    if len(_names(fit, order)) > len(shared) + len(some):
+        sentences.append("The rest of the selection is not shown to matter.")
     if fit.estimate.lam_sparse is not None and (own := _names(fit, order[fit.estimate.own[order].any(axis=1)])):
         sentences.append(f"The fit gives some tasks a part of their own for {listing(own, 3)}.")
     return sentences
@@ -217,7 +218,7 @@ def _diagnostics(fit: GroupFitted) -> Facts:
     else:
         radius = "none: some terms have no task-level error" if len(fit.common[0]) else why_none(fit)
     bound = "none: the theorem is for the pooled Lasso, not for group norms"
-    rows = [(member("linf_radius", "Largest likely error (ℓ∞)"), radius), (Worded("linf_bound", ""), bound)]
+    rows = [(RADIUS, radius), (Worded("linf_bound", ""), bound)]
     return Facts(rows if describe.keeps_all(fit.schema) else [gamma_fact(fit), *rows])
 
 
