@@ -2,10 +2,10 @@
 
     python benchmarks/speed_lasso.py [--adelie PYTHON] [--rscript RSCRIPT] [--only PROBLEM ...] [--skip PEER ...]
 
-The work is 100 steps from the largest useful lam to a hundredth of it (a thousandth for the dense truth). Each
-solver runs in its own process on one thread, and its tolerance is tightened until the duality gap computed here is at most 1e-6 at every step.
-Times are CPU times without compilation, and include forming a Gram matrix. Peers get X column by column, as
-they prefer; metareg gets it both ways and is judged by the slower. Exits with 1 if a target is missed.
+The work is 100 steps from the largest useful lam to a hundredth of it (a thousandth for the dense truth). Each solver
+runs in its own process on one thread, and its tolerance is tightened until the duality gap computed here is at most
+1e-6 at every step. Times are CPU times without compilation, and include forming a Gram matrix. Peers get X column by
+column, as they prefer; metareg gets it both ways and is judged by the slower. Exits with 1 if a target is missed.
 """
 
 import argparse

@@ -85,7 +85,11 @@ def _finding(fit: GroupFitted, order: Ints) -> str:
     if schema.intercept.by_task or schema.intercept.random:
         left += " that the tasks' levels leave"
     explained = f"On the rows that they were fitted to, the tasks' models explain {share(fit.estimate.explained)}"
-    sentences = [describe.selected_terms(schema, fit.linear.index), *_evidence(fit, order), f"{explained} of the {left}."]
+    sentences = [
+        describe.selected_terms(schema, fit.linear.index),
+        *_evidence(fit, order),
+        f"{explained} of the {left}.",
+    ]
     return " ".join(sentences)
 
 
@@ -113,6 +117,10 @@ def _evidence(fit: GroupFitted, order: Ints) -> list[str]:
     sentences = []
     if shared:
         sentences.append(f"The tasks share {listing(shared, 5)}{', strongest first' if len(shared) > 1 else ''}.")
+        with_common = _names(fit, order[~fit.unclear[order]])
+        if varying := [name for name in shared if name not in with_common]:
+            which = listing(varying, 3) if len(varying) < len(shared) else "it" if len(shared) == 1 else "these"
+            sentences.append(f"That rests on each task's own slope for {which}; no common slope is clear.")
     if some and len(fit.schema.sizes) == 1:
         sentences.append(f"The data show an effect of {listing(some, 3)}.")
     elif some:

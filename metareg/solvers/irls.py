@@ -48,6 +48,18 @@ class Outcome:
         rows = family.conjugate(y, slope) - slope * eta + np.abs(slope + residual) * (1 + np.abs(eta))
         return float(self.weights @ np.where(self.weights > 0, rows, 0.0))
 
+    def chi_square(self, eta: Floats, residual: Floats) -> float:
+        """A bound on the loss's part of the gap that takes no logarithm. It is about twice that part, or infinite.
+
+        The part is a Kullback-Leibler divergence between two fitted means, and so at most their χ² distance.
+        """
+        family, mean = self.family, self.y - residual
+        if mean.min() < family.lower or mean.max() > family.upper or family.name == "negative_binomial":
+            return np.inf
+        fitted = family.inverse(eta)
+        variance = family.variance(fitted)
+        return float(self.weights @ ((mean - fitted) ** 2 / variance)) if variance.min() > _LEAST_CURVATURE else np.inf
+
     def unbounded(self, groups: Ints, n_groups: int) -> Bools:
         """The groups whose rows all lie at one end of the response's range: a free intercept would be infinite."""
         off_lower = totals(groups, self.weights * (self.y > self.family.lower), n_groups)
@@ -125,7 +137,7 @@ class Irls:
                 self.curvature = np.maximum(outcome.family.curvature(outcome.y, around), _LEAST_CURVATURE)
                 self.weights, self.wasted = outcome.weights * self.curvature, 0
             response = around + outcome.family.score(outcome.y, around) / self.curvature
-            trial = self._judge(least_squares(self.weights, response, now.coef), response, penalty)
+            trial = self._judge(least_squares(self.weights, response, now.coef), response, penalty, goal)
             if trial.gap <= goal:
                 return trial
             best = trial if trial.gap < best.gap else best
@@ -145,10 +157,13 @@ class Irls:
                 now = shorter
         return best if best.gap < np.inf else now
 
-    def _judge(self, step: Step, response: Floats, penalty: Callable[[Floats], float]) -> IrlsSolution:
+    def _judge(self, step: Step, response: Floats, penalty: Callable[[Floats], float], goal: float) -> IrlsSolution:
         loss = self.outcome.loss(step.eta)
         residual = self.curvature * (response - step.eta)
-        gap = loss + self.outcome.conjugate(step.eta, step.shrink * residual) + step.slack
+        dual = step.shrink * residual
+        gap = self.outcome.chi_square(step.eta, dual) + step.slack
+        if not gap <= goal:
+            gap = loss + self.outcome.conjugate(step.eta, dual) + step.slack
         objective = loss + penalty(step.coef)
         return IrlsSolution(step.coef, step.eta, loss, objective, max(gap, 0.0), residual)
 

@@ -30,6 +30,10 @@ class FreeLevels:
     def means(self, columns: Floats, weights: Floats) -> Floats:
         if not self.n_groups:
             return np.zeros((1, columns.shape[1]))
+        if self.n_groups == 1:  # a constant's mean must be exact, or its rounding would count as a column
+            first, shares = columns[weights.argmax()], weights / (weights.sum() or 1.0)
+            means = shares @ columns
+            return np.where(np.abs(means - first) <= 1e-13 * np.abs(first), first, means)[None]
         return group_moments(columns, self.groups, weights, self.n_groups)[0]
 
     def gram(self, columns: Floats, weights: Floats) -> Floats:

@@ -32,6 +32,7 @@ _POLISHED = 1e-14
 _NOTHING_LEFT = 1e-9
 # A product of matrices does about this many multiplications in the time that a pass over one does one.
 _MATRIX_SPEED = 25
+_CACHED_CELLS = 2**16  # columns are gathered by this many numbers, which stay in the cache
 
 
 @dataclass(frozen=True)
@@ -173,9 +174,11 @@ class GlmProblem:
         return self.frame.transform((duals @ self.X - np.outer(duals.sum(axis=1), self.centre)) * self.factor)
 
     def _take(self, columns: Ints) -> Floats:
-        taken = self.X.T[columns].T
-        taken -= self.centre[columns]
-        taken *= self.factor[columns]
+        taken = np.empty((len(self.X), len(columns)), order="F")
+        step = max(_CACHED_CELLS // max(len(columns), 1), 256)
+        for start in range(0, len(taken), step):
+            rows = slice(start, start + step)
+            taken[rows] = (self.X[rows, columns] - self.centre[columns]) * self.factor[columns]
         return taken
 
     def _prior_gram(self, columns: Ints) -> Floats:

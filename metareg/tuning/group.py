@@ -8,7 +8,7 @@ from metareg._runtime import Runner
 from metareg._types import Floats, Ints
 from metareg.intercepts import Intercept
 from metareg.solvers.group.descent import TWO_PARTS, largest_lam
-from metareg.solvers.group.paths import GroupData, GroupPoint
+from metareg.solvers.group.paths import GroupData, GroupPoint, Paths
 from metareg.solvers.group.problem import GroupProblem
 from metareg.tuning.folds import NEVER_HELD_OUT, choose
 from metareg.tuning.search import cross_validate
@@ -18,6 +18,7 @@ _LATER_STEPS, _STAGE = 36, 6  # a path's last steps are taken a stage at a time,
 _PATIENCE = 4  # a path ends once this many steps have brought no gain
 _NOISE = 1e-4  # a smaller relative change in the error is no gain
 _RATIOS = 5
+_KEPT_CELLS = 2**21  # up to a design of 16 MB, each fold's copy is kept from stage to stage
 
 
 @dataclass(frozen=True)
@@ -121,9 +122,13 @@ def tune(
     sizes = np.array([weights[folds == label].sum() for label in labels])
     starts: list[dict[int, GroupPoint]] = [{} for _ in labels]
 
+    prepared: dict[int, Paths] = {}
+
     def score(fold: int, paths: list[int], steps: slice) -> tuple[Floats, bool]:
         held = folds == labels[fold]
-        training = data.paths(np.flatnonzero(~held))
+        training = prepared.get(fold) or data.paths(np.flatnonzero(~held))
+        if data.X.size <= _KEPT_CELLS:
+            prepared[fold] = training
         X, y, tasks, weight = data.X[held], data.y[held], data.tasks[held], weights[held]
         offset = np.broadcast_to(data.offset, held.shape)[held]
         errors, solved = [], []

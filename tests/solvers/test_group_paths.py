@@ -84,8 +84,8 @@ def test_many_short_tasks_get_the_solution_of_the_sweeps(intercept, widths, monk
     data.X[:, 5] = 0
     paths, reached = data.paths(), []
     points = [(largest_lam(paths.problem, "l12") * share, np.inf) for share in (0.8, 0.3, 0.01)]
-    descend = short_tasks.descend
-    monkeypatch.setattr(short_tasks, "descend", lambda *given: reached.append(descend(*given)) or reached[-1])
+    solve = short_tasks.Profile.solve
+    monkeypatch.setattr(short_tasks.Profile, "solve", lambda *given: reached.append(solve(*given)) or reached[-1])
     quick = list(paths.follow("l12", points, 1e-10))
     assert reached and all(reached)
     monkeypatch.setattr(short_tasks, "suits", lambda data: False)

@@ -165,12 +165,3 @@ def _explained(data: GroupData, fit: GroupPoint) -> float:
         for model, X in ((fit, data.X), (null, bare.X))
     )
     return max(1 - float(left / whole), 0.0) if whole else 0.0
-
-
-def __getattr__(name: str) -> object:
-    """Until compare imports them from their new places."""
-    from importlib import import_module
-
-    if name != "GroupFitted":
-        raise AttributeError(name)
-    return import_module("metareg.models.group.fitted").GroupFitted

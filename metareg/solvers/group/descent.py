@@ -101,13 +101,24 @@ class _Descent:
         self.problem, self.penalty = problem, penalty
         self.block = np.arange(p) if problem.widths is None else np.cumsum(problem.widths > 0) - 1
         self.by_newton = penalty == "l12" and short_tasks.suits(problem.data)
+        self.profile: short_tasks.Profile | None = None
         self.null = problem.null_objective * problem.n_rows
         self.W, self.active = np.zeros((p, n_tasks + 1)), np.zeros(p, bool)
         self.r, self.scores = np.empty_like(problem.data[2]), np.zeros(p)
         if start is not None:
             self.W[start.active], self.active[start.active] = start.state, True
 
-    def solve(self, lam: float, lam_sparse: float, tol: float) -> GroupSolution:
+    def by_norms(self, lam: float, tol: float) -> tuple[float, float] | None:
+        """The objective and gap from Newton's method. Once that has stalled, the sweeps take over."""
+        self.profile = self.profile or short_tasks.Profile(self.problem.data, self.block)
+        found = self.profile.solve(self.problem.n_rows * lam, self.W, tol * self.null)
+        if found is None:
+            self.by_newton = False
+            return None
+        self.active, self.scores = self.W[:, -1] > 0, found[2]
+        return found[:2]
+
+    def by_sweeps(self, lam: float, lam_sparse: float, tol: float) -> tuple[float, float]:
         objective, gap = self.survey(lam, lam_sparse)
         excess = self.scores.max(initial=0.0)
         if _LONGEST_STEP < excess < np.inf and gap > tol * self.null:
@@ -115,7 +126,11 @@ class _Descent:
                 point = (factor * lam, factor * lam_sparse)
                 self.improve(*point, *self.survey(*point), tol, MAX_ROUNDS // 20)
             objective, gap = self.survey(lam, lam_sparse)
-        objective, gap = self.improve(lam, lam_sparse, objective, gap, tol, MAX_ROUNDS)
+        return self.improve(lam, lam_sparse, objective, gap, tol, MAX_ROUNDS)
+
+    def solve(self, lam: float, lam_sparse: float, tol: float) -> GroupSolution:
+        found = self.by_norms(lam, tol) if self.by_newton else None
+        objective, gap = found or self.by_sweeps(lam, lam_sparse, tol)
         gap = max(gap, 0.0) / self.null if self.null else 0.0
         active = np.flatnonzero(self.active)
         objective /= self.problem.n_rows
@@ -155,12 +170,7 @@ class _Descent:
             target = 0.9 * goal if entering == wanted else max(0.9 * goal, 0.1 * gap)
             work = max(len(rows), 1) * (len(self.r) + 10 * self.W.shape[1])
             allowed = int(min(max(_WORK_PER_CALL // work, 1), 50))
-            if self.by_newton and len(rows) <= short_tasks.MOST_ROWS:
-                # Where it stalls, sweeps take over.
-                self.by_newton = short_tasks.descend(data, sizes[1], self.block[rows], self.W, rows, target)
-                rounds += allowed
-            else:
-                rounds += kernels.descend(data, sizes, widths, self.W, rows, self.r, self.scores, target, allowed)
+            rounds += kernels.descend(data, sizes, widths, self.W, rows, self.r, self.scores, target, allowed)
             self.active = self.whole_blocks(rows[self.W[rows].any(axis=1)])
             objective, gap = self.survey(lam, lam_sparse)
         return objective, gap

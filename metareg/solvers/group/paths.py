@@ -67,7 +67,7 @@ def _scores(X: Floats, tasks: Ints, coef: Floats, intercepts: Floats) -> Floats:
     used = np.flatnonzero(coef.any(axis=1))
     if 2 * len(used) < len(coef):
         X, coef = X[:, used], coef[used]
-    return intercepts[tasks] + np.einsum("ij,ji->i", X, coef.take(tasks, axis=1))
+    return intercepts[tasks] + np.einsum("ij,ij->i", X, np.ascontiguousarray(coef.T)[tasks])
 
 
 class SquarePaths:

@@ -42,10 +42,12 @@ class GroupProblem:
         """All coefficients (p, T) and the intercepts (T,) that go with the solver's (penalised, T)."""
         n_tasks = penalised.shape[1]
         intercept = self.common[0] - self.common[1] * float(np.vdot(self.data[5], penalised))
-        mix = np.column_stack([-penalised.T, np.ones(n_tasks), np.full(n_tasks, -intercept)])
-        free = np.einsum("tqk,tk->tq", self.loadings, mix)
-        coef = np.empty((len(self.kept), n_tasks))
-        coef[~self.kept], coef[self.kept] = penalised, free[:, 1:].T
+        free = self.loadings[..., -2] - intercept * self.loadings[..., -1]
+        free -= np.einsum("tqk,kt->tq", self.loadings[..., :-2], penalised)
+        coef = penalised
+        if self.kept.any():
+            coef = np.empty((len(self.kept), n_tasks))
+            coef[~self.kept], coef[self.kept] = penalised, free[:, 1:].T
         return coef / self.scale[:, None], intercept + free[:, 0]
 
 

@@ -18,7 +18,7 @@ from metareg._types import Floats, Ints
 from metareg.solvers.group.kernels import Data
 
 # A step costs about as much as (a task's rows + the rows of W) / 20 sweeps, and sweeps need hundreds.
-MOST_ROWS = 300
+_MOST_ROWS = 150
 _TALLEST = 16
 # With fewer tasks than this, sweeps are done before this method has been loaded.
 _LEAST_TASKS = 200
@@ -28,7 +28,8 @@ _MOST_HALVINGS = 20
 
 def suits(data: Data) -> bool:
     heights = np.diff(data[1]).astype(float)
-    return len(heights) >= _LEAST_TASKS and heights @ heights <= _TALLEST * heights.sum()
+    few_rows = 0 < len(data[0]) <= _MOST_ROWS
+    return few_rows and len(heights) >= _LEAST_TASKS and heights @ heights <= _TALLEST * heights.sum()
 
 
 @kernel
@@ -81,19 +82,49 @@ class _Point:
     eta: Floats
     value: float  # 2 f / lam
     squares: Floats  # each block's squared dual norm; the gradient of ``value`` is 1 less this
+    objective: float
     gap: float
     pulls: Floats
     unit: Floats  # u, whitened and of length 1
 
 
-class _Profile:
-    """f on some rows of W. ``white`` belongs to the point last visited."""
+class Profile:
+    """f along a path, for rows of W in these blocks. ``white`` belongs to the point last visited."""
 
-    def __init__(self, data: Data, lam: float, block: Ints, rows: Ints) -> None:
-        self.starts, self.lam, self.block = data[1], lam, block
-        self.X = np.empty((len(data[2]), len(rows) + 2))
-        self.X[:, :-2], self.X[:, -2], self.X[:, -1] = data[0][rows].T, data[2], data[3]
+    def __init__(self, data: Data, block: Ints) -> None:
+        self.starts, self.block, self.lam = data[1], block, np.inf
+        self.X = np.empty((len(data[2]), len(block) + 2))
+        self.X[:, :-2], self.X[:, -2], self.X[:, -1] = data[0].T, data[2], data[3]
         self.white = np.empty_like(self.X)
+        self.past: list[tuple[float, Floats]] = []
+
+    def solve(self, lam: float, W: Floats, target: float) -> tuple[float, float, Floats] | None:
+        """Move W until the gap is at most ``target``: its objective, gap and rows' dual norms. None if it stalls."""
+        self.lam = lam
+        point = self.at(self._start(W))
+        for _ in range(_MOST_STEPS):
+            # A row that ought to enter gets its turn even when the gap is already small.
+            if point.gap <= target and not (point.squares[point.eta == 0] > 1 + 1e-11).any():
+                self.past = [*self.past[-1:], (np.log(lam), point.eta)]
+                eta = point.eta[self.block]
+                np.multiply(point.pulls.T, eta[:, None], out=W[:, :-1])
+                W[:, -1] = eta
+                return point.objective, point.gap, np.sqrt(point.squares)[self.block]
+            goal = self.newton(point)
+            trials = (self.at(goal + (1 - 0.5**k) * (point.eta - goal)) for k in range(_MOST_HALVINGS))
+            better = next((trial for trial in trials if trial.value <= point.value * (1 + 1e-13)), None)
+            if better is None:
+                break
+            point = better
+        return None
+
+    def _start(self, W: Floats) -> Floats:
+        """η carried on from the last two solutions, or else W's own."""
+        if len(self.past) == 2:
+            (far, older), (near, last) = self.past
+            if 0 < near - np.log(self.lam) < 2 * (far - near):
+                return np.maximum(last + (last - older) * (near - np.log(self.lam)) / (far - near), last / 2)
+        return np.sqrt(totals(self.block, np.einsum("jt,jt->j", W[:, :-1], W[:, :-1])))
 
     def at(self, eta: Floats) -> _Point:
         checkpoint()
@@ -106,8 +137,9 @@ class _Profile:
         _pull(white, self.starts, e, pulls)
         squares = totals(self.block, np.einsum("tj,tj->j", pulls, pulls)[:-2])
         worst, earned = np.sqrt(squares.max(initial=1.0)), eta @ squares
-        gap = lam * ((e @ e - earned) / 2 * (1 - 1 / worst) ** 2 + eta @ np.sqrt(squares) - earned / worst)
-        return _Point(eta, e @ e + eta.sum(), squares, gap, pulls[:, :-2], unit)
+        loss, paid = lam * (e @ e - earned) / 2, lam * (eta @ np.sqrt(squares))
+        gap = loss * (1 - 1 / worst) ** 2 + paid - lam * earned / worst
+        return _Point(eta, e @ e + eta.sum(), squares, loss + paid, gap, pulls[:, :-2], unit)
 
     def newton(self, point: _Point) -> Floats:
         """The least of the quadratic model at the point last visited, over η ≥ 0."""
@@ -122,21 +154,3 @@ class _Profile:
         root = np.linalg.cholesky(hessian / np.outer(size, size) + 1e-9 * np.eye(len(size)))
         target = root.T @ (size * point.eta) + np.linalg.solve(root, (point.squares - 1) / size)
         return nnls(root.T, target, maxiter=30 * len(size))[0] / size
-
-
-def descend(data: Data, lam: float, block: Ints, W: Floats, rows: Ints, target: float) -> bool:
-    """Improve ``rows`` of W, which lie in these blocks. Returns whether their gap came down to ``target``."""
-    block = np.unique(block, return_inverse=True)[1]
-    profile, slopes = _Profile(data, lam, block, rows), W[rows, :-1]
-    point = profile.at(np.sqrt(np.bincount(block, np.einsum("jt,jt->j", slopes, slopes))))
-    for _ in range(_MOST_STEPS):
-        if point.gap <= target and not (point.squares[point.eta == 0] > 1).any():
-            break
-        goal = profile.newton(point)
-        trials = (profile.at(goal + (1 - 0.5**k) * (point.eta - goal)) for k in range(_MOST_HALVINGS))
-        better = next((trial for trial in trials if trial.value <= point.value * (1 + 1e-13)), None)
-        if better is None:
-            break
-        point = better
-    W[rows, :-1], W[rows, -1] = (point.pulls * point.eta[block]).T, point.eta[block]
-    return point.gap <= target

@@ -15,7 +15,7 @@ _LEAST_SPARE = 32
 _SPARE = 0.4
 # A batch ends once this share of the spare blocks has entered, since later lams would fail the check.
 _USED_UP = 0.6
-_LONGEST_BATCH = 10
+_LONGEST_BATCH = 16
 
 
 @dataclass(frozen=True)
