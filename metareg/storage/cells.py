@@ -33,7 +33,10 @@ def _warn(message: str) -> None:
 
 def interpret(cells: Any, lines: pd.Index, name: str, decimal: str, source: Source) -> Any:
     """An array of one column's values. ``cells`` are its texts, on the file's ``lines``."""
-    text = compute.utf8_trim_whitespace(compute.replace_substring(pa.array(cells, pa.string()), "\xa0", " "))
+    typed = pa.array(cells, pa.string())
+    if decimal == "." and name not in source.labels and (measured := _measurements(typed, source)) is not None:
+        return measured
+    text = compute.utf8_trim_whitespace(compute.replace_substring(typed, "\xa0", " "))
     spelt = compute.replace_substring(compute.replace_substring(text, "−", "-"), decimal, ".")
     is_number = _match(spelt, NUMBER)
     numbers = np.array(compute.cast(compute.if_else(is_number, spelt, "nan"), pa.float64()))
@@ -71,6 +74,16 @@ def interpret(cells: Any, lines: pd.Index, name: str, decimal: str, source: Sour
         _warn(f'NA in column {clip(name)!r} was read as missing in {rows}. If it is a category, give --na "".')
         absent |= blanked
     return np.where(absent, np.nan, np.asarray(text))
+
+
+def _measurements(typed: Any, source: Source) -> Any:
+    """The common case, several times quicker: clean numbers with fractions, which can be neither codes nor marks."""
+    try:
+        numbers = np.array(typed.cast(pa.float64()))
+    except pa.ArrowInvalid:
+        return None
+    clean = not source.missing and np.isfinite(numbers).all()
+    return numbers if clean and (numbers % 1).any() else None
 
 
 def _are_codes(text: Any, numbers: Any, name: str, source: Source) -> bool:

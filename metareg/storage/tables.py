@@ -51,7 +51,7 @@ def read_table(source: Source) -> Contents:
 
 def _name(cell: str) -> str:
     """A heading on one line, and without the non-breaking spaces that look like spaces."""
-    return re.sub(r"\s*[\r\n]\s*|\xa0", " ", cell).strip()
+    return (re.sub(r"\s*\n\s*", " ", cell) if "\n" in cell else cell).replace("\xa0", " ").strip()
 
 
 def _header_score(row: Sequence[str], expected: Collection[str]) -> tuple[int, int]:
@@ -152,7 +152,7 @@ def _records(lines: list[str], at: int, separator: str, source: Source) -> Itera
 
 def _decimal_mark(cells: list[str], separator: str, source: Source) -> str:
     """1,234 and 1.234 may be either a thousand or one, so only other numbers can tell."""
-    commas, points = ([cell for cell in cells if pattern.fullmatch(cell)] for pattern in (_COMMA, _POINT))
+    commas, points = (list(filter(pattern.fullmatch, cells)) for pattern in (_COMMA, _POINT))
     if not all(map(_THOUSANDS.fullmatch, commas)):
         return ","
     if not all(map(_THOUSANDS.fullmatch, points)) or not (commas or (points and separator == ";")):
