@@ -117,8 +117,9 @@ class WhitenedGroupFitted(GroupFitted):
 
     @stored
     def variation(self) -> Variation:
-        rows, intercept = self.task_rows, self.schema.intercept
-        return estimate_variation(rows, refit(rows, intercept), intercept, self.spread.sd[self.common[0]])
+        rows, intercept, index = self.task_rows, self.schema.intercept, self.common[0]
+        plain = refit(rows, intercept)
+        return estimate_variation(rows, plain, intercept, self.spread.sd[index], self.fixed_slopes[index])
 
 
 @dataclass(frozen=True, eq=False)
