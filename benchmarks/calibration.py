@@ -137,11 +137,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--draws", type=int, default=200)
     parser.add_argument("--intercepts", nargs="+", default=["default", "random"], choices=["default", "random"])
-    parser.add_argument("--only", default="", help="words of the claim or the design")
+    parser.add_argument("--only", nargs="+", default=[""], help="words of the claims or the designs")
     options = parser.parse_args()
     print("| Claim | Design |", " | ".join(options.intercepts), "|")
     for claim, design, measure in claims():
-        if options.only in f"{claim} {design}":
+        if any(word in f"{claim} {design}" for word in options.only):
             rates = [
                 pd.Series([measure(seed, None if kind == "default" else kind) for seed in range(options.draws)]).mean()
                 for kind in options.intercepts

@@ -10,6 +10,7 @@ from metareg._words import clip, count, listing, number
 from metareg.describe.common import response_name
 from metareg.describe.family import as_ratios, outcome, ratio_name, scale_name
 from metareg.describe.random import p_text
+from metareg.describe.terms import term_labels
 from metareg.families import get_family
 from metareg.models.discoveries import Discoveries, adjusted_level
 from metareg.models.infer import ONE_TASK, WITHIN_CONSTANT
@@ -60,7 +61,7 @@ def describe_inference(found: Discoveries, call: Call) -> Summary:
         f"Tests after selection: {about}",
         f"{call}.infer({', '.join(options)})",
         _finding(found),
-        [Section("Tests", _test_blocks(found)), Section("How to read them", [_reading(found)])],
+        [Section("Tests", _test_blocks(found)), *_later_sections(found)],
         [*doubt_notes(found), *_notes(found)],
         _methods(found, call),
     )
@@ -68,7 +69,11 @@ def describe_inference(found: Discoveries, call: Call) -> Summary:
 
 def inference_sections(found: Discoveries) -> list[Section]:
     """For a fit's own report."""
-    return [Section("Tests after selection", [Text(_finding(found)), *_test_blocks(found), _reading(found)])]
+    return [Section("Tests after selection", [Text(_finding(found)), *_test_blocks(found)]), *_later_sections(found)]
+
+
+def _later_sections(found: Discoveries) -> list[Section]:
+    return [*_adjusted_section(found), Section("How to read the tests", [_reading(found)])]
 
 
 def _percent(share: float) -> str:
@@ -85,6 +90,17 @@ def _names(table: pd.DataFrame) -> list[str]:
     return [
         f"{clip(term, 25)} -> {clip(response, 25)}"
         for term, response in zip(table["term"], table["response"], strict=True)
+    ]
+
+
+def _labels(found: Discoveries, table: pd.DataFrame) -> list[str]:
+    """Beside an estimate, a factor's column says which levels it compares."""
+    if found.responses is not None:
+        return _names(table)
+    labels = term_labels(found.schema, table["first"].to_numpy())
+    return [
+        name if size > 1 else clip(label)
+        for name, label, size in zip(_names(table), labels, table["columns"], strict=True)
     ]
 
 
@@ -123,7 +139,7 @@ def _test_blocks(found: Discoveries) -> list[Block]:
             *map(p_text, (row.p_value, row.q_value)),
             "yes" if row.selected else "no",
         ]
-        for name, values, row in zip(_names(top), figures, top.itertuples(), strict=True)
+        for name, values, row in zip(_labels(found, top), figures, top.itertuples(), strict=True)
     ]
     header = ["", (ratio_name(family) or "estimate").capitalize(), "Lower", "Upper", "df", "p", "q", "Selected"]
     caption = (
@@ -132,23 +148,22 @@ def _test_blocks(found: Discoveries) -> list[Block]:
     )
     if (top["columns"] > 1).any():
         caption += " A term of several columns has one joint test, and no estimate."
-    blocks: list[Block] = [Grid(header, rows, caption, len(table))]
-    return blocks + _adjusted_blocks(found, top) + _charts(found, top)
+    return [Grid(header, rows, caption, len(table)), *_charts(found, top)]
 
 
-def _adjusted_blocks(found: Discoveries, top: pd.DataFrame) -> list[Block]:
-    passed = top[top["lower_adjusted"].notna()]
+def _adjusted_section(found: Discoveries) -> list[Section]:
+    passed = _ranked(found).dropna(subset="lower_adjusted").iloc[:REPORTED_ROWS]
     if passed.empty:
         return []
     limits = as_ratios(get_family(found.schema.family), passed[["lower_adjusted", "upper_adjusted"]].to_numpy())
-    rows = [[name, *map(number, values)] for name, values in zip(_names(passed), limits, strict=True)]
+    rows = [[name, *map(number, values)] for name, values in zip(_labels(found, passed), limits, strict=True)]
     caption = (
         "Quote these limits for the discoveries: they allow for having been picked as the strongest. Their level is "
         f"{_percent(adjusted_level(found.table, found.fdr))}, so that on average at most {_percent(found.fdr)} of "
         "them miss."
     )
     total = int(found.table["lower_adjusted"].notna().sum())
-    return [Grid(["Discovery", "Adjusted lower", "Adjusted upper"], rows, caption, total)]
+    return [Section("The discoveries' limits", [Grid(["", "Adjusted lower", "Adjusted upper"], rows, caption, total)])]
 
 
 def _charts(found: Discoveries, top: pd.DataFrame) -> list[Block]:
@@ -158,7 +173,7 @@ def _charts(found: Discoveries, top: pd.DataFrame) -> list[Block]:
         middle, low, high = top[["estimate", "lower", "upper"]].to_numpy().T * top["sd"].to_numpy()
         what = clip(response_name(found.schema), 20) if found.responses is None else "the response"
         label = f"Change in {scale_name(get_family(found.schema.family)) or what} for one SD"
-        draw = partial(charts.intervals, _names(top), middle, low, high, ~top["discovery"].to_numpy(), label)
+        draw = partial(charts.intervals, _labels(found, top), middle, low, high, ~top["discovery"].to_numpy(), label)
         caption = (
             f"The effect of one standard deviation of each predictor, with {_percent(found.level)} limits. Filled "
             "blue points are discoveries."
@@ -189,7 +204,7 @@ def _reading(found: Discoveries) -> Facts:
     missed, added = table[table["selected"] & ~table["discovery"]], table[table["discovery"] & ~table["selected"]]
     support = (
         f"The fit's support is one small set of {noun}s that explains the data, with no bound on how many are false. "
-        f"Discoveries come from testing each {noun}, selected or not, and on average at most "
+        f"Discoveries come from testing each {noun}, selected or not; under the assumptions below, on average at most "
         f"{_percent(found.fdr)} of them are false."
     )
     if len(missed):

@@ -1,4 +1,6 @@
-"""What a training task's predicted mean leaves out: a level of its own, and the predictors that were not selected."""
+"""The training tasks' own slopes, and how far their predicted means may be from the true ones."""
+
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -6,11 +8,53 @@ from metareg._moments import CHUNK_CELLS
 from metareg._types import Floats, Ints
 from metareg.inference.refit import Refit
 from metareg.inference.task_rows import TaskRows, task_rows
-from metareg.inference.variation import Variation, departures, residuals
+from metareg.inference.variation import Variation, departures, marginal_covariance, own_noise, residuals
+from metareg.intercepts import Intercept
 from metareg.solvers.free_terms import inverse_root
 
 # What the other predictors hide is sought in a sample of tasks with about this many values.
 _MOST_CELLS = 8 * CHUNK_CELLS
+
+
+def _known_tasks(rows: TaskRows, refit: Refit, intercept: Intercept) -> Iterator[tuple[Ints, Floats, Floats]]:
+    """The rows that inform the training tasks' slopes: a task's own intercept takes its mean away."""
+    if intercept.by_task:
+        return residuals(rows.batches, refit.estimate)
+    offset = rows.centre @ np.append(-refit.estimate, 1) * intercept.common
+    return residuals(rows.with_means(np.append(np.zeros(len(refit.estimate)), offset), False), refit.estimate)
+
+
+def task_deviations(rows: TaskRows, refit: Refit, variation: Variation, intercept: Intercept) -> Floats:
+    """Each training task's posterior mean δ, shape (k, T)."""
+    deviations = np.zeros((len(refit.estimate), len(rows.sizes)))
+    for tasks, Z, e in _known_tasks(rows, refit, intercept):
+        spread = Z * variation.variances[1:]
+        pull = np.linalg.solve(marginal_covariance(spread, Z, variation.noise), e[:, :, None])
+        deviations[:, tasks] = np.einsum("mr,mrk->km", pull[:, :, 0], spread)
+    return deviations
+
+
+def known_task_variance(
+    X: Floats, tasks: Ints, rows: TaskRows, refit: Refit, variation: Variation, intercept: Intercept
+) -> tuple[Floats, Floats]:
+    """The variance of the predicted mean at rows ``X`` of the training ``tasks``, and their tasks' noise."""
+    prior = variation.new_task[1:, 1:]
+    if intercept.by_task:
+        X = X - rows.means[tasks, :-1]
+        variance = variation.noise / rows.weight[tasks]
+    else:
+        variance = np.full(len(X), variation.unsure[0, 0])
+    variance += ((X @ prior) * X).sum(axis=1)
+    noise = np.empty(len(X))
+    order = np.argsort(tasks, kind="stable")
+    starts = np.searchsorted(tasks[order], np.arange(len(rows.sizes) + 1))
+    for ids, Z, e in _known_tasks(rows.of(np.unique(tasks)), refit, intercept):
+        levels = own_noise(Z, e, rows.sizes[ids] - intercept.by_task, prior, variation)
+        for t, B, level in zip(ids, departures(Z, e, prior, variation.noise)[1], levels, strict=True):
+            own = order[starts[t] : starts[t + 1]]
+            variance[own] -= ((X[own] @ B.T) ** 2).sum(axis=1)
+            noise[own] = level
+    return np.maximum(variance, 0), noise
 
 
 def with_own_levels(

@@ -24,6 +24,10 @@ ONE_TASK_SHARE = 2 / 3
 _FALSE_ALARM = 0.05
 # The p-values past which terms are dropped in turn: a few refits stand in for dropping them one at a time.
 _WEAKER = (5e-2, 1e-2, 1e-3, 1e-4)
+# A term whose loss would raise the residual sum of squares by more than this share is no accident of the noise.
+_SLIGHT = 0.25
+# In a larger support the refits would take longer than the fit, and the tasks' levels are the risk that matters.
+_MOST_RETESTED = 100
 # The first release allowed for at most this many unselected predictors, and its saved fits keep their flags.
 _FAMILY_IN_1 = 10
 
@@ -78,8 +82,8 @@ class Refit:
 
     def without_first(self) -> "Refit":
         """The slopes alone, where the first column was an intercept's."""
-        by_term = ("estimate", "error", "own_df", "leader", "leader_share")
-        rest = {name: getattr(self, name)[1:] for name in by_term}
+        by_term = ("estimate", "error", "own_df", "leader", "leader_share", "unaided")
+        rest = {name: values[1:] for name in by_term if (values := getattr(self, name)) is not None}
         covariance = None if self.covariance is None else self.covariance[1:, 1:]
         return replace(self, inverse=self.inverse[1:, 1:], rank=max(self.rank - 1, 0), covariance=covariance, **rest)
 
@@ -139,13 +143,15 @@ def refit(
 
 
 def with_unaided(fit: Refit, rows: TaskRows, intercept: Intercept, kept: Bools) -> Refit:
-    """Test the terms that vary mostly between tasks again, without the weaker ones among them.
+    """Test the selected terms again without the weaker ones, which may be there only because they fit the noise.
 
-    Where tasks have no levels of their own, a selection takes many such terms to fit those levels by chance. The
-    tasks then agree too well, and each of the terms looks clearer than it is.
+    With such terms the tasks agree too well, and every term looks clearer than it is. That is worst for terms that
+    vary mostly between tasks which have no levels of their own, since a selection takes many to fit those levels.
     """
-    between = rows.weight @ (rows.means - rows.centre) ** 2
-    picked = (between > rows.within)[:-1] & ~kept & (not intercept.by_task)
+    coef, apart = np.append(-fit.estimate, 1), (rows.means - rows.centre * intercept.present) * (not intercept.by_task)
+    residual = sum(float(((batch @ coef) ** 2).sum()) for _, batch in rows.batches) + rows.weight @ (apart @ coef) ** 2
+    slight = (fit.estimate**2 < _SLIGHT * residual * np.diag(fit.inverse)) & (len(kept) <= _MOST_RETESTED)
+    picked = ~kept & (slight | (rows.weight @ apart**2 > rows.within)[:-1])
     p_values, left = fit.p_values, np.ones(len(kept), dtype=bool)
     for level in _WEAKER:
         weak = left & picked & ~(p_values < level)

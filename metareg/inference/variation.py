@@ -32,6 +32,9 @@ _ROUNDING = 1e-10
 _FALSE_ALARM = 0.05
 
 Data = list[tuple[Ints, Floats, Floats]]
+"""Stacks of tasks: their rows' number, their columns Z and their residuals."""
+Spectra = list[tuple[Floats, Floats]]
+"""The eigenvalues and eigenvectors of each ZZ'."""
 
 
 @dataclass(frozen=True)
@@ -107,7 +110,7 @@ def estimate_variation(rows: TaskRows, refit: Refit, intercept: Intercept, sd: F
     # From here on the response is the residual, over the root of ``total``, and the predictors are standardised.
     sample, scale = rows.of(chosen) if share < 1 else rows, np.append(sd[slopes], np.sqrt(total))
     batches = tuple(
-        (tasks, np.concatenate([Z[:, :, slopes], e[:, :, None]], axis=2) / scale)
+        (tasks, np.concatenate([Z if slopes.all() else Z[:, :, slopes], e[:, :, None]], axis=2) / scale)
         for tasks, Z, e in residuals(sample.batches, refit.estimate)
     )
     means = np.column_stack([(rows.means - centre)[:, :-1][:, slopes], offsets - offsets.mean() * constant]) / scale
@@ -143,9 +146,13 @@ def _estimate(rows: TaskRows, rank: float, constant: bool, slopes_unsure: Floats
     within = [(rows.sizes[tasks] - 1, batch[:, :, :-1], batch[:, :, -1]) for tasks, batch in rows.batches]
     wide = k > _MOST_SLOPES and n - n_tasks > 2 * rank
     if wide:
-        noise, shared, spent = _shared_variance(within, n - n_tasks, n_tasks, rank)
+        spectra = _spectra(within)
+        noise, shared, spent = _shared_variance(within, spectra, n - n_tasks, n_tasks, rank)
         variances, spent = np.append(0, np.full(k, shared)), spent + n_tasks
-        inverted = _inverted(within, noise, variances[1:])
+        inverted = [
+            (*part, (vectors / (noise + shared * values[:, None])) @ vectors.transpose(0, 2, 1))
+            for part, (values, vectors) in zip(within, spectra, strict=True)
+        ]
         noise_spread = _noise_spread(inverted, noise)
     else:
         whole = rows.with_means(np.zeros(k + 1), True)
@@ -164,7 +171,7 @@ def _estimate(rows: TaskRows, rank: float, constant: bool, slopes_unsure: Floats
             theirs = _own_variances(score, information)
             shrunk = theirs / (1 + theirs * information)
             learnt, rest = float((shrunk * information).sum()), _less(within, own, shrunk * score)
-            noise, variances[1:], spent = _shared_variance(rest, n - n_tasks, n_tasks, rank + learnt)
+            noise, variances[1:], spent = _shared_variance(rest, spectra, n - n_tasks, n_tasks, rank + learnt)
             variances[1 + own], spent = theirs, spent + n_tasks
         variances[0] = constant * _own_variances((offsets * precision)[:, None], precision[:, None])[0]
     level = level_p_value(offsets, precision, variances[0], evidence) if constant else np.nan
@@ -202,15 +209,20 @@ def _noise_spread(data: Inverted, noise: float) -> float:
     return float(np.sqrt(np.log1p(max(excess, 0) / size))) if size > 0 else 0.0
 
 
-def _shared_variance(data: Data, n: int, n_tasks: int, rank: float) -> tuple[float, float, float]:
-    """As ``_fixed_point``, with one variance for all slopes. Each task's eigenvectors then serve every step."""
-    all_values, all_squares = [], []
-    for _, Z, e in data:
+def _spectra(data: Data) -> Spectra:
+    spectra = []
+    for _, Z, _ in data:
         checkpoint()
-        value, vectors = np.linalg.eigh(Z @ Z.transpose(0, 2, 1))
-        all_values.append(np.maximum(value, 0).ravel())
-        all_squares.append(np.einsum("mr,mrs->ms", e, vectors).ravel() ** 2)
-    values, squares = np.concatenate(all_values), np.concatenate(all_squares)
+        values, vectors = np.linalg.eigh(Z @ Z.transpose(0, 2, 1))
+        spectra.append((np.maximum(values, 0), vectors))
+    return spectra
+
+
+def _shared_variance(data: Data, spectra: Spectra, n: int, n_tasks: int, rank: float) -> tuple[float, float, float]:
+    """As ``_fixed_point``, with one variance for all slopes. Each task's eigenvectors then serve every step."""
+    values = np.concatenate([own.ravel() for own, _ in spectra])
+    turned = [e[:, None] @ vectors for (_, _, e), (_, vectors) in zip(data, spectra, strict=True)]
+    squares = np.concatenate([part.ravel() for part in turned]) ** 2
     noise = max(squares.sum() / (2 * n), _LEAST_NOISE)
     variance, before = noise / data[0][1].shape[2], np.inf
     for _ in range(200):
@@ -279,51 +291,18 @@ def _fixed_point(data: Data, n: int, n_tasks: float, rank: float, constant: bool
     return noise, variances, float(spent)
 
 
-def departures(Z: Floats, residual: Floats, prior: Floats, noise: Floats | float) -> tuple[Floats, Floats]:
-    """For stacks of tasks (m, r, q): the mean departures (m, q), and B (m, r, q) with covariance prior - B'B."""
-    spread = Z @ prior
+def marginal_covariance(spread: Floats, Z: Floats, noise: Floats | float) -> Floats:
+    """Of stacks of tasks' residuals, where ``spread`` is Z times the departures' covariance."""
     marginal = spread @ Z.transpose(0, 2, 1)
     diagonal = np.einsum("mrr->mr", marginal)
     diagonal += np.reshape(noise, (-1, 1)) + 1e-13 * diagonal  # rounding must not make it indefinite
+    return marginal
+
+
+def departures(Z: Floats, residual: Floats, prior: Floats, noise: Floats | float) -> tuple[Floats, Floats]:
+    """For stacks of tasks (m, r, q): the mean departures (m, q), and B (m, r, q) with covariance prior - B'B."""
+    spread = Z @ prior
+    marginal = marginal_covariance(spread, Z, noise)
     whitened = np.linalg.solve(np.linalg.cholesky(marginal), np.concatenate([spread, residual[:, :, None]], axis=2))
     B = whitened[:, :, :-1]
     return (B * whitened[:, :, -1:]).sum(axis=1), B
-
-
-def _known_tasks(rows: TaskRows, refit: Refit, intercept: Intercept) -> Iterator[tuple[Ints, Floats, Floats]]:
-    """The rows that inform the training tasks' slopes: a task's own intercept takes its mean away."""
-    if intercept.by_task:
-        return residuals(rows.batches, refit.estimate)
-    offset = rows.centre @ np.append(-refit.estimate, 1) * intercept.common
-    return residuals(rows.with_means(np.append(np.zeros(len(refit.estimate)), offset), False), refit.estimate)
-
-
-def task_deviations(rows: TaskRows, refit: Refit, variation: Variation, intercept: Intercept) -> Floats:
-    """Each training task's posterior mean δ, shape (k, T)."""
-    deviations = np.zeros((len(refit.estimate), len(rows.sizes)))
-    for tasks, Z, e in _known_tasks(rows, refit, intercept):
-        deviations[:, tasks] = departures(Z, e, np.diag(variation.variances[1:]), variation.noise)[0].T
-    return deviations
-
-
-def known_task_variance(
-    X: Floats, tasks: Ints, rows: TaskRows, refit: Refit, variation: Variation, intercept: Intercept
-) -> tuple[Floats, Floats]:
-    """The variance of the predicted mean at rows ``X`` of the training ``tasks``, and their tasks' noise."""
-    prior = variation.new_task[1:, 1:]
-    if intercept.by_task:
-        X = X - rows.means[tasks, :-1]
-        variance = variation.noise / rows.weight[tasks]
-    else:
-        variance = np.full(len(X), variation.unsure[0, 0])
-    variance += ((X @ prior) * X).sum(axis=1)
-    noise = np.empty(len(X))
-    order = np.argsort(tasks, kind="stable")
-    starts = np.searchsorted(tasks[order], np.arange(len(rows.sizes) + 1))
-    for ids, Z, e in _known_tasks(rows.of(np.unique(tasks)), refit, intercept):
-        levels = own_noise(Z, e, rows.sizes[ids] - intercept.by_task, prior, variation)
-        for t, B, level in zip(ids, departures(Z, e, prior, variation.noise)[1], levels, strict=True):
-            own = order[starts[t] : starts[t + 1]]
-            variance[own] -= ((X[own] @ B.T) ** 2).sum(axis=1)
-            noise[own] = level
-    return np.maximum(variance, 0), noise

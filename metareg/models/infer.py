@@ -45,7 +45,7 @@ class Tests:
     """One response's tests, before the false discovery rate ties them together."""
 
     table: pd.DataFrame
-    """term, estimate, std_error, df, p_value, selected, reason, columns (their number) and sd."""
+    """term, estimate, std_error, df, p_value, selected, reason, columns (their number), first (of those), sd."""
     controls_all: bool
     doubts: dict[str, list[Any]]
     """The ways in which the data are beyond the method, each with the terms concerned if not all are."""
@@ -109,7 +109,8 @@ def run_tests(fit: MetaFitted, terms: Sequence[str] | None, errors: str, runner:
         term=pd.Series(names, dtype=object),
         selected=[selected[each.tested].any() for each in questions],
         columns=[len(each.tested) for each in questions],
-        sd=fit.spread.sd[[each.tested[0] for each in questions]],
+        first=(first := [each.tested[0] for each in questions]),
+        sd=fit.spread.sd[first],
     )
     crowded = [name for name, answer in zip(names, found, strict=True) if answer is not None and answer.crowded]
     return Tests(table, selection.controls_all, _doubts(fit, selection, crowded))

@@ -11,11 +11,11 @@ from metareg._types import Bools, Floats, Ints
 from metareg.design.arrays import Cases, NovelRows
 from metareg.errors import MetaregWarning, OptionError
 from metareg.inference.incoherence import Incoherence, incoherence
-from metareg.inference.known_tasks import hidden_variance, with_own_levels
+from metareg.inference.known_tasks import hidden_variance, known_task_variance, task_deviations, with_own_levels
 from metareg.inference.novel import TaskModel, TaskModels, lasso_task, shrink_tasks, with_errors_from
 from metareg.inference.refit import Refit, refit, with_unaided
 from metareg.inference.task_rows import TaskRows, task_rows
-from metareg.inference.variation import Variation, estimate_variation, known_task_variance, task_deviations
+from metareg.inference.variation import Variation, estimate_variation
 from metareg.models.fitted import PenalisedFitted
 from metareg.models.novel import Adapted, AdaptedTasks
 from metareg.models.pooling import pool_design
