@@ -52,7 +52,7 @@ def genes() -> np.ndarray:
 
 
 def least_squares(fit) -> dict[str, tuple[np.ndarray, np.ndarray, int]]:
-    """Estimates, errors and df on the fit's own working rows: for its support together, and for each predictor alone."""
+    """Estimates, errors and df on the fit's own working rows: for its support, and for each predictor alone."""
     model = model_of(fit)
     working, index, p = model.working, model.common[0], len(fit.coef)
     X, y = working.without_level(working.columns(np.arange(p))), working.without_level(working.response.copy())
