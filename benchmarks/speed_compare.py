@@ -1,6 +1,7 @@
 """compare with its default models, 10 rows a task and 20 predictors: python benchmarks/speed_compare.py [TASKS ...]
 
-It uses the public interface alone, so run it in an environment with another release to time that one.
+The default list leaves SPATS out at these sizes, so its cost is given apart. The script uses the public interface
+alone, so it can time another release too.
 """
 
 import sys
@@ -19,3 +20,7 @@ if __name__ == "__main__":
         data, start = study(tasks, 20), time.process_time()
         table = mr.compare("y ~ .", data, "task").table
         print(f"{tasks} tasks: {time.process_time() - start:.1f} s", table[["mse", "seconds"]].round(3).T, sep="\n")
+        if table["mse"].isna()["spats"] and tasks <= 100:
+            start = time.process_time()
+            mr.compare("y ~ .", data, "task", models=["spats"])
+            print(f"SPATS would add {time.process_time() - start:.1f} s")

@@ -26,6 +26,8 @@ from metareg.tuning.folds import NEVER_HELD_OUT, random_places, row_folds, task_
 
 # Fewer tasks than this cannot serve as the units of a standard error.
 _LEAST_UNITS = 3
+# SPATS learns a covariance of all tasks. Past this many it takes several times as long as the other models together.
+_MOST_SPATS_TASKS = 60
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -80,7 +82,7 @@ def compare(
     models : list or dict, optional
         Some of "mean", "separate", "pooled", "meta", "mixed", "group" and "spats"; or labels with settings, as in
         ``{"meta": {}, "dirty": {"model": "group", "penalty": "dirty"}}``. By default all, but "mixed" only for a
-        formula with a bar term.
+        formula with a bar term, and "spats" only for up to 60 tasks.
     family : {"gaussian", "binomial", "poisson", "negative_binomial"}
         Of every model. The error is the squared one for the Gaussian, and otherwise the deviance.
     intercept : {"task", "random", "common", "none"}, optional
@@ -118,6 +120,12 @@ def compare(
             left_out[label] = str(error)  # of the default list, a model that lacks this family
     _, design = prepare(request, data)
     design.check_response()
+    if models is None and "spats" in specs and len(design.schema.sizes) > _MOST_SPATS_TASKS:
+        del specs["spats"]
+        left_out["spats"] = (
+            f"with more than {_MOST_SPATS_TASKS} tasks it takes longer than all the others together. To include it, "
+            'name it, as in models=["meta", "spats"].'
+        )
     plan = _split(
         design,
         one_of("holdout", holdout, ("rows", "tasks")),
@@ -149,7 +157,8 @@ def compare(
     call = Call.of(compare, formula, request.roles.task, given | {"weights": weights, "layer": layer, "seed": seed})
     if models is not None:
         call = replace(call, shown=(*call.shown, f"models={spell_option(tuple(contenders))}"))
-    failures = left_out | {label: str(error) for label, error in errors.items()}
+    failures = {label: ("was left out", reason) for label, reason in left_out.items()}
+    failures |= {label: ("could not be fitted", str(error)) for label, error in errors.items()}
     return Comparison(call, tabulate(design, plan, contenders, outcomes, failures))
 
 

@@ -164,9 +164,9 @@ def _task_blocks(result: Standings) -> list[Block]:
 
 def _notes(result: Standings) -> list[str]:
     notes: list[str] = []
-    for label, reason in result.failures.items():
-        printed = f"{clip(label)} could not be fitted: {reason}"
-        notes.append(Worded(printed, f"{clip(label)} could not be fitted to these data, and is left out.", reason))
+    for label, (fate, reason) in result.failures.items():
+        printed = f"{clip(label)} {fate}: {reason}"
+        notes.append(Worded(printed, f"{clip(label)} {fate}, and has no scores.", printed))
     if result.unconverged:
         notes.append(f"Some fits of {listing(result.unconverged)} did not converge, so their errors may be too high.")
     if isinstance(result.family, Gaussian) and result.schema.recipe.classes is not None:

@@ -54,7 +54,8 @@ class Standings:
     by_task: pd.DataFrame
     margin: float
     """The standard errors by which a difference is more than noise."""
-    failures: dict[str, str]
+    failures: dict[str, tuple[str, str]]
+    """For each model without scores, what became of it and why."""
     unconverged: list[str]
     hurt: tuple[str, str, Ints] | None
     """A model that shares, one that does not, and the rows of ``by_task`` in which the first is clearly worse."""
@@ -88,7 +89,7 @@ def tabulate(
     plan: Splits,
     contenders: dict[str, Contender],
     outcomes: dict[str, list[Outcome]],
-    failures: dict[str, str],
+    failures: dict[str, tuple[str, str]],
 ) -> Standings:
     rows = np.concatenate([np.flatnonzero((plan.fold == split) & plan.tested) for split in range(plan.count)])
     y, weights = design.y[rows], design.weights[rows]

@@ -127,7 +127,7 @@ def test_models_without_a_count_family_are_left_out_and_named():
     data = mr.simulate(tasks=12, rows_per_task=8, p=2, k=1, effect=0.5, family="poisson", baseline=5).data
     result = mr.compare("y ~ .", data, "task", family="poisson", splits=2)
     assert result.table.deviance.isna().tolist() == [False] * 4 + [True] * 2
-    assert "spats could not be fitted" in words(result)
+    assert "spats was left out" in words(result)
     with pytest.raises(mr.OptionError, match="poisson"):
         mr.compare("y ~ .", data, "task", family="poisson", models=["meta", "spats"])
 
@@ -155,3 +155,9 @@ def test_the_other_models_are_scored_as_their_logistic_fits_predict(kind, functi
         inside = result._standings.splits.fold == split
         chances[inside] = function("y ~ .", data[~inside], "task", family="binomial", **options).predict(data[inside])
     assert result.table.deviance[kind] == pytest.approx(2 * log_loss(data.y, chances), rel=1e-4)
+
+
+def test_with_many_tasks_spats_is_left_out_of_the_default_and_named():
+    result = mr.compare("y ~ .", study(tasks=61, rows_per_task=4, p=2, k=1), "task", splits=2)
+    assert result.table.mse.isna().tolist() == [False] * 5 + [True]
+    assert "spats was left out: with more than 60 tasks" in words(result)
