@@ -141,3 +141,20 @@ def test_the_papers_second_step_is_refused():
     data = uneven()
     with pytest.raises(mr.OptionError, match="shrink"):
         mr.fit_meta("y ~ x1 + (1 | task)", data).adapt(data[data.task == 1], method="lasso")
+
+
+@pytest.mark.parametrize("family", ["gaussian", "binomial"])
+def test_too_little_for_the_random_effects_is_refused(family):
+    data = uneven().assign(y=lambda rows: rows.y > 0)
+    for formula, rows, cause in (
+        ("y ~ x1 + (1 | task)", data.assign(task=1), "one task"),
+        ("y ~ x1 + (1 | task)", data.assign(task=data.index), "one row"),
+        ("y ~ x1 + (x1 + x3 | task)", data.groupby("task").head(2), "random effects"),
+    ):
+        with pytest.raises(mr.DataError, match=cause):
+            mr.fit_meta(formula, rows, family=family)
+
+
+def test_cross_validation_leaves_rows_for_the_variances():
+    fit = mr.fit_meta("y ~ . + (1 | task)", mr.simulate(tasks=6, p=300).data, lam="cv")
+    assert 0 < len(fit.support) <= 15 and np.isfinite(fit.varcorr).all(axis=None)

@@ -9,6 +9,7 @@ from metareg._types import Floats, Ints
 from metareg.design.arrays import Cases
 from metareg.design.schema import Schema
 from metareg.models.mixed.random import INTERCEPT
+from metareg.models.random import check_random_sizes
 from metareg.solvers.mixed.records import Pattern
 
 
@@ -66,3 +67,8 @@ class Effects:
 
 def is_mixed(schema: Schema) -> bool:
     return schema.intercept.random or schema.random is not None
+
+
+def check_effects(schema: Schema) -> None:
+    if is_mixed(schema):
+        check_random_sizes(schema, Effects.of(schema).pattern, 'use intercept="common" and no bar term')

@@ -256,7 +256,9 @@ class _Search:
 def select_generalised(design: Design, spec: MetaSpec) -> MetaEstimate:
     search, schema = _Search(design, spec), design.schema
     null = search.fit(search.keep)
-    whole_tasks = not (schema.intercept.by_task or search.Z.shape[1]) or schema.sizes.max() == 1
+    whole_tasks = (
+        not (schema.intercept.by_task or search.Z.shape[1]) or schema.sizes.max() == 1
+    )  # as Poisson rows may be
     folds = plan_folds(spec, schema, design.folds, design.tasks, whole_tasks)
     curve, error, searched = None, None, True
     if spec.lam == "auto":

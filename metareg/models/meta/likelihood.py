@@ -16,7 +16,7 @@ from metareg.inference.mixed.model import MixedData, MixedModel, MixedRows, fit_
 from metareg.inference.mixed.posterior import gaussian_posterior
 from metareg.inference.mixed.variation import TaskVariation, task_variation
 from metareg.inference.mixed.whitened import confounded_columns, jackknife, whitened_rows
-from metareg.inference.refit import Refit, refit
+from metareg.inference.refit import Refit, refit, with_unaided
 from metareg.inference.task_rows import TaskRows, task_rows
 from metareg.intercepts import Intercept
 from metareg.models.fitted import Limits, Linear, linear
@@ -130,9 +130,13 @@ class LikelihoodFitted(RandomFitted, MetaFitted):
     def refit(self) -> Refit:
         """Centred on the likelihood's maximum, with errors from the whitened rows or from the model."""
         model = self.unpenalised
-        found = replace(refit(whitened_rows(self.support_rows, model), Intercept.NONE), estimate=model.coef)
+        rows = whitened_rows(self.support_rows, model)
+        found = replace(refit(rows, Intercept.NONE), estimate=model.coef)
         if self.spec.errors == "model":
             found = replace(found, error=model.errors * np.sqrt(self.overdispersion), own_df=model.df)
+        else:
+            kept = np.append(np.ones(int(self.schema.intercept.present), dtype=bool), self.kept)
+            found = with_unaided(found, rows, Intercept.NONE, kept)
         return found.without_first() if self.schema.intercept.present else found
 
     @stored

@@ -15,7 +15,7 @@ from metareg.design.table import Table
 from metareg.errors import LimitError, OptionError
 from metareg.inference.mixed.model import MixedRows
 from metareg.inference.task_rows import TaskRows, merge_task_rows, task_rows
-from metareg.models.meta.effects import Effects, is_mixed
+from metareg.models.meta.effects import Effects, check_effects, is_mixed
 from metareg.models.meta.fitted import MetaFitted
 from metareg.models.meta.likelihood import LikelihoodFitted
 from metareg.models.meta.pooled import (
@@ -46,6 +46,7 @@ def fit_out_of_core(spec: MetaSpec, request: Request, data: Any) -> MetaFitted:
     parts = Partitioned(request, data)
     schema, sample = parts.scan()
     _check_width(len(schema.names))
+    check_effects(schema)
     folds, fold_names = _plan(spec, schema, sample)
     sums = parts.reduce(schema, _sum_part, merge_sums, folds, fold_names)
     pool, spread = pool_sums(schema, sums, spec.standardize)

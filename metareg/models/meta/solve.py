@@ -4,7 +4,7 @@ from typing import Any
 
 from metareg.design.arrays import Design
 from metareg.design.schema import Schema
-from metareg.models.meta.effects import is_mixed
+from metareg.models.meta.effects import check_effects, is_mixed
 from metareg.models.meta.estimate import MetaEstimate
 from metareg.models.meta.generalised import select_generalised
 from metareg.models.meta.pooled import pool_folds, select
@@ -24,6 +24,7 @@ def solve(design: Design, spec: MetaSpec) -> MetaEstimate:
 
 def solve_in_stages(design: Design, spec: MetaSpec) -> tuple[MetaEstimate, dict[str, Any]]:
     """Also gives what was found on the way, under the names that the fitted model has for it."""
+    check_effects(design.schema)
     if design.schema.family != "gaussian":
         design.check_response()
         return select_generalised(design, spec), {}
