@@ -55,15 +55,6 @@ def selected_terms(schema: Schema, index: Ints) -> str:
     return text + (f", beside {kept:,} always kept." if kept else ".")
 
 
-def selection(schema: Schema, selected: int, kept: int) -> str:
-    """The first sentence of a model that selects, where it has some predictor."""
-    text, y = f"Across {count(len(schema.sizes), 'task')}, ", response_name(schema)
-    if keeps_all(schema):
-        return f"{text}{y} was fitted on {count(len(schema.names), 'predictor')}, with no selection."
-    text += f"{selected:,} of {count(len(schema.names), 'predictor')} {'was' if selected == 1 else 'were'} selected"
-    return f"{text} for {y}" + (f", beside {kept:,} always kept." if kept else ".")
-
-
 def keeps_all(schema: Schema) -> bool:
     return len(schema.keep) == len(schema.names)
 

@@ -85,7 +85,7 @@ def _finding(fit: MetaFitted) -> str:
             f" {response_name(schema)}."
         ]
     if isinstance(fit, LikelihoodFitted) and fit.random is not None and fit.task_variation is not None:
-        sentences.append(variation_sentences(fit.random, fit.task_variation))
+        sentences.append(variation_sentences(fit.random, fit.task_variation, schema))
     elif not isinstance(fit, LikelihoodFitted) and len(varying := _varying(fit)):
         names = term_names(schema, varying, whole=True)
         noun, verb = ("effect", "varies") if len(names) == 1 else ("effects", "vary")

@@ -73,7 +73,7 @@ def _likelihood_notes(fit: LikelihoodFitted) -> list[str]:
         )
         found.append(advised(text, 'Add the task means as predictors, or use intercept="task".'))
     if fit.random is not None and fit.task_variation is not None:
-        found += random_notes(fit.random, fit.task_variation)
+        found += random_notes(fit.random, fit.task_variation, schema)
     return found
 
 

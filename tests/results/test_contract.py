@@ -57,7 +57,7 @@ def fit(model):
     return model("y ~ .", study()[0], "task")
 
 
-@pytest.fixture(params=["meta", "meta-random", "dirty", *VARIANTS], scope="module")
+@pytest.fixture(params=["meta", "meta-random", "dirty", "spats", *VARIANTS], scope="module")
 def described(request):
     data = study()[0].assign(arm=list("ABC") * 32)
     data["y"] += 2 * (data.arm == "B")
