@@ -6,7 +6,7 @@ import numpy as np
 
 from metareg._runtime import checkpoint
 from metareg._types import Floats, Ints
-from metareg.inference.infer_kernels import partial_out, task_moves
+from metareg.inference.infer_kernels import orthonormalise, task_moves
 from metareg.inference.refit import LOST
 from metareg.solvers.free_terms import inverse_root
 
@@ -67,20 +67,21 @@ class Controlled:
         if self.collinear[place[inside]].any():
             return None
         added = np.concatenate([controls[self.place[controls] < 0], tested[~inside]])
-        stack = np.zeros((q + 1 + len(added), len(self.response)))
-        own, residual, loads = stack[:q], stack[q], np.zeros((len(added), q))
-        stack[q], stack[q + 1 :] = self.X[-1], self.X[added]
-        if inside.any():
-            own[inside], loads[:, inside] = self.root[place[inside]] @ self.basis, self.loads[added][:, place[inside]]
-        loads[:, ~inside] = np.equal.outer(added, tested[~inside]) * -1.0
-        rank, collinear = partial_out(stack[q + 1 :], loads, own, residual)
+        columns, loads = self.X[added], np.empty((q, len(added)))
+        loads[inside], loads[~inside] = self.loads[added][:, place[inside]].T, -1.0 * (tested[~inside, None] == added)
+        combinations, collinear = orthonormalise(columns @ columns.T, loads)
         if collinear:
             return None
+        stack = np.empty((q + 1 + len(combinations), len(self.response)))
+        own, residual, basis = stack[:q], stack[q], np.matmul(combinations, columns, out=stack[q + 1 :])
+        own[:], residual[:] = -loads @ combinations.T @ basis, self.X[-1] - basis @ self.X[-1] @ basis
+        if inside.any():
+            own[inside] += self.root[place[inside]] @ self.basis
         estimate, inverse, squares = own @ self.response, own @ own.T, float(residual @ residual)
         shares, concentration = self._shares(own, inverse)
         moves = np.empty((len(shares), q))
-        alone = task_moves(stack[: q + 1 + rank], q, self.starts, self.axes, self.stretch, moves)
-        return Regression(estimate, inverse, moves, shares, concentration, squares, self.rank + rank, alone)
+        alone = task_moves(stack, q, self.starts, self.axes, self.stretch, moves)
+        return Regression(estimate, inverse, moves, shares, concentration, squares, self.rank + len(basis), alone)
 
     def _shares(self, own: Floats, inverse: Floats) -> tuple[Floats, float]:
         q, starts = len(own), self.starts[:-1]

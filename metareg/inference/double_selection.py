@@ -82,7 +82,7 @@ class DoubleSelection:
         self.gram = np.empty((0, 0))
         if self.controls_all:
             self.shared, self.crowded = np.flatnonzero(usable), False
-            self.chosen = [(self.shared[:0], False)] * len(questions)
+            self.chosen: list[tuple[Ints, bool]] = [(self.shared[:0], False)] * len(questions)
             return
         if len(X) <= min(_MOST_FOR_GRAM + 1, _COLUMNS_A_TEST * sum(len(each.tested) for each in questions)):
             with serial_blas:

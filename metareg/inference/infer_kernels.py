@@ -102,41 +102,39 @@ def _descend(
 
 
 @kernel
-def partial_out(columns: Floats, loads: Floats, own: Floats, residual: Floats) -> tuple[int, bool]:
-    """Add ``columns`` (m, n), which are free of the regression so far, to it. All arguments are overwritten.
+def orthonormalise(gram: Floats, loads: Floats) -> tuple[Floats, bool]:
+    """Gram and Schmidt's combinations (rank, m) of columns with this ``gram``, skipping those that others span.
 
-    ``own`` (q, n) turns a response into the tested coefficients, and ``loads`` (m, q) are the coefficients that each
-    new column had on those. The first columns become an orthonormal basis; gives its rank, and whether a tested
-    coefficient is no longer identified.
+    ``loads`` (q, m) are the columns' coefficients on the tested ones. Also gives whether a combination that vanishes
+    has any, in which case those are not identified.
     """
-    rank, collinear = 0, False
-    for a in range(len(columns)):
-        column, load = columns[a], loads[a]
+    m, rank, collinear = len(gram), 0, False
+    combinations = np.zeros((m, m))
+    for a in range(m):
+        own, square = combinations[rank], gram[a, a]
+        own[:] = 0.0
+        own[a] = 1.0
         for b in range(rank):
-            overlap = _dot(columns[b], column)
-            _add(column, -overlap, columns[b])
-            _add(load, -overlap, loads[b])
-        square = _dot(column, column)
-        if square < _SPANNED:
-            collinear = collinear or _dot(load, load) > LOST
-            continue
-        scale = 1 / np.sqrt(square)
-        for i in range(len(column)):
-            columns[rank, i] = column[i] * scale
-        for c in range(len(own)):
-            loads[rank, c] = load[c] * scale
-            _add(own[c], -loads[rank, c], columns[rank])
-        _add(residual, -_dot(columns[rank], residual), columns[rank])
-        rank += 1
-    return rank, collinear
+            overlap = _dot(combinations[b], gram[a])
+            _add(own, -overlap, combinations[b])
+            square -= overlap * overlap
+        if square < _SPANNED * _dot(own, own):
+            for load in loads:
+                collinear = collinear or _dot(load, own) ** 2 > LOST * _dot(own, own)
+        else:
+            for c in range(m):
+                own[c] /= np.sqrt(square)
+            rank += 1
+    return combinations[:rank], collinear
 
 
 @kernel
 def task_moves(stack: Floats, q: int, starts: Ints, axes: Floats, stretch: Floats, moves: Floats) -> bool:
     """How leaving out each task moves the tested coefficients, into ``moves`` (T, q). True if one loses them.
 
-    ``stack`` holds ``own``, the residual, and the basis from ``partial_out``. In each task, 1 + ``stretch`` (T, w)
-    along ``axes`` (w, n) is (I - H)^(-1/2) for the controls that all tests share, or 0 where H is 1.
+    ``stack`` is overwritten. It holds ``own`` (q, n), which turns a response into those coefficients, the residual,
+    and a basis A of this test's own columns. In each task, 1 + ``stretch`` (T, w) along ``axes`` (w, n) is
+    (I - H)^(-1/2) for the controls that all tests share, or 0 where H is 1.
     """
     m, alone = len(stack) - q - 1, False
     least = np.empty(q)

@@ -149,7 +149,7 @@ def _estimate(rows: TaskRows, rank: float, constant: bool, slopes_unsure: Floats
         spectra = _spectra(within)
         noise, shared, spent = _shared_variance(within, spectra, n - n_tasks, n_tasks, rank)
         variances, spent = np.append(0, np.full(k, shared)), spent + n_tasks
-        inverted = [
+        inverted: Inverted = [
             (*part, (vectors / (noise + shared * values[:, None])) @ vectors.transpose(0, 2, 1))
             for part, (values, vectors) in zip(within, spectra, strict=True)
         ]
