@@ -63,7 +63,7 @@ def start_up():
         subprocess.run([sys.executable, "-c", reading + code], check=True, stdout=subprocess.DEVNULL)
         return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
 
-    for work, ending, target in (("a first fit", "", 1), ("a printed summary", "; print(fit.summary())", "none")):
+    for work, ending, target in (("a first fit", "", 1), ("a printed summary", "; print(fit.summary())", 1.2)):
         ours, theirs = np.min([[seconds(code + ending) for code in START.values()] for _ in range(7)], axis=0)
         report(f"New process to {work} on Kouno", ours, "statsmodels", theirs, target)
 
