@@ -1,6 +1,6 @@
 """Does SPATS find real relations, and keep quiet about those of chance?
 
-python benchmarks/spats_relations.py [--draws 100] [blocks] [chance] [identical]
+python benchmarks/spats_relations.py [--draws 100] [blocks] [chance]
 """
 
 import argparse
@@ -51,18 +51,7 @@ def by_chance(draws):
         print(f"  {p:2} predictors: default {default:.2f}, sparsity=0.5 {half:.2f}", flush=True)
 
 
-def identical(draws):
-    print(f'8 identical tasks of 40 rows; share of {draws} draws whose summary says that they "share one model"')
-    for p in (5, 50):
-        said = []
-        for seed in range(draws):
-            rng = np.random.default_rng([p, seed])
-            fit = draw(np.tile(rng.normal(size=(p, 1)), 8), 40, 1.0, rng).fit()
-            said.append("share one model" in " ".join(str(fit).split()))
-        print(f"  {p:2} predictors: {np.mean(said):.2f}", flush=True)
-
-
-PARTS = {"blocks": in_blocks, "chance": by_chance, "identical": identical}
+PARTS = {"blocks": in_blocks, "chance": by_chance}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
