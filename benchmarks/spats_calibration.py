@@ -77,7 +77,7 @@ CLAIMS = {
 NOISY, ONE_LARGE = Tasks(heavy=True, uneven_noise=1.0), Tasks((500,) + (10,) * 11, uneven_x=0.7)
 STRONG = Tasks((40,) * 12, p=10, strength=0.5)
 FALSE_SAME = {SAME: "at most 0.10", LIMIT: "at most 0.05"}
-ONLY_STRENGTH = {STRENGTH: "at least 0.90", "Names a relation": "at most 0.05"}
+ONLY_STRENGTH = {STRENGTH: "at least 0.90", "Names a relation": "0.05, the level of the test"}
 DESIGNS = [
     ("Slopes differ by SD 0.3; t3 noise whose size differs by task", replace(NOISY, task_sd=0.3), FALSE_SAME),
     ("Tasks differ only in strength", STRONG, ONLY_STRENGTH),

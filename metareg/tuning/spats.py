@@ -241,7 +241,8 @@ class _Search:
             nonlocal last
             point = (index, candidates[index], lams[step], ridges[step], last)
             found, last = self.runner.map(lambda fold: fold.visit(*point), self.folds, "Cross-validating"), index
-            return np.array(found), all(fold.moved(index) for fold in self.folds)
+            change = float(self.weights @ found / (self.weights @ guide[:, 0] or 1.0)) - 1
+            return np.array(found), abs(change) > _NEGLIGIBLE and all(fold.moved(index) for fold in self.folds)
 
         # The best λ moves about as the logarithm of the sparsity, which on its grid is the square of its place.
         places = {at: ((place + 1) / len(costly)) ** 2 for place, at in enumerate(costly)}

@@ -14,7 +14,7 @@ _LEAST_IMAGE = 0.05  # no step of the sign iteration folds a large eigenvalue ne
 
 
 def positive_part(block: Floats, error: float) -> Floats:
-    """``block`` is symmetric. The result may be off by about ``error``, in the Frobenius norm."""
+    """``block`` is symmetric. The result may be off by a few times ``error``, in the Frobenius norm."""
     size = float(np.sqrt(np.vdot(block, block)))
     if not error > _SINGLE * size or not size:
         values, vectors = np.linalg.eigh(block)  # NumPy's eigh lets other threads run, and SciPy's does not
@@ -22,7 +22,9 @@ def positive_part(block: Floats, error: float) -> Floats:
     unit = (block / size).astype(np.float32)
     if len(block) <= _MOST_FOR_PRODUCTS:
         absolute = unit @ _sign(unit, min(error / size, 1e-2))
-        return block / 2 + (absolute + absolute.T) * np.float64(size / 4)
+        part = block / 2 + (absolute + absolute.T) * np.float64(size / 4)
+        # Exact zeros are how the tuning knows that no task has left the common model.
+        return part if np.vdot(part, part) > 4 * error**2 else np.zeros_like(part)
     return _from_eigenpairs(*_eigh_single(unit)) * np.float64(size)
 
 
