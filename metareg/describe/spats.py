@@ -186,6 +186,8 @@ def _sparsity_rule(fit: SpatsFitted) -> str:
     if tuning is None or not settings.candidates:
         return "as there is no pair to link" if fit.spec.sparsity == "cv" else "as given"
     rule = "the largest within one standard error of the best"
+    if _is_logistic(fit):
+        rule = "the largest with the least held-out deviance"
     if "outlier" in settings.structure:
         return f"{rule}, lowered if no tasks link" if tuning.candidate else rule
     if tuning.candidate and settings.lam_tuned and tuning.gains:

@@ -178,11 +178,11 @@ class _Search:
         table = curves.by_fold[:, 0, np.isfinite(curves.mean[0])]
         return float(grid[self.first_near_best(table)]), table[:, np.argmin(self.weights @ table)]
 
-    def first_near_best(self, errors: Floats) -> int:
-        """The first column within one standard error of the best; the error is that of their difference."""
+    def first_near_best(self, errors: Floats, spare: bool = True) -> int:
+        """The first column as good as the best or, with ``spare``, within one standard error of their difference."""
         best = errors[:, np.argmin(self.weights @ errors)]
         excess, noise = fold_curve(errors - best[:, None], self.weights)
-        return int(np.argmax(excess <= noise + _NEGLIGIBLE * best.mean()))
+        return int(np.argmax(excess <= noise * spare + _NEGLIGIBLE * best.mean()))
 
     def auc(self, candidate: int, lam: float) -> float | None:
         """Rows are compared within a fold, since each fold has its own intercepts."""
@@ -213,8 +213,9 @@ class _Search:
         return cross_validate(score, self.weights, len(candidates), ends, self.runner, goes_on).by_fold
 
     def choose(self, errors: Floats, common: float | None) -> int:
-        """The first candidate within one error of the best.
+        """The first candidate within one error of the best; for a binomial response, the best.
 
+        Binary rows say so little that one error spans most of what linking tasks can gain.
         One that is at its best with V = 0 says nothing of its structure, so it yields to any that gains on the
         ``common`` model's error.
         """
@@ -222,7 +223,8 @@ class _Search:
         eligible = np.arange(len(mean))
         if common is not None and (gains := np.nanmin(mean, axis=1) < (1 - _NEGLIGIBLE) * common).any():
             eligible = eligible[gains]
-        return int(eligible[self.first_near_best(errors[:, eligible, np.nanargmin(mean[eligible], axis=1)])])
+        at_best = errors[:, eligible, np.nanargmin(mean[eligible], axis=1)]
+        return int(eligible[self.first_near_best(at_best, spare=self.rows.family.name == "gaussian")])
 
     def pruned_errors(
         self, candidates: Sequence[Structure], lams: Floats, ridges: Floats, common: float, one_se: bool
