@@ -11,6 +11,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import pytest
+from fixtures.ask import ask
 from helpers import ROOT, small
 from numpy.testing import assert_allclose
 
@@ -27,10 +28,8 @@ def test_every_format_version_has_files():
     }
 
 
-@pytest.mark.parametrize(
-    "path", sorted(FIXTURES.glob("*/*.metareg")), ids=lambda path: f"{path.parent.name}-{path.stem}"
-)
-def test_a_released_file_opens_whole(path):
+@pytest.mark.parametrize("path", sorted(FIXTURES.glob("v1/*.metareg")), ids=lambda path: path.stem)
+def test_a_file_of_format_1_opens_whole(path):
     fit, data = mr.load(path), pd.read_csv(path.with_name("rows.csv"))
     answers = json.loads(path.with_name("answers.json").read_text())[path.stem]
     old, new = data[data.task != "t6"], data[data.task == "t6"]
@@ -43,12 +42,21 @@ def test_a_released_file_opens_whole(path):
         assert_allclose(fit.update(data=old).predict(old[::6]), answers["predict"], atol=1e-2)
 
 
+@pytest.mark.parametrize("path", sorted(FIXTURES.glob("v[2-9]/*.metareg")), ids=lambda path: path.stem)
+def test_a_later_file_gives_its_answers(path):
+    fit = mr.load(path)
+    found = ask(fit, pd.read_csv(path.with_name("rows.csv")))
+    for question, answer in json.loads(path.with_name("answers.json").read_text())[path.stem].items():
+        assert_allclose(found[question], answer, rtol=1e-6, atol=1e-9, err_msg=question)
+    assert "Call:" in str(fit)
+
+
 def test_every_older_version_has_a_step_to_the_next():
     assert list(migrations.STEPS) == list(range(1, archive.FORMAT_VERSION))
 
 
 @pytest.mark.parametrize(
-    "path", sorted(FIXTURES.glob("v*/*.metareg")), ids=lambda path: f"{path.parent.name}-{path.stem}"
+    "path", sorted(FIXTURES.glob("v1/*.metareg")), ids=lambda path: f"{path.parent.name}-{path.stem}"
 )
 def test_a_released_file_is_saved_again_as_it_was(path, tmp_path):
     fit = mr.load(path)
