@@ -81,11 +81,12 @@ class PrunedSearch:
         while True:
             chosen = choose()
             open_ = [each for each in others if each not in done and self._contends(each, room[each], chosen)]
-            candidate = chosen if chosen in places and chosen not in done else open_[0] if open_ else None
-            if candidate is None:
+            if chosen in places and chosen not in done:
+                open_.insert(0, chosen)
+            if not open_:
                 break
-            self.descend(candidate, int(np.nanargmin(self.curve(candidate))))
-            done.add(candidate)
+            self.descend(open_[0], int(np.nanargmin(self.curve(open_[0]))))
+            done.add(open_[0])
         if one_se and chosen in places:
             self.descend(chosen, int(np.nanargmin(self.curve(chosen))), one_se)
 
