@@ -117,19 +117,30 @@ class DoubleSelection:
         X, free = self.problem.X, self.problem.free_rows
         candidates = self.problem.usable & ~self.problem.between
         cross = self.gram[self.shared] if len(self.gram) else X[self.shared] @ X.T
-        along = inverse_root(cross[:, self.shared]).T @ cross
+        root = inverse_root(cross[:, self.shared])
+        along = root.T @ cross
+        inflation = self._design_effect(X[-1] - root @ along[:, -1] @ X[self.shared], candidates)
         left, pull = 1 - (along**2).sum(axis=0), X @ X[-1] - along[:, -1] @ along
         found: list[int] = []
         while (size := len(along) + 1) <= min(_MOST_SHARE * free, _MOST_CONTROLS):
             gains = pull[:-1] ** 2 / np.where(candidates & (left[:-1] > 1e-8), left[:-1], np.inf)
             best = int(gains.argmax())
-            error = np.sqrt(max(left[-1] - gains[best], 1e-12) / (free - size))
+            error = np.sqrt(inflation * max(left[-1] - gains[best], 1e-12) / (free - size))
             if not t_tail(np.sqrt(gains[best]), error, np.array(free - size)) < _FORWARD_RATE * size / len(gains):
                 break
             step = (X @ X[best] - along[:, best] @ along) / np.sqrt(left[best])
             along, left, pull = np.vstack([along, step]), left - step**2, pull - step * step[-1]
             found.append(best)
         return np.array(found, dtype=int)
+
+    def _design_effect(self, residual: Floats, candidates: Bools) -> float:
+        """How many times more a typical predictor's score varies between tasks than independent, even rows imply."""
+        problem, at = self.problem, np.flatnonzero(candidates)
+        if not len(at) or not residual.any():
+            return 1.0
+        sample = at[:: -(-len(at) // _MOST_CONTROLS)]
+        squares = [(np.add.reduceat(problem.X[j] * residual, problem.starts[:-1]) ** 2).sum() for j in sample]
+        return max(float(np.mean(squares) * problem.free_rows / (residual @ residual)), 1.0)
 
     def _choose(self, at: int) -> tuple[Ints, bool]:
         checkpoint()
