@@ -104,7 +104,8 @@ class _Descent:
         self.profile: short_tasks.Profile | None = None
         self.null = problem.null_objective * problem.n_rows
         self.W, self.active = np.zeros((p, n_tasks + 1)), np.zeros(p, bool)
-        self.r, self.scores = np.empty_like(problem.data[2]), np.zeros(p)
+        self.r = np.empty_like(problem.data[2])
+        self.scores: Floats = np.zeros(p)
         if start is not None:
             self.W[start.active], self.active[start.active] = start.state, True
 

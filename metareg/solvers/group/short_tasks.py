@@ -139,7 +139,7 @@ class Profile:
         worst, earned = np.sqrt(squares.max(initial=1.0)), eta @ squares
         loss, paid = lam * (e @ e - earned) / 2, lam * (eta @ np.sqrt(squares))
         gap = loss * (1 - 1 / worst) ** 2 + paid - lam * earned / worst
-        return _Point(eta, e @ e + eta.sum(), squares, loss + paid, gap, pulls[:, :-2], unit)
+        return _Point(eta, e @ e + eta.sum(), squares, float(loss + paid), gap, pulls[:, :-2], unit)
 
     def newton(self, point: _Point) -> Floats:
         """The least of the quadratic model at the point last visited, over η ≥ 0."""
