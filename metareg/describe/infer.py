@@ -13,7 +13,7 @@ from metareg.describe.random import p_text
 from metareg.describe.terms import term_labels
 from metareg.families import get_family
 from metareg.models.discoveries import Discoveries, adjusted_level
-from metareg.models.infer import ONE_TASK, WITHIN_CONSTANT
+from metareg.models.infer import COLLINEAR, ONE_TASK, WITHIN_CONSTANT
 from metareg.models.spec import Call
 from metareg.report import charts
 from metareg.report.summary import REPORTED_ROWS, Block, Chart, Facts, Grid, Section, Summary, Text
@@ -48,6 +48,7 @@ _DOUBTS = {
 }
 _REMEDIES = {
     WITHIN_CONSTANT: 'Fit with intercept="random" to test such terms.',
+    COLLINEAR: 'Leave one of them out of the formula, as in "y ~ . - x", to test the rest.',
     ONE_TASK: 'If all tasks share one slope, errors="model" tests such terms.',
 }
 
@@ -127,7 +128,7 @@ def _test_blocks(found: Discoveries) -> list[Block]:
     table, family = _ranked(found), get_family(found.schema.family)
     worth = (table["discovery"] | table["selected"]).to_numpy().copy()
     worth[np.flatnonzero(~worth & table["p_value"].notna())[: None if found.named else _RUNNERS_UP]] = True
-    top = table[worth].iloc[:REPORTED_ROWS]
+    top = table[worth | ((~worth).sum() == 1)].iloc[:REPORTED_ROWS]
     if top.empty:
         return [Text("There is no test to show.")]
     figures = as_ratios(family, top[["estimate", "lower", "upper"]].to_numpy())
@@ -157,11 +158,15 @@ def _adjusted_section(found: Discoveries) -> list[Section]:
         return []
     limits = as_ratios(get_family(found.schema.family), passed[["lower_adjusted", "upper_adjusted"]].to_numpy())
     rows = [[name, *map(number, values)] for name, values in zip(_labels(found, passed), limits, strict=True)]
+    level = adjusted_level(found.table, found.fdr)
     caption = (
-        "Quote these limits for the discoveries: they allow for having been picked as the strongest. Their level is "
-        f"{_percent(adjusted_level(found.table, found.fdr))}, so that on average at most {_percent(found.fdr)} of "
-        "them miss."
+        f"These limits allow for picking the strongest terms. Their level is {_percent(level)}, "
+        f"so that on average at most {_percent(found.fdr)} of them miss."
     )
+    if level > found.level:
+        caption += " Quote these for the discoveries."
+    else:
+        caption += f" So many terms pass that the {_percent(found.level)} limits above are wide enough: quote those."
     total = int(found.table["lower_adjusted"].notna().sum())
     return [Section("The discoveries' limits", [Grid(["", "Adjusted lower", "Adjusted upper"], rows, caption, total)])]
 
@@ -201,16 +206,20 @@ def _draw_p_values(tested: pd.DataFrame, axes: Any) -> None:
 
 def _reading(found: Discoveries) -> Facts:
     table, noun = _ranked(found), _noun(found)
-    missed, added = table[table["selected"] & ~table["discovery"]], table[table["discovery"] & ~table["selected"]]
+    selected, passed, tested = table["selected"], table["discovery"], table["p_value"].notna()
     support = (
         f"The fit's support is one small set of {noun}s that explains the data, with no bound on how many are false. "
         f"Discoveries come from testing each {noun}, selected or not; under the assumptions below, on average at most "
         f"{_percent(found.fdr)} of them are false."
     )
-    if len(missed):
-        support += f" In the support, but no discovery: {listing(_names(missed), 4)}."
-    if len(added):
-        support += f" A discovery, but not in the support: {listing(_names(added), 4)}."
+    differences = {
+        "In the support, but no discovery": selected & tested & ~passed,
+        "In the support, but could not be tested": selected & ~tested,
+        "A discovery, but not in the support": passed & ~selected,
+    }
+    for label, rows in differences.items():
+        if rows.any():
+            support += f" {label}: {listing(_names(table[rows]), 4)}."
     if all(each.controls_all for each in found.tests):
         controls, sparse = "All the other predictors.", ""
     else:

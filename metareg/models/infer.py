@@ -210,7 +210,7 @@ class _Rows:
         estimate, q = found.estimate[0] * unit, len(found.estimate)
         if found.residual < _EXACT or found.rank - (self.problem.level is not None) >= self.free_rows:
             return estimate, np.nan, np.nan, np.nan, EXACT
-        by_model = found.inverse * self._dispersion(found)
+        by_model = found.inverse * self._dispersion(columns, found)
         if errors == "model":
             covariances, df = [by_model], self._model_df(columns, found, answer.n_between)
         elif found.alone or found.shares.max() > ONE_TASK_SHARE:
@@ -240,10 +240,12 @@ class _Rows:
     def _rows_left(self, found: Regression) -> int:
         return self.free_rows - found.rank + (self.problem.level is not None)
 
-    def _dispersion(self, found: Regression) -> float:
+    def _dispersion(self, columns: Ints, found: Regression) -> float:
         """The variance of a row of the unit response."""
         if isinstance(self.fit, LikelihoodFitted) and self.fit.schema.family != "gaussian":
-            return self.fit.overdispersion / self.length[-1] ** 2
+            # Overdispersion is the rows' own, and does not scale the part of the error that the tasks' levels make.
+            levels = float((self.random_share * self.problem.between)[columns].min())
+            return (levels + (1 - levels) * self.fit.overdispersion) / self.length[-1] ** 2
         return found.residual / self._rows_left(found)
 
     def _model_df(self, columns: Ints, found: Regression, n_between: int) -> float:

@@ -152,3 +152,19 @@ def test_it_reports_alone_and_within_the_fit(fit):
     result = fit.infer()
     assert "Of 60 predictors tested for y" in words(result) and result.plot("p_values").axes
     assert "Adjusted lower" in fit.to_html(infer=True)
+
+
+def test_overdispersion_does_not_scale_the_tasks_levels():
+    random, task = np.random.default_rng(0), np.repeat(np.arange(60), 6)
+    treated = task % 2
+    mean = np.exp(2.5 + 0.5 * treated + 0.7 * random.normal(size=60)[task]) * random.gamma(4, 0.25, len(task))
+    data = pd.DataFrame({"y": random.poisson(mean), "treated": treated, "task": task})
+    fit = mr.fit_meta("y ~ treated", data, "task", family="poisson", keep=".")
+    assert fit.infer().tidy().std_error[0] == pytest.approx(fit.tidy().std_error[0], rel=0.1)
+
+
+def test_the_summary_sets_untested_terms_apart():
+    data = table(p=3)
+    text = words(mr.fit_meta("y ~ .", data.assign(copy=data.x1), "task", keep=".").infer())
+    assert "could not be tested: x1 and copy" in text and "but no discovery" not in text
+    assert "wide enough: quote those" in text
