@@ -171,7 +171,7 @@ class RandomFitted:
         """With no ``tasks``, for a task that the fit has not seen."""
         return _interval(self.mixed, self.schema, cases, self._uncertain(cases, tasks), confidence, new_row)
 
-    def _new_tasks(self, novel: NovelRows, tasks: Ints) -> tuple[Floats, Floats, RandomPart, Posterior]:
+    def _from_posterior(self, novel: NovelRows, tasks: Ints) -> tuple[Floats, Floats, RandomPart, Posterior]:
         """Their intercepts, their slopes (m, k), the model without the training tasks, and their posterior."""
         index, part = self.common[0], self.part.without_rows()
         posterior = new_task_posterior(self.mixed, _rows(part, index, self.schema, novel, tasks, int(tasks.max()) + 1))
@@ -187,7 +187,7 @@ class RandomFitted:
 
     def adapt_by_posterior(self, novel: NovelRows) -> "RandomAdapted":
         """A new task's model: its most likely effects, given its rows and how the training tasks vary."""
-        levels, slopes, *more = self._new_tasks(novel, np.zeros(len(novel.y), dtype=int))
+        levels, slopes, *more = self._from_posterior(novel, np.zeros(len(novel.y), dtype=int))
         index, coef = self.common
         return RandomAdapted.of(
             self.schema, novel, "shrink", index, coef, TaskModel(float(levels[0]), slopes[0]), *more
@@ -196,7 +196,7 @@ class RandomFitted:
     def adapt_tasks(self, novel: NovelRows, *options: Any) -> AdaptedTasks:
         """The same for each of many. There are no ``options`` here."""
         assert novel.tasks is not None
-        levels, slopes, *more = self._new_tasks(novel, novel.tasks)
+        levels, slopes, *more = self._from_posterior(novel, novel.tasks)
         index, coef = self.common
         return RandomAdaptedTasks.of(self.schema, novel, "shrink", index, coef, TaskModels(levels, slopes), *more)
 
