@@ -137,6 +137,7 @@ def test_random_effects_and_likelihoods_are_the_fits_own():
     assert shown["AIC"] == pytest.approx([slopes.aic], abs=0.05)
     assert both.to_frame().loc["SD of x1 between tasks", "(2)"] == ""
     assert both.to_frame().loc["Penalty", "(1)"] == ""
+    assert "R-squared" not in both.to_frame().index
     text = " ".join(str(both).split())
     assert "restricted (REML)" in text and "different rows" in text
 
@@ -151,3 +152,4 @@ def test_odds_ratios_leave_a_gaussian_fit_alone():
         assert numbers(both.to_frame().loc["x1", name]) == pytest.approx(expected)
     assert "For (1), the effects are odds ratios." in str(both)
     assert "log odds ratios" in str(mr.table(binary))
+    assert "cannot be compared with those of a binary" in " ".join(str(both).split())

@@ -143,10 +143,8 @@ def _explained(fit: MetaFitted) -> str:
     measure = "variation" if fit.schema.family == "gaussian" else "deviance"
     if intercept.by_task:
         return f"The common model explains {part} of the {measure} within tasks."
-    if fit.random is not None and fit.schema.family != "gaussian":
-        return ""  # without the predictors the random effects take their place, so the deviance hardly changes
     if fit.random is not None:
-        return f"The common model explains {part} of the {measure} that the tasks' own effects leave."
+        return ""  # without the predictors the random effects take their place, so no share is the predictors' own
     return f"The common model explains {part} of the {measure}{'' if intercept.present else ' about zero'}."
 
 

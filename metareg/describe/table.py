@@ -72,6 +72,8 @@ def read_column(fit: Any, level: float, exponentiate: bool) -> Column:
         terms = terms.assign(**np.exp(terms.filter(["estimate", "refit", "lower", "upper"])))
     varcorr = getattr(fit, "varcorr", None)
     random = {} if varcorr is None else dict(_random_effects(varcorr))
+    if random:  # it is then that of the whitened rows, which no reader of a table would expect
+        statistics.pop("r_squared", None)
     return Column(terms, candidates, random, statistics, ratios)
 
 
@@ -160,7 +162,12 @@ def _notes(columns: Mapping[str, Column], level: float) -> Iterator[str]:
         yield "The random effects are not exponentiated."
     if names := those(lambda fit: fit.statistics.get("reml")):
         yield f"For {names}, the likelihood is restricted (REML): it compares only fits with the same fixed terms."
-    if len({fit.statistics["n"] for fit in columns.values() if "aic" in fit.statistics}) > 1:
+    likelihoods = [fit.statistics for fit in columns.values() if "aic" in fit.statistics]
+    if len({fit["n"] for fit in likelihoods}) > 1:
         yield "The fits use different rows, so their likelihoods, AIC and BIC cannot be compared."
+    elif len({fit.get("family", "gaussian") == "gaussian" for fit in likelihoods}) > 1:
+        yield "A Gaussian fit's likelihood, AIC and BIC cannot be compared with those of a binary or count fit."
+    elif len(likelihoods) > 1:
+        yield "Likelihoods, AIC and BIC compare only fits of the same response."
     if names := those(lambda fit: not fit.statistics.get("converged", True)):
         yield f"For {names}, the fit did not converge."

@@ -19,11 +19,14 @@ NORMAL_BEYOND_3 = 0.0027
 _MAD = 0.6745  # a standard normal's median absolute value
 
 
-def serial_correlation(residuals: Floats, tasks: Ints) -> float:
+def serial_correlation(residuals: Floats, tasks: Ints, *, common_scale: bool = False) -> float:
     """The correlation of neighbouring rows within tasks, or 0.0 if it is slight or chance explains it.
 
     Chance is a shuffle of each task's own residuals, whose mean and variance are exact (Wald and Wolfowitz), so
     neither heavy tails nor tasks of unequal noise can pass for correlation.
+
+    Each task is put on its own scale, unless they have a ``common_scale``. Binary and count residuals do: in a task
+    whose responses are all alike they are tiny and follow the predictors, and must not be magnified.
     """
     order = np.argsort(tasks, kind="stable")
     tasks, n = tasks[order], np.bincount(tasks).astype(float)
@@ -37,9 +40,10 @@ def serial_correlation(residuals: Floats, tasks: Ints) -> float:
     fourth, n = totals(tasks, e**4)[usable], n[usable]
     # Two of the n - 1 neighbouring pairs are the same pair, share one row, or share none.
     second = ((1 - fourth) + 2 * (2 * fourth - 1) / (n - 1) + (3 - 6 * fourth) / (n - 1)) / n
-    excess, variance = n @ (products + 1 / n), n**2 @ (second - 1 / n**2)
+    say = squares[usable] if common_scale else n
+    excess, variance = say @ (products + 1 / n), say**2 @ (second - 1 / n**2)
     # Centring and the ends of a short series shrink its correlation by about (n - 3) / n.
-    correlation = excess / (n - 3).sum()
+    correlation = excess / (say @ ((n - 3) / n))
     if excess < _BEYOND_CHANCE * np.sqrt(variance) or correlation < _LEAST_SERIAL:
         return 0.0
     return float(min(correlation, 0.99))

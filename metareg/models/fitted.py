@@ -157,7 +157,7 @@ class Fitted(Model):
             return 0.0
         design = self.design
         residuals = self.family.pearson(design.y, self.link(design, design.tasks)) * np.sqrt(design.weights)
-        return serial_correlation(residuals, design.tasks)
+        return serial_correlation(residuals, design.tasks, common_scale=self.schema.family != "gaussian")
 
     def scores(self, cases: Cases, tasks: Ints | None) -> Floats:
         if tasks is None:

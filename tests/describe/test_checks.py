@@ -90,6 +90,14 @@ def test_serial_correlation_raises_few_false_alarms(sizes):
     assert np.mean([serial_correlation(draw, tasks) > 0 for draw in draws]) <= 0.01
 
 
+def test_tasks_whose_binary_responses_are_all_alike_do_not_pass_for_serial_correlation():
+    random, tasks, week = np.random.default_rng(0), np.repeat(np.arange(50), 5), np.tile(np.arange(5), 50)
+    for _ in range(5):
+        score = 3 - 1.6 * (week > 1) + 1.2 * random.normal(size=50)[tasks]
+        data = pd.DataFrame({"y": random.logistic(size=250) < score, "late": week > 1, "child": tasks})
+        assert "serial correlation" not in words(mr.fit_mixed("y ~ late + (1 | child)", data, family="binomial"))
+
+
 def test_influence_in_a_mixed_model_follows_its_refits():
     data = rows().assign(w=np.arange(600) % 3 + 2.0)
     data = data.assign(a=data.a + data.site / 10).eval("y = line + noise + site")
