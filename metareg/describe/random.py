@@ -58,16 +58,26 @@ def _aspects(part: RandomPart, chosen: list[bool], last: str = "and") -> str:
 def variation_sentences(part: RandomPart, variation: TaskVariation, schema: Schema | None = None) -> str:
     """Whether, and in what, the tasks differ."""
     part = readable(part, schema)
-    shown, sentences = variation.shown, []
-    if any(shown):
+    shown, disputed, sentences = variation.shown, variation.disputed, []
+    rest = [not (clear or doubt) for clear, doubt in zip(shown, disputed, strict=True)]
+    if variation.any_shown:
         scale = "" if isinstance(part.model.family, Gaussian) else f" on the {part.model.family.link_name} scale"
+        aspects = f" in {_aspects(part, shown)}" if any(shown) else ""
         sentences.append(
-            f"Tasks differ in {_aspects(part, shown)}; {share(part.model.icc)} of the unexplained variance{scale} "
-            "lies between them."
+            f"Tasks differ{aspects}; {share(part.model.icc)} of the unexplained variance{scale} lies between them."
         )
-    if not all(shown):
-        rest = [not each for each in shown]
+    if any(disputed):
+        sentences.append(
+            f"The likelihood finds that tasks differ in {_aspects(part, disputed)}, but a test that allows for uneven "
+            "noise does not confirm it."
+        )
+    if any(rest) and variation.any_shown and not any(shown):
+        sentences.append(f"The data cannot say how much of that lies in {_aspects(part, rest, 'or')}.")
+    elif any(rest):
         sentences.append(f"The data do not show that tasks differ in {_aspects(part, rest, 'or')}, nor rule it out.")
+    if part.to_data is None and part.is_slope.any() and not part.is_slope[0] and not shown[0]:
+        slopes = [name for name in part.names if name != INTERCEPT]
+        sentences.append(f"Level here is the value where {listing(slopes, 4)} {'is' if len(slopes) == 1 else 'are'} 0.")
     return " ".join(sentences)
 
 

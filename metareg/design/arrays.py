@@ -10,7 +10,7 @@ from metareg._lazy import lazy
 from metareg._types import Bools, Floats, Ints
 from metareg._words import clip, listing
 from metareg.design.recipe import Recipe, Variable
-from metareg.design.response import check_range, successes_and_trials
+from metareg.design.response import check_range, stated_trials, successes_and_trials
 from metareg.design.schema import Census, Roles, Schema, prior_weights, require_rows, row_weights
 from metareg.design.spread import Spread, check_reach, measure, require_variation
 from metareg.design.table import Table, column_names, require_columns
@@ -162,7 +162,9 @@ def _trial_columns(schema: Schema) -> list[str]:
 
 def _cases(schema: Schema, table: Table, allow_missing: bool) -> Cases:
     recipe, roles, trials = schema.recipe, schema.roles, None
-    if (columns := _trial_columns(schema)) and all(name in table.others for name in columns):
+    if roles.trials is not None and allow_missing:
+        trials = stated_trials(roles.trials, table)
+    if trials is None and (columns := _trial_columns(schema)) and all(name in table.others for name in columns):
         trials = successes_and_trials(roles.trials, table)[1] if roles.trials else row_weights(table, roles.weights)
     X, Z, offset = (part(table, allow_missing) for part in (recipe.X, recipe.Z, recipe.offset))
     return Cases(X, table.index, offset=offset, Z=Z, trials=trials)

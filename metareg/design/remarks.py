@@ -20,6 +20,7 @@ from metareg.design.values import Labels, as_numbers, holds_plain_numbers, key, 
 _TOTAL = re.compile(r"(grand |sub-?)?totals?:?|sum:?|summe|gesamt|合計|合计", re.IGNORECASE)
 _AVERAGE = re.compile(r"(all|overall|mean|average):?", re.IGNORECASE)
 _MOST_NAMED = 3
+_WIDEST_LOG = 10  # logarithms this far apart stand for exposures 22,000 times apart
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,23 @@ def remarks_on_table(
     numbers = Numbers(table, others)
     total = _labelled_total(tasks.levels, np.bincount(tasks.codes), table.index, tasks.codes)
     total = total or _summed_total(numbers, recipe.response_sources[0], tasks.codes)
-    return _remarks(formula, recipe, family, [survey(numbers, X, recipe.terms, y)], total)
+    remarks = _remarks(formula, recipe, family, [survey(numbers, X, recipe.terms, y)], total)
+    return (*_unlogged_offsets(recipe, family, table), *remarks)
+
+
+def _unlogged_offsets(recipe: Recipe, family: str, table: Table) -> Iterator[Remark]:
+    if family not in ("poisson", "negative_binomial"):
+        return
+    for name in recipe.offset_sources:
+        if quote(name) in recipe.offsets:
+            values = as_numbers(table.column(name), name, table.index)
+            if values.min() >= 0 and np.ptp(values) > _WIDEST_LOG:
+                yield Remark(
+                    "offset without log",
+                    f"The offset {clip(name)} runs from {values.min():g} to {values.max():g}, and is added to the "
+                    "logarithm of the mean. If it is an exposure, its logarithm belongs there, and this fit is wrong.",
+                    f"Write offset(log({clip(quote(name))})).",
+                )
 
 
 def remarks_on_parts(

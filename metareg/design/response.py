@@ -42,6 +42,19 @@ def successes_and_trials(text: str, table: Table) -> tuple[Floats, Floats]:
     return counts[0], counts[0] + counts[1]
 
 
+def stated_trials(text: str, table: Table) -> Floats | None:
+    """The total of ``cbind(yes, total - yes)``, which a row has before its outcome; None if it cannot be read."""
+    successes, failures = parse_expression(text).children
+    if failures.kind != "chain" or failures.value != ("-",) or failures.children[1] != successes:
+        return None
+    total = failures.children[0]
+    if not all(name in table.others for name in columns_in(total)):
+        return None
+    values = Evaluator(table, dict.fromkeys(columns_in(total), True), {}).numbers(total)
+    _refuse(_no_count(values), values, clip(spell(total)), table.index, "It counts a row's trials.")
+    return np.rint(values) + np.zeros(len(table.index))
+
+
 def check_range(family: str, y: Floats, name: str, rows: pd.Index, has_trials: bool) -> None:
     """Refuse a response that the ``family`` cannot give. Missing values pass."""
     name = clip(name)

@@ -76,17 +76,24 @@ def _scores(model: MixedModel, X: Floats, Z: Floats, effects: Floats) -> Floats:
 def _interval(
     model: MixedModel, schema: Schema, cases: Cases, unsure: prediction.Uncertain, confidence: float, new_row: bool
 ) -> Limits:
-    """A new row is taken to have the training rows' mean weight, or their mean number of trials if it gives none."""
+    """A new Gaussian row is taken to have the training rows' mean weight. A proportion needs its trials."""
     if cases.offset is not None:
         unsure = replace(unsure, link=unsure.link + cases.offset)
     if not new_row:
         return prediction.link_limits(unsure, confidence)
-    weight: Floats | float = schema.mean_weight
-    if model.family.name == "binomial":
-        weight = max(round(schema.mean_weight), 1) if schema.has_trials else 1
-        if cases.trials is not None:
-            weight = np.where(cases.trials >= 1, np.rint(cases.trials), weight)
-    return prediction.response_limits(model, unsure, confidence, weight)
+    if model.family.name != "binomial":
+        return prediction.response_limits(model, unsure, confidence, schema.mean_weight)
+    if not schema.has_trials:
+        return prediction.response_limits(model, unsure, confidence)
+    if cases.trials is None:
+        source = schema.roles.trials or f"the column {schema.roles.weights}"
+        raise DataError(
+            f"Limits for a new proportion depend on its number of trials, and these rows lack what {clip(source)} "
+            'needs to give it. Add that, with 0 successes if the outcome is unknown, or use interval="confidence".'
+        )
+    known = cases.trials >= 1
+    unsure = replace(unsure, link=np.where(known, unsure.link, np.nan))
+    return prediction.response_limits(model, unsure, confidence, np.where(known, np.rint(cases.trials), 1))
 
 
 def _own_coefficients(part: RandomPart, effects: Floats) -> Floats:

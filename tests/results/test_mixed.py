@@ -256,3 +256,41 @@ def test_what_dask_cannot_do_is_refused(d, option):
     dd = pytest.importorskip("dask.dataframe")
     with pytest.raises(mr.OptionError, match="Dask"):
         mr.fit_mixed("y ~ a + (1 | g)", dd.from_pandas(d, npartitions=2), **option)
+
+
+def test_a_new_proportion_needs_its_trials_and_no_outcome(d):
+    counts = d.assign(n=20, yes=np.random.default_rng(0).binomial(20, 1 / (1 + np.exp(-d.a))))
+    fit = mr.fit_mixed("cbind(yes, n - yes) ~ a + (1 | g)", counts, family="binomial")
+    new = pd.DataFrame({"a": 0.0, "g": 1, "n": [4, 1000, np.nan]})
+    limits = fit.predict(new, interval="prediction")
+    assert limits.upper[1] - limits.lower[1] < 0.2 < limits.upper[0] - limits.lower[0] and np.isnan(limits.upper[2])
+    assert limits.equals(fit.predict(new.assign(yes=np.nan), interval="prediction"))
+    with pytest.raises(mr.DataError, match="number of trials"):
+        fit.predict(new.drop(columns="n"), interval="prediction")
+
+
+def test_the_last_bar_term_cannot_be_removed(fit):
+    with pytest.raises(mr.FormulaError, match="always has a random part"):
+        fit.update(". ~ . - (a | g)")
+
+
+def test_tasks_can_differ_although_no_single_variance_shows_it():
+    d = study(level_sd=2)
+    said = words(mr.fit_mixed("y ~ a + (a | g)", d.assign(a=d.a + 100)))
+    assert "Tasks differ;" in said and "where a is 0" in said and "do not show that tasks" not in said
+
+
+def test_tests_that_disagree_are_reported_as_such():
+    fit = mr.fit_mixed("y ~ a + (1 | g)", study("negative_binomial", level_sd=0), family="poisson", errors="task")
+    assert "does not confirm it" in words(fit) and "do not show that tasks" not in words(fit)
+
+
+def test_an_exposure_without_its_log_is_pointed_out():
+    d = study("poisson")
+    d = d.assign(size=1 + 12 * (d.index == 0))
+    assert "offset(log(size))" in words(
+        mr.fit_mixed("y ~ a + offset(size) + (1 | g)", d, family="poisson", errors="task")
+    )
+    assert "exposure" not in words(
+        mr.fit_mixed("y ~ a + offset(log(size)) + (1 | g)", d, family="poisson", errors="task")
+    )

@@ -30,7 +30,7 @@ class TaskVariation:
     statistics: Floats  # the rise in deviance without that random effect
     p_values: Floats  # of that likelihood ratio
     agreement: Floats  # p-values that allow for uneven noise; NaN without rows, or where the ratio has no case
-    p_value: float  # against no random effect at all
+    p_value: float  # against no random effect at all: the larger of the two tests'
     lower: Floats  # profile limits; NaN where they were not asked for
     upper: Floats
     level: float
@@ -39,6 +39,16 @@ class TaskVariation:
     def cautious_p_values(self) -> Floats:
         """The larger of the two tests'."""
         return np.fmax(self.p_values, self.agreement)
+
+    @property
+    def disputed(self) -> list[bool]:
+        """Which variances the likelihood ratio shows, and the other test does not."""
+        return ((self.p_values < _SIZE / max(len(self.sd), 1)) & ~np.array(self.shown, dtype=bool)).tolist()
+
+    @property
+    def any_shown(self) -> bool:
+        """Whether the data show that tasks differ at all, even if not in what."""
+        return any(self.shown) or self.p_value < _SIZE
 
     @property
     def shown(self) -> list[bool]:
@@ -67,9 +77,9 @@ def task_variation(model: MixedModel, data: MixedData, level: float = 0.95, *, l
             agreement[i] = agreement_p_value(
                 replace(rows, Z=rows.Z[:, others]), family, null, rows.Z[:, group], relative
             )
-    overall = float(p_values.min(initial=1.0))
+    overall = float(np.fmax(p_values, agreement).min(initial=1.0))
     if len(groups) > 1:
-        overall = boundary_p_value(_rise(model, data, Pattern(), [])[0], pattern.n_parameters)
+        overall = _overall_p_value(model, data, rows)
     sd = np.sqrt(model.covariance.diagonal()[[group[0] for group in groups]])
     bounds = np.full((len(groups), 2), np.nan)
     if limits and groups:
@@ -78,6 +88,18 @@ def task_variation(model: MixedModel, data: MixedData, level: float = 0.95, *, l
         for i, group in enumerate(groups):
             bounds[i] = _Profile(model, surface, scaling, group[0]).limits(level, rises[i])
     return TaskVariation(sd, rises, p_values, agreement, overall, bounds[:, 0], bounds[:, 1], level)
+
+
+def _overall_p_value(model: MixedModel, data: MixedData, rows: MixedRows | None) -> float:
+    rise, null = _rise(model, data, Pattern(), [])
+    p_value = boundary_p_value(rise, model.pattern.n_parameters)
+    if rows is None or null is None or p_value >= _SIZE:
+        return p_value
+    # On orthonormal columns, so that no origin of a slope's predictor matters.
+    scaling = model.pattern.scaling(data.Z.T @ data.Z / model.n_rows)
+    relative = float((data.Z.T @ data.Z * model.relative_covariance).sum()) / model.n_rows / len(scaling)
+    family = get_family(model.family.name, null.size)
+    return max(p_value, agreement_p_value(replace(rows, Z=rows.Z[:, :0]), family, null, rows.Z @ scaling, relative))
 
 
 def boundary_p_value(rise: float, df: int) -> float:

@@ -1,5 +1,6 @@
 """The mixed model without a penalty: its options, what it refuses, and its fit."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +14,7 @@ from metareg.design.prepare import Request
 from metareg.design.recipe import INTERCEPT
 from metareg.design.schema import Schema
 from metareg.design.spread import check_reach
-from metareg.errors import DataError, LimitError
+from metareg.errors import DataError, FormulaError, LimitError
 from metareg.families import get_family
 from metareg.inference.mixed.model import MixedData, MixedModel, MixedRows, fit_mixed_model, reduced
 from metareg.models.fitted import Solved
@@ -27,6 +28,7 @@ MAX_FIXED = 3_000
 MAX_RANDOM = 50
 MAX_COVARIANCES = 210  # those of 20 correlated effects
 _MAX_CELLS = 10**8  # a p × p matrix for each covariance parameter: 800 MB
+_REMOVED_BAR = re.compile(r"-\s*\([^()]*(\([^()]*\)[^()]*)*\|")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,7 +39,13 @@ class MixedSpec(Spec):
     errors: str = option("model", one_of, choices=["model", "task"])
 
     def request(self, formula: Any, header: Any, task: Any, **more: Any) -> Request:
-        return super().request(formula, header, task, intercept="random", allow_empty=True, **more)
+        request = super().request(formula, header, task, intercept="random", allow_empty=True, **more)
+        if not request.formula.bars and _REMOVED_BAR.search(formula):
+            raise FormulaError(
+                "The formula removes its last bar term, and fit_mixed always has a random part. fit.task_sd() tests "
+                'that part; fit_meta(..., intercept="common", keep=".") fits the model without it.'
+            )
+        return request
 
 
 @dataclass(frozen=True)
