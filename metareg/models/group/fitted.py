@@ -123,7 +123,7 @@ class WhitenedGroupFitted(GroupFitted):
 
 
 @dataclass(frozen=True, eq=False)
-class LogisticGroupFitted(RandomFitted, WhitenedGroupFitted):  # type: ignore[misc]
+class LogisticGroupFitted(RandomFitted, WhitenedGroupFitted):
     """The group penalties say nothing of a new task. So a mixed model on the support, in which the level and the
     strongest slopes vary, stands in for ``adapt``, for the common slopes' errors and for ``level="common"``.
     """

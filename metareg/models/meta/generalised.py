@@ -168,10 +168,11 @@ class _Search:
         if self.Z.shape[1]:
             working = linearised(design, fit.family, fit.eta, self.Z, fit.covariance)
             y = working.without_level(working.response.copy())
-            before, after = y @ y, np.sum((y - working.without_level(working.columns(fit.index)) @ fit.coef) ** 2)
+            left = y - working.without_level(working.columns(fit.index)) @ fit.coef
+            before, after = float(y @ y), float(left @ left)
         else:
             empty = self.fit(fit.index[:0], fit)
-            before, after = (design.counts @ fit.family.deviance(design.y, each.eta) for each in (empty, fit))
+            before, after = (float(design.counts @ fit.family.deviance(design.y, each.eta)) for each in (empty, fit))
         return float(np.clip(1 - after / before, 0, 1)) if before > 0 else 0.0
 
     def by_ebic(self, null: _Fit) -> _Fit:
