@@ -1,15 +1,14 @@
 """What follows from a group model's Estimate."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
 from metareg._lazy import derived, stored
 from metareg._types import Floats, Ints
-from metareg.design.arrays import Cases, Design, NovelRows
+from metareg.design.arrays import Cases, Design
 from metareg.design.table import Table
-from metareg.errors import OptionError
 from metareg.families import Binomial
 from metareg.inference.incoherence import Incoherence, incoherence
 from metareg.inference.mixed.model import MixedModel, MixedRows, fit_mixed_model
@@ -26,10 +25,10 @@ from metareg.models.group.spec import GroupSpec
 from metareg.models.meta.effects import Effects
 from metareg.models.meta.generalised import linearised
 from metareg.models.meta.whitened import rows_pool
-from metareg.models.novel import Adapted, AdaptedTasks
 from metareg.models.pooling import inverse_scale
-from metareg.models.random import RandomFitted, fixed_columns
+from metareg.models.random import fixed_columns
 from metareg.models.sparse import SparseFitted
+from metareg.models.sparse_mixed import SparseMixedFitted
 from metareg.models.working import Working
 from metareg.solvers.free_terms import Kept
 from metareg.solvers.lasso.pooled import RowsPool
@@ -123,7 +122,7 @@ class WhitenedGroupFitted(GroupFitted):
 
 
 @dataclass(frozen=True, eq=False)
-class LogisticGroupFitted(RandomFitted, WhitenedGroupFitted):
+class LogisticGroupFitted(SparseMixedFitted, WhitenedGroupFitted):
     """The group penalties say nothing of a new task. So a mixed model on the support, in which the level and the
     strongest slopes vary, stands in for ``adapt``, for the common slopes' errors and for ``level="common"``.
     """
@@ -140,14 +139,6 @@ class LogisticGroupFitted(RandomFitted, WhitenedGroupFitted):
     def effects(self) -> Effects:
         slopes = np.sort(self.linear.index[self.by_size[:MOST_RANDOM_SLOPES]])
         return Effects(Pattern((1,))).with_slopes(slopes, self.spread.mean[slopes], self.spread.sd[slopes])
-
-    @property
-    def random_names(self) -> tuple[str, ...]:
-        return self.effects.names(self.schema)
-
-    @property
-    def random_map(self) -> Floats | None:
-        return self.effects.to_data
 
     @derived
     def support_rows(self) -> MixedRows:
@@ -192,33 +183,7 @@ class LogisticGroupFitted(RandomFitted, WhitenedGroupFitted):
         return super().interval(cases, tasks, confidence, new_row) if tasks is None else None
 
     def term_figures(self) -> dict[str, Any]:
-        variances = dict(zip(self.part.names, self.part.covariance.diagonal(), strict=True))
-        return {
-            "refit": self.refit.estimate,
-            "task_sd": np.sqrt([variances.get(str(name), np.nan) for name in self.schema.names[self.common[0]]]),
-            "unclear": self.unclear,
-            "n_tasks": np.count_nonzero(self.linear.by_task, axis=1),
-        }
-
-    def adapt(self, novel: NovelRows, method: str = "shrink", lam: float | None = None) -> Adapted:
-        _require_shrinking(method)
-        return self.adapt_by_posterior(novel)
-
-    def adapt_tasks(self, novel: NovelRows, method: str = "shrink", lam: float | None = None) -> AdaptedTasks:
-        _require_shrinking(method)
-        return super().adapt_tasks(novel)
-
-    def wanted(self, member: str, rows: bool) -> bool:
-        return member != "variation" and super().wanted(member, rows)
-
-    def to_save(self, rows: bool) -> Self:
-        saved = super().to_save(rows)
-        return saved if rows else replace(saved, known=saved.known | {"mixed": self.part.without_rows().model})
-
-
-def _require_shrinking(method: str) -> None:
-    if method != "shrink":
-        raise OptionError('method="lasso" is the paper\'s step for a Gaussian response. Use "shrink".')
+        return super().term_figures() | {"n_tasks": np.count_nonzero(self.linear.by_task, axis=1)}
 
 
 def _separates(x: Floats, y: Floats, groups: Ints) -> bool:

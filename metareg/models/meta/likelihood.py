@@ -1,13 +1,12 @@
 """What follows from ``fit_meta`` with a random part or another family: it is read from a mixed model on its support."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
 
 import numpy as np
 
 from metareg._lazy import derived, stored
 from metareg._types import Floats, Ints
-from metareg.design.arrays import Cases, Design, NovelRows
+from metareg.design.arrays import Cases, Design
 from metareg.design.table import Table
 from metareg.errors import OptionError
 from metareg.families import get_family
@@ -27,9 +26,8 @@ from metareg.models.meta.solve import is_least_squares
 from metareg.models.meta.spec import MetaSpec
 from metareg.models.meta.whitened import InMemory, restandardised, rows_pool
 from metareg.models.mixed.random import RandomPart
-from metareg.models.novel import Adapted, AdaptedTasks
 from metareg.models.pooling import inverse_scale
-from metareg.models.random import RandomFitted
+from metareg.models.sparse_mixed import SparseMixedFitted
 from metareg.models.spats.solve import Findings
 from metareg.models.spats.support import support_relations
 from metareg.models.working import Working
@@ -41,19 +39,11 @@ from metareg.solvers.mixed.sums import TaskSums
 
 
 @dataclass(frozen=True, eq=False)
-class LikelihoodFitted(RandomFitted, MetaFitted):
+class LikelihoodFitted(SparseMixedFitted, MetaFitted):
     @property
     def effects(self) -> Effects:
         assert self.estimate.effects is not None
         return self.estimate.effects
-
-    @property
-    def random_names(self) -> tuple[str, ...]:
-        return self.effects.names(self.schema)
-
-    @property
-    def random_map(self) -> Floats | None:
-        return self.effects.to_data
 
     @property
     def common(self) -> tuple[Ints, Floats]:
@@ -199,26 +189,6 @@ class LikelihoodFitted(RandomFitted, MetaFitted):
         white = replace(design, schema=schema, X=X, y=y, weights=np.ones(len(y)), offset=None, Z=None, trials=None)
         return support_relations(white, self.spec)
 
-    def term_figures(self) -> dict[str, Any]:
-        variances = dict(zip(self.part.names, self.part.covariance.diagonal(), strict=True))
-        task_sd = np.sqrt([variances.get(str(name), np.nan) for name in self.schema.names[self.estimate.index]])
-        return {"refit": self.refit.estimate, "task_sd": task_sd, "unclear": self.unclear}
-
-    def adapt(self, novel: NovelRows, method: str = "shrink", lam: float | None = None) -> Adapted:
-        _require_shrinking(method)
-        return self.adapt_by_posterior(novel)
-
-    def adapt_tasks(self, novel: NovelRows, method: str = "shrink", lam: float | None = None) -> AdaptedTasks:
-        _require_shrinking(method)
-        return super().adapt_tasks(novel)
-
-    def wanted(self, member: str, rows: bool) -> bool:
-        return member != "variation" and super().wanted(member, rows)
-
-    def to_save(self, rows: bool) -> Self:
-        saved = super().to_save(rows)
-        return saved if rows else replace(saved, known=saved.known | {"mixed": self.part.without_rows().model})
-
 
 @dataclass(frozen=True, eq=False)
 class FreeLevelsFitted(LikelihoodFitted):
@@ -272,13 +242,6 @@ class FreeLevelsFitted(LikelihoodFitted):
         raise OptionError(
             'A free intercept from a few binary rows or counts has no honest limits. Fit with intercept="random", '
             'or ask for intervals at level="common".'
-        )
-
-
-def _require_shrinking(method: str) -> None:
-    if method != "shrink":
-        raise OptionError(
-            'method="lasso" is the paper\'s step for a Gaussian fit without random effects. Use "shrink".'
         )
 
 
