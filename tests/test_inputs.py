@@ -60,6 +60,7 @@ def test_a_misspelt_name_is_named_with_the_nearest(fit, d):
             use(d[:6].rename(columns={"a": "A"}))
 
 
+@penalised
 def test_many_columns_by_dot_and_written_out(fit, d):
     wide = pd.concat([d, pd.DataFrame(np.random.default_rng(1).normal(size=(24, 2000))).add_prefix("x")], axis=1)
     assert_same_model(fit("y ~ .", wide), fit("y ~ " + " + ".join(wide.columns.drop(["y", "time"])), wide))

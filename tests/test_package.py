@@ -16,7 +16,7 @@ def run(*command, cwd, **environment):
 
 
 @pytest.mark.parametrize("route", ["wheel", "git"])
-def test_the_installed_command_writes_the_demo(route, tmp_path):
+def test_the_installed_command_runs(route, tmp_path):
     if route == "git" and not shutil.which("git"):
         pytest.skip("needs git")
     source, site = tmp_path / "source", tmp_path / "site"
@@ -37,8 +37,10 @@ def test_the_installed_command_writes_the_demo(route, tmp_path):
     found = run(sys.executable, "-c", "import metareg; print(metareg.__file__)", cwd=tmp_path, PYTHONPATH=str(site))
     assert found.startswith(str(site))
     command = shutil.which("metareg", path=site / "bin")
-    assert "Simulated study" in run(command, "demo", "--report", "demo.html", cwd=tmp_path, PYTHONPATH=str(site))
-    assert "<svg" in (tmp_path / "demo.html").read_text("utf-8")
+    assert "demo" in run(command, "--help", cwd=tmp_path, PYTHONPATH=str(site))
+    if route == "wheel":  # once is enough for the compiling; .ci/install runs the main job by both routes
+        assert "Simulated study" in run(command, "demo", "--report", "demo.html", cwd=tmp_path, PYTHONPATH=str(site))
+        assert "<svg" in (tmp_path / "demo.html").read_text("utf-8")
 
 
 def test_importing_leaves_the_slow_libraries_for_later():

@@ -15,6 +15,8 @@ STORED = Path(questions.__file__).parent
 LOADED = 1e-6
 # A duality gap of 1e-6 bounds the objective, and so the coefficients only to about its square root.
 FRESH = 2e-3
+# These files hold their rows and no task covariance, which is learned when it is asked for.
+WITHOUT_TASK_COV = {"meta", "group"}
 # Rounding noise where a solver stopped: it is no answer about the data.
 UNSTABLE = re.compile(r"glance\[gap\]")
 UNCERTAINTY = re.compile(r"\[(std_error|lower|upper|unclear|p_value)\]|linf_radius")
@@ -95,7 +97,10 @@ def breaks(released, found):
 
 @pytest.mark.parametrize("name", questions.NAMES)
 def test_a_loaded_fit_gives_the_released_answers(name):
-    assert differences(stored(name), questions.answers(questions.load(name)), LOADED) == []
+    released, found = stored(name), questions.answers(questions.load(name))
+    solved_anew = {q: released.pop(q) for q in list(released) if name in WITHOUT_TASK_COV and q.startswith("task_cov")}
+    assert differences(released, found, LOADED) == []
+    assert differences(solved_anew, found, FRESH) == []
 
 
 @pytest.mark.parametrize("name", questions.NAMES)

@@ -86,7 +86,7 @@ def test_names_stay_text_in_html_and_markdown(marked):
         cells = Cells(page)
         assert cells.tags <= {"table", "thead", "tbody", "tfoot", "tr", "th", "td", "br"}
         assert cells.rows[0] == ["", "<i>A_1|"]
-        assert [row[0] for row in cells.rows[1 : 2 * len(NAMES) : 2]] == NAMES
+        assert [row[0] for row in cells.rows[1:] if row[0]][: 1 + len(NAMES)] == ["(Intercept)", *NAMES]
 
 
 def test_names_stay_text_in_latex(marked):
@@ -98,7 +98,7 @@ def test_names_stay_text_in_latex(marked):
 
 
 def test_names_stay_whole_in_text_and_a_frame(marked, tmp_path):
-    assert list(marked.to_frame().index[: len(NAMES)]) == NAMES
+    assert list(marked.to_frame().index[: 1 + len(NAMES)]) == ["(Intercept)", *NAMES]
     assert marked.to_text(tmp_path / "t.txt") == str(marked) == (tmp_path / "t.txt").read_text("utf-8")
     lines = {name: next(line for line in str(marked).splitlines() if line.startswith(name)) for name in NAMES}
     assert len(lines["年齢 #1"]) == len(lines["a|b"]) - 2

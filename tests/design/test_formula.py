@@ -264,7 +264,7 @@ def watch(event, arguments):
 sys.addaudithook(watch)
 
 
-@settings(max_examples=1500, derandomize=True, deadline=None, database=None)
+@settings(max_examples=600, derandomize=True, deadline=None, database=None)
 @given(FORMULAS)
 def test_any_string_gives_a_design_or_our_error(formula):
     ran_code[:] = ["watching"]

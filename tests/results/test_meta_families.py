@@ -29,9 +29,9 @@ def test_without_a_penalty_it_is_the_generalised_linear_model(family, intercept)
     peer = sm.GLM(data.y, data[["x1", "x2"]].join(levels), PEERS[family], offset=data.x3 / 4).fit(tol=1e-12)
     assert_allclose(fit.coef, peer.params.iloc[:2], rtol=1e-5)
     assert_allclose(fit.fitted, peer.fittedvalues, rtol=1e-5)
-    # One intercept for tasks whose levels differ leaves counts overdispersed, which widens every error alike.
+    # The offset is not in the truth, which leaves counts overdispersed and widens every error alike.
     widened = np.sqrt(fit._model.overdispersion)
-    assert (widened > 1) == (family == "poisson" and intercept == "common")
+    assert (widened > 1) == (peer.pearson_chi2 / peer.df_resid > 1.2)
     assert_allclose(fit.tidy()["std_error"], widened * peer.bse.iloc[:2], rtol=1e-4)
 
 
