@@ -48,11 +48,15 @@ def stated_trials(text: str, table: Table) -> Floats | None:
     if failures.kind != "chain" or failures.value != ("-",) or failures.children[1] != successes:
         return None
     total = failures.children[0]
-    if not all(name in table.others for name in columns_in(total)):
+    columns = columns_in(total)
+    if total.kind == "literal":
+        values = np.full(len(table.index), total.value[0], dtype=float)
+    elif columns and all(name in table.others for name in columns):
+        values = Evaluator(table, dict.fromkeys(columns, True), {}).numbers(total)
+    else:
         return None
-    values = Evaluator(table, dict.fromkeys(columns_in(total), True), {}).numbers(total)
     _refuse(_no_count(values), values, clip(spell(total)), table.index, "It counts a row's trials.")
-    return np.rint(values) + np.zeros(len(table.index))
+    return np.rint(values)
 
 
 def check_range(family: str, y: Floats, name: str, rows: pd.Index, has_trials: bool) -> None:

@@ -267,6 +267,8 @@ def test_a_new_proportion_needs_its_trials_and_no_outcome(d):
     assert limits.equals(fit.predict(new.assign(yes=np.nan), interval="prediction"))
     with pytest.raises(mr.DataError, match="number of trials"):
         fit.predict(new.drop(columns="n"), interval="prediction")
+    of_twenty = mr.fit_mixed("cbind(yes, 20 - yes) ~ a + (1 | g)", counts, family="binomial")
+    np.testing.assert_allclose(*(each.predict(new.assign(n=20), interval="prediction") for each in (of_twenty, fit)))
 
 
 def test_the_last_bar_term_cannot_be_removed(fit):
