@@ -176,7 +176,14 @@ class RandomFitted:
 
     def interval(self, cases: Cases, tasks: Ints | None, confidence: float, new_row: bool) -> Limits:
         """With no ``tasks``, for a task that the fit has not seen."""
-        return _interval(self.mixed, self.schema, cases, self._uncertain(cases, tasks), confidence, new_row)
+        unsure = self._uncertain(cases, tasks)
+        if tasks is not None and not new_row:  # a new row's noise has that part in it already
+            unsure = replace(unsure, variance=unsure.variance + self.left_out_variance())
+        return _interval(self.mixed, self.schema, cases, unsure, confidence, new_row)
+
+    def left_out_variance(self) -> float:
+        """What predictors outside the model add to the error in a known task's mean."""
+        return 0.0
 
     def _from_posterior(self, novel: NovelRows, tasks: Ints) -> tuple[Floats, Floats, RandomPart, Posterior]:
         """Their intercepts, their slopes (m, k), the model without the training tasks, and their posterior."""

@@ -157,7 +157,7 @@ class SparseFitted(PenalisedFitted):
             centre = rows.means[tasks, :-1] if intercept.by_task else variation.centre
             variance += ((X - centre) @ (coef - self.refit.estimate)) ** 2
         if not new_row and not as_released:  # a new row's noise has that part in it already
-            variance += self.hidden_variance
+            variance += min(self.hidden_variance, variation.noise)
         return variation.half_width(variance, confidence, noise * new_row)
 
     @derived
@@ -172,8 +172,7 @@ class SparseFitted(PenalisedFitted):
             )
             return 0.0
         design = self.design.net
-        found = hidden_variance(design.X, design.y, design.tasks, design.weights, self.common[0], self.spread.sd)
-        return min(found, self.variation.noise)
+        return hidden_variance(design.X, design.y, design.tasks, design.weights, self.common[0], self.spread.sd)
 
     def adapt(self, novel: NovelRows, method: str = "shrink", lam: float | None = None) -> Adapted:
         if method == "lasso" and self.variation.from_first_release:

@@ -158,3 +158,13 @@ def test_too_little_for_the_random_effects_is_refused(family):
 def test_cross_validation_leaves_rows_for_the_variances():
     fit = mr.fit_meta("y ~ . + (1 | task)", mr.simulate(tasks=6, p=300).data, lam="cv")
     assert 0 < len(fit.support) <= 15 and np.isfinite(fit.varcorr).all(axis=None)
+
+
+def test_a_known_tasks_mean_is_covered_when_unselected_slopes_vary():
+    random, tasks = np.random.default_rng(0), np.repeat(np.arange(20), 40)
+    X, slopes = random.normal(size=(800, 20)), np.eye(20)[0] + 0.2 * random.normal(size=(20, 20))
+    mean = (X * slopes[tasks]).sum(axis=1) + random.normal(size=20)[tasks]
+    data = pd.DataFrame(X).add_prefix("x").assign(task=tasks, y=mean + random.normal(size=800))
+    later = np.arange(800) % 4 == 0
+    limits = mr.fit_meta("y ~ . + (1 | task)", data[~later]).predict(data[later], interval="confidence")
+    assert 0.88 < np.mean((limits.lower <= mean[later]) & (mean[later] <= limits.upper)) < 1

@@ -136,6 +136,11 @@ class LikelihoodFitted(SparseMixedFitted, MetaFitted):
             return jackknife(self.support_rows, self.unpenalised).vcov
         return self.mixed.vcov
 
+    def left_out_variance(self) -> float:
+        if self.schema.family != "gaussian":
+            return 0.0
+        return min(self.hidden_variance, self.mixed.sigma**2 / self.schema.mean_weight)
+
     @stored
     def loss_noise(self) -> float:
         return self.pool.loss().yty * (1 - self.estimate.explained)
