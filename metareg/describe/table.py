@@ -34,7 +34,7 @@ STATISTICS = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Column:
     """What the table shows of one fit."""
 

@@ -19,7 +19,7 @@ from metareg.errors import DataError
 from metareg.intercepts import Intercept
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Cases:
     """What a prediction needs of some rows, in the caller's order and units. Never write to its arrays."""
 
@@ -39,7 +39,7 @@ class Cases:
         return Cases(X, self.index[rows], **{name: None if v is None else v[rows] for name, v in extras.items()})
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class NovelRows(Cases):
     y: Floats
     weights: Floats
@@ -67,7 +67,7 @@ class NovelRows(Cases):
         ]  # fmt: skip
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Design(Cases):
     """The rows that a model is fitted to. A dense X is Fortran-ordered."""
 

@@ -25,7 +25,7 @@ from metareg.design.values import Labels, holds_plain_numbers, key, means_number
 from metareg.errors import LimitError, OptionError
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Scan:
     census: Census
     weight: float

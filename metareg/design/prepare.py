@@ -35,7 +35,7 @@ from metareg.families import get_family
 from metareg.intercepts import Intercept
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Request:
     """A call's formula and options, checked against the data's column names. No row has been read."""
 

@@ -46,7 +46,7 @@ class Census:
     lost_tasks: tuple[str, ...]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Schema:
     recipe: Recipe
     roles: Roles

@@ -18,7 +18,7 @@ _ROUNDING = 1e-15
 _LARGEST = 1e100
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Spread:
     mean: Floats
     sd: Floats

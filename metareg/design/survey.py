@@ -60,7 +60,7 @@ class Tally(NamedTuple):
     whole: bool
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Survey:
     n: int
     names: list[str]

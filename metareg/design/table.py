@@ -33,7 +33,7 @@ def require_columns(data: Any, known: Sequence[str], wanted: Collection[str], ro
     raise DataError(f"The data have no column {listing(map(repr, absent), last='or')} ({role}).{hint}")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Table:
     """``block`` holds the numeric columns ``names`` that enter the model as they are; ``others`` the rest.
 

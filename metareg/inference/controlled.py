@@ -11,7 +11,7 @@ from metareg.inference.refit import LOST
 from metareg.solvers.free_terms import inverse_root
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Regression:
     """What one regression says of its q tested columns."""
 

@@ -14,7 +14,7 @@ _CANDIDATES = 24
 _SINGULAR = 1e-8
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Omissions:
     """Some tasks or rows, the most influential first."""
 

@@ -16,7 +16,7 @@ from metareg.solvers.lasso.path import solve_lasso
 from metareg.solvers.lasso.quadratic import RowLoss
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class TaskModel:
     intercept: float
     coef: Floats
@@ -30,7 +30,7 @@ class TaskModel:
     converged: bool = True
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class TaskErrors:
     """Task t's errors in its level and slopes have mean square ``variation.new_task`` - G'G + bb'."""
 
@@ -55,7 +55,7 @@ class TaskErrors:
         return (np.maximum(posterior, 0) + self.bias**2)[:, 1:]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class TaskModels:
     """The ``TaskModel`` of m tasks, a row each. A figure that a task lacks is NaN."""
 

@@ -29,7 +29,7 @@ _MEDIAN_STEPS = 3  # of Weiszfeld's iteration: the centre need only be robust, n
 _WEAK, _FAR, _FAR_IF_UNLINKED, _NOTABLE = 0.5, 3.0, 0.5, 0.2
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Relations:
     """All T by T, except ``sizes``: the root mean square by which each task's departure moves its predictions.
 
@@ -65,9 +65,12 @@ class Relations:
 
     def groups(self) -> list[Ints]:
         """Tasks joined by chains of confirmed positive relations, the largest group first."""
+        joined = self.confirmed & (self.omega > 0)
+        if not joined.any():  # the import takes a twentieth of a short script's time
+            return []
         from scipy.sparse.csgraph import connected_components
 
-        _, labels = connected_components(self.confirmed & (self.omega > 0), directed=False)
+        _, labels = connected_components(joined, directed=False)
         sizes = np.bincount(labels)
         return [np.flatnonzero(labels == g) for g in np.argsort(-sizes, kind="stable") if sizes[g] > 1]
 

@@ -30,7 +30,7 @@ _REVERSED = 3.9  # standard errors below zero: LEVEL, shared among the 1,000 tas
 _ROUNDING = 1e-20  # of a sum of squares, as a share of the one that it was left of
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Strengths:
     """Tasks that differ in the strength of one pattern of slopes, and in no other way that the data show.
 
@@ -59,7 +59,7 @@ class Differences:
     strengths: Strengths | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Excess:
     """Sums of squares: what the tasks' own slopes add, with its upper limit, and what the common ones explain."""
 
@@ -70,7 +70,7 @@ class _Excess:
     residuals: Floats
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Within:
     """Weighted rows, with each task's free terms taken out. Those have the ``leverage`` given."""
 

@@ -18,7 +18,7 @@ from metareg.intercepts import Intercept
 Batch = tuple[Ints, Floats]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class TaskRows:
     """The columns are k predictors and then the response; rows are multiplied by the root of their weight."""
 

@@ -40,7 +40,7 @@ _MOST_SLOPES = 50
 _BLOCK = 64
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Tests:
     """One response's tests, before the false discovery rate ties them together."""
 

@@ -15,7 +15,6 @@ from metareg.errors import DataError, OptionError
 from metareg.models.fitted import Model
 from metareg.models.spec import Call
 from metareg.results.result import Result
-from metareg.storage.document import write_model
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -96,6 +95,8 @@ class Predictor(Result):
         -------
         None
         """
+        from metareg.storage.document import write_model  # it loads every model, which a first fit need not wait for
+
         write_model(self._call, self._model.to_save(flag("data", data)), path)
 
 

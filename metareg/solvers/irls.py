@@ -26,7 +26,7 @@ _ROUNDING = 1e-13
 _LEAST_CURVATURE = 1e-13
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Outcome:
     """The response with its family. ``weights`` (n,) multiply the rows' losses as they are, and may be zero."""
 
@@ -67,7 +67,7 @@ class Outcome:
         return (off_lower > 0) != (off_upper > 0)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Step:
     """A solution of one weighted problem. ``coef`` holds all its unknowns in one array, and ``eta`` has the offset.
 
@@ -81,7 +81,7 @@ class Step:
     slack: float = 0.0
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class IrlsSolution:
     """``residual`` (n,), times the outcome's weights, is the dual point. ``gap`` is in the objective's units."""
 

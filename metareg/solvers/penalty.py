@@ -26,7 +26,7 @@ from metareg.solvers.lasso.screening import Point, as_path, follow
 _SPANNED = 1e-11
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Block:
     """The ``columns`` of one term, which enter together.
 

@@ -83,7 +83,7 @@ def _descend(
     return whole_gap
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class SeparateFit:
     """``coef`` is (T, 1 + p), with the intercepts first, and ``eta`` includes the offset."""
 

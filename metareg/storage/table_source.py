@@ -28,7 +28,7 @@ class Source:
         return pd.to_numeric(marks, errors="coerce").dropna().tolist()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Contents:
     data: Any
     """The values: a DataFrame, or an AnnData. For text and spreadsheets, the index holds the file's line numbers."""

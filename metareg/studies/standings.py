@@ -18,7 +18,7 @@ from metareg.tuning.spats import mean_auc
 _NEAR = 0.05
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Splits:
     """Split s trains on the rows outside ``fold`` s, and scores those inside it that are ``tested``."""
 
@@ -33,7 +33,7 @@ class Splits:
         return int(self.fold.max()) + 1
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Outcome:
     """What one model made of one split. ``links`` is the linear predictor of its tested rows, in their order."""
 

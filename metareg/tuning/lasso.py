@@ -21,7 +21,7 @@ STEPS_A_DECADE = 25
 EXACT = 1e-12
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Selection:
     """A path on the fitted scale, the point ``chosen`` on it, and the model that was taken from that point."""
 
@@ -36,7 +36,7 @@ class Selection:
     """Of every path that the choice rests on."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Problem:
     kept: Kept
     candidates: Bools

@@ -14,7 +14,7 @@ from metareg.tuning.folds import fold_curve
 Score = Callable[[int, list[int], slice], tuple[Floats, bool]]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Curves:
     """Held-out errors along paths that run from simple to complex; NaN past the step at which a path ended."""
 

@@ -29,7 +29,7 @@ _CHEAPER = 1 / 3  # the most that the common part may cost, as a share of the sa
 _NEGLIGIBLE = 5e-4  # a relative change in held-out error
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class SpatsTuning:
     """``mean`` and ``error`` are deviances, candidates by ``lams``, and NaN where the search did not go.
 

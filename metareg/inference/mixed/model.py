@@ -13,7 +13,7 @@ from metareg.solvers.mixed.records import MixedSolution, Pattern, covariance_roo
 from metareg.solvers.mixed.sums import TaskSums, task_sums
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class MixedRows:
     """The rows of a mixed model. X starts with its column of ones, if it has one."""
 
@@ -39,7 +39,7 @@ class MixedRows:
 MixedData = MixedRows | TaskSums  # sums serve the Gaussian family only
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class MixedModel:
     """g(E y) = Xβ + Z u_t + offset with u_t ~ N(0, covariance), fitted. Units are those of X and Z as given."""
 

@@ -9,7 +9,7 @@ from metareg.solvers.mixed.records import covariance_root
 from metareg.solvers.mixed.sums import TaskSums
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Posterior:
     """Task t has min(n_t, q) rows of ``gain`` (G_t) and ``pull`` (P_t), from ``starts[t]`` on.
 

@@ -12,7 +12,7 @@ from metareg.inference.mixed.posterior import Posterior
 _QUANTILE_NODES = 200  # equally likely values of the linear predictor, over which a count's distribution is mixed
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Uncertain:
     """Linear predictors without offset, the variance of their errors, and that variance's degrees of freedom."""
 

@@ -22,7 +22,7 @@ _WIDENINGS = 12  # an upper limit that has not been passed by then is infinite
 _ROOT_TOLERANCE = 2e-3  # in standard errors
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class TaskVariation:
     """A figure for each variance of the pattern (``Pattern.groups``), and one test of them all."""
 

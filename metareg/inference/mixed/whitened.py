@@ -16,7 +16,7 @@ _LEVEL = 0.05
 _FAR = 1e3  # standard deviations from zero, past which a column would pass for a copy of the ones
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Jackknife:
     """The fixed effects' errors from the spread between tasks. NaN if aliased, or if one task decides."""
 

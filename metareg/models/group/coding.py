@@ -15,7 +15,7 @@ from metareg.solvers.lasso.frame import Frame
 from metareg.solvers.penalty import Penalty
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Coding:
     """``data.X`` is the design's less ``centre``. With a ``frame`` it is in its coordinates, then the kept columns."""
 

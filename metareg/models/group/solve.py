@@ -23,7 +23,7 @@ DEFAULT_FOLDS = 5
 _PLOTTED = 80
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class GroupTuning:
     """The search, for the summary. ``lams``, ``mean`` and ``error`` are (paths, steps), as in GroupCurve."""
 
@@ -40,7 +40,7 @@ class GroupTuning:
     """(steps retraced, len(index)): along the chosen path, these predictors' root mean square over tasks."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class GroupEstimate:
     solved: Solved
     linear: Linear

@@ -33,7 +33,7 @@ from metareg.solvers.lasso.pooled import SumsPool, sum_cells
 _MOST_SHARED = 3_000
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Part:
     """One response's model. Its refit is either given, or found from its ``columns`` of the shared design."""
 

@@ -13,7 +13,7 @@ from metareg.models.random import check_random_sizes
 from metareg.solvers.mixed.records import Pattern
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Effects:
     """The columns of Z: the bar terms' where the formula has ``named`` slopes.
 

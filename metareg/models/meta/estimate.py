@@ -12,7 +12,7 @@ from metareg.tuning.lasso import Selection
 _PLOTTED = 80
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class MetaTuning:
     """The path, for the chart: ``coef`` (L, m) on the fitted scale, for the design's columns ``index``."""
 
@@ -25,7 +25,7 @@ class MetaTuning:
     n_folds: int
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class MetaEstimate:
     solved: Solved
     index: Ints

@@ -19,7 +19,7 @@ from metareg.solvers.lasso import pooled
 from metareg.solvers.mixed.sums import TaskSums, merge_sums
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Piece:
     tasks: Ints  # the overall numbers of its own
     sums: TaskSums

@@ -12,7 +12,7 @@ from metareg.design.schema import Schema
 from metareg.design.syntax import parse_expression, quote
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Term:
     columns: Ints  # of the design
     relatives: list[Any]  # the other terms that read any of the same columns of the data

@@ -13,7 +13,7 @@ from metareg.solvers.spats.rows import inner_products
 _STRIP = 512
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Features:
     """The design's ``columns``, each divided by its ``scale``.
 
@@ -62,7 +62,7 @@ class Features:
         return np.exp(matrix, out=matrix)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Expansion:
     """Functions x ↦ Σ_i coef[i, :] k(x, rows[i]), on scaled rows."""
 

@@ -93,7 +93,7 @@ def _stacks(tasks: Ints) -> Iterator[tuple[Ints, Ints]]:
             yield part, order[starts[part, None] + np.arange(size)]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Posterior:
     """Each new task is a ``mixture`` (m, T) of the training tasks, plus a part with ``weights`` on its scaled rows."""
 

@@ -23,7 +23,7 @@ MAX_COEFFICIENTS = 100_000_000
 MAX_STATE = 5_000_000  # the solver keeps some thirty arrays of this many numbers
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Prepared:
     """The design's rows in the tasks' ``order``. ``kept`` are its unpenalised columns.
 

@@ -8,7 +8,7 @@ import numpy as np
 from metareg._types import Floats, Ints
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Mix:
     """A block whose coordinates, from ``first`` on, are the columns ``source`` times ``matrix``."""
 
@@ -21,7 +21,7 @@ class Mix:
         return slice(self.first, self.first + self.matrix.shape[1])
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Frame:
     """The map w = Bθ from m coordinates to the coefficients of ``n_columns`` columns, and the penalty on θ.
 

@@ -20,7 +20,7 @@ _RUN_ROWS = 2048  # the Hessian's work arrays for this many rows stay in cache, 
 _STIRLING_THETA = 300.0  # from here two terms of Stirling's series are exact to 1e-10, and log-gammas begin to cancel
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Rows:
     """The rows sorted by task, as the kernels take them. Task t has rows ``starts[t]`` to ``starts[t + 1]``."""
 
@@ -75,7 +75,7 @@ def width_of(Z: Floats) -> Sized:
     return (0,) * q if q in (1, 2) else np.empty(q)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Point:
     """The criterion at one vector, and what its Hessian needs. The arrays are named in the kernels."""
 

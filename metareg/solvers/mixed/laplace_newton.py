@@ -16,7 +16,7 @@ _HALVINGS = 30
 _SADDLE = 1e-3  # a curvature below minus this is no rounding: a step of 0.1 would gain 100 times the tolerance
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Minimum:
     """Where the search ended. ``step`` is Newton's from there, and would take ``gap`` off the deviance."""
 

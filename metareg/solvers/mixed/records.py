@@ -116,7 +116,7 @@ def covariance_root(covariance: Floats) -> Floats:
     return root
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class MixedSolution:
     """A fit of g(E y) = Xβ + Z u_t + offset with u_t ~ N(0, covariance), in the units of X and Z as given."""
 

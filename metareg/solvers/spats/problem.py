@@ -22,7 +22,7 @@ _SPARE = 30  # ridge solves are this much more exact than the answers that they 
 _LEAST_TOL = 1e-12  # rounding would keep a gap from closing much further
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Answer:
     """A solution with the square ``loss`` that it minimises, its free terms, and the linear predictor of every row.
 
