@@ -34,6 +34,8 @@ DESIGNS = {
     "10 tasks of 30 rows": (replace(BASE, sizes=(30,) * 10), {}),
     "no effect at all": (replace(BASE, effects=()), {}),
     "p = 1,000": (replace(BASE, p=1000), {}),
+    "p = 300": (replace(BASE, p=300), {}),
+    "p = 500, with 30 tasks of 4 rows": (replace(BASE, sizes=(4,) * 30, p=500), {}),
     'lam="cv"': (BASE, {"lam": "cv"}),
     'intercept="random"': (BASE, {"intercept": "random"}),
     'a fifth constant within tasks, intercept="random"': (replace(BASE, between=5), {"intercept": "random"}),

@@ -26,11 +26,12 @@ _MOST_FOR_GRAM = 5_000
 # One test reads the rows about as long as the Gram matrix takes for this many of its columns.
 _COLUMNS_A_TEST = 50
 _TESTS_A_JOB = 25
-# The share of the response's controls that may be false. A false one makes the errors a little too small.
-_FORWARD_RATE = 0.2
+# The share of the response's controls that may be false, and the share of its residual that those may take. They
+# favour each other, so with more the smallest p-values come too often, the more so the fewer the rows.
+_FORWARD_RATE, _MOST_OVERFIT = 0.2, 0.04
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Problem:
     """``X`` (p + 1, n) holds the whitened predictors and then the response, of unit length and free of ``level``.
 
@@ -46,7 +47,7 @@ class Problem:
     free_rows: int
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Question:
     tested: Ints
     related: Ints
@@ -126,7 +127,8 @@ class DoubleSelection:
             gains = pull[:-1] ** 2 / np.where(candidates & (left[:-1] > 1e-8), left[:-1], np.inf)
             best = int(gains.argmax())
             error = np.sqrt(inflation * max(left[-1] - gains[best], 1e-12) / (free - size))
-            if not t_tail(np.sqrt(gains[best]), error, np.array(free - size)) < _FORWARD_RATE * size / len(gains):
+            by_chance = len(gains) * t_tail(np.sqrt(gains[best]), error, np.array(free - size))
+            if not (by_chance < _FORWARD_RATE * size and by_chance * gains[best] < _MOST_OVERFIT * left[-1]):
                 break
             step = (X @ X[best] - along[:, best] @ along) / np.sqrt(left[best])
             along, left, pull = np.vstack([along, step]), left - step**2, pull - step * step[-1]

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import metareg as mr
+from metareg.inference.double_selection import DoubleSelection
 from metareg.models import infer
 
 
@@ -78,6 +79,15 @@ def test_useless_predictors_are_rejected_at_the_stated_rate(design, options):
     ]
     assert 0.02 < (np.array(p_values)[:, 3:] < 0.05).mean() < 0.075
     assert np.median(np.array(p_values)[:, :3]) < 0.05
+
+
+def test_with_few_rows_and_many_predictors_few_controls_are_false(monkeypatch):
+    """They would favour each other, and so make the smallest p-values too common."""
+    added, near_misses = [], DoubleSelection._near_misses
+    monkeypatch.setattr(DoubleSelection, "_near_misses", lambda self: added.append(near_misses(self)) or added[-1])
+    for seed in range(30):
+        mr.fit_meta("y ~ .", table(tasks=40, p=600, seed=seed, k=8, effect=1.5, task_sd=0), "task").infer("x1")
+    assert sum(map(len, added)) < 30
 
 
 def test_a_confounder_that_the_fit_missed_is_controlled_for():
