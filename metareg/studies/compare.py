@@ -26,8 +26,8 @@ from metareg.tuning.folds import NEVER_HELD_OUT, random_places, row_folds, task_
 
 # Fewer tasks than this cannot serve as the units of a standard error.
 _LEAST_UNITS = 3
-# SPATS learns a covariance of all tasks. Past this many it takes several times as long as the other models together.
-_MOST_SPATS_TASKS = 60
+# SPATS learns a covariance of all tasks. Past this many it takes minutes, where the other models take seconds.
+_MOST_SPATS_TASKS = 200
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -82,7 +82,7 @@ def compare(
     models : list or dict, optional
         Some of "mean", "separate", "pooled", "meta", "mixed", "group" and "spats"; or labels with settings, as in
         ``{"meta": {}, "dirty": {"model": "group", "penalty": "dirty"}}``. By default all, but "mixed" only for a
-        formula with a bar term, and "spats" only for up to 60 tasks.
+        formula with a bar term, and "spats" only for up to 200 tasks.
     family : {"gaussian", "binomial", "poisson", "negative_binomial"}
         Of every model. The error is the squared one for the Gaussian, and otherwise the deviance.
     intercept : {"task", "random", "common", "none"}, optional

@@ -35,6 +35,7 @@ _MODELS: dict[str, tuple[type[Spec], Callable[[Design, Any], Fitted]]] = {
 }
 _READS_BARS = ("meta", "mixed")
 _SET_BY_COMPARE = ("weights", "layer", "family", "n_jobs", "progress")
+_SPATS_TOL = 1e-4  # held-out errors have settled to three digits by then, and the steps that follow are the dearest
 
 
 @dataclass(frozen=True)
@@ -94,6 +95,8 @@ def specify(contender: Contender, family: str, intercept: str | None, seed: int)
     shared: dict[str, Any] = {"family": family}
     if issubclass(make_spec, PenalisedSpec):
         shared |= {"lam": "cv", "seed": seed} | ({} if intercept is None else {"intercept": intercept})
+    if contender.kind == "spats":
+        shared["tol"] = _SPATS_TOL
     return make_spec(**shared | contender.options).serial
 
 

@@ -36,12 +36,12 @@ def test_the_subspace_gives_the_factorised_fit_even_when_it_runs_out(monkeypatch
 @pytest.mark.parametrize(("blocks", "lam"), [(3, "cv"), (12, "cv1se")])
 def test_the_pruned_search_chooses_as_the_whole_one_with_fewer_fits(monkeypatch, blocks, lam):
     data = draw(in_blocks(8, blocks, 12 // blocks), 15)
+    monkeypatch.setattr(tuning, "_ROUGH", 3e-4)  # rough solves from other starts may break a near tie the other way
     whole = fit(data, lam=lam, folds=3)
     monkeypatch.setattr(tuning, "_MOST_FOR_WHOLE_CURVES", 0)
     pruned = fit(data, lam=lam, folds=3)
     tuning_of_whole = whole._model.findings.tuning
     curve = dict(zip(tuning_of_whole.lams, tuning_of_whole.mean[tuning_of_whole.candidate], strict=True))
-    # Rough solves from other starts may break a near tie between two penalties the other way.
     assert pruned.sparsity == whole.sparsity and curve[pruned.lam] == pytest.approx(curve[whole.lam], rel=0.01)
     visited = [np.isfinite(each._model.findings.tuning.mean[1:]).sum() for each in (pruned, whole)]
     assert visited[0] < visited[1] / 2

@@ -158,6 +158,6 @@ def test_the_other_models_are_scored_as_their_logistic_fits_predict(kind, functi
 
 
 def test_with_many_tasks_spats_is_left_out_of_the_default_and_named():
-    result = mr.compare("y ~ .", study(tasks=61, rows_per_task=4, p=2, k=1), "task", splits=2)
+    result = mr.compare("y ~ .", study(tasks=201, rows_per_task=4, p=2, k=1), "task", splits=2)
     assert result.table.mse.isna().tolist() == [False] * 5 + [True]
-    assert "spats was left out: with more than 60 tasks" in words(result)
+    assert "spats was left out: with more than 200 tasks" in words(result)

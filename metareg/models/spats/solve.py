@@ -27,7 +27,7 @@ from metareg.tuning.spats import SpatsTuning, default_ridge, mean_auc, tune
 _LEVEL_ROUNDS = 2
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class SpatsEstimate:
     """With a kernel, ``linear`` has the kept columns alone, and ``expansion`` a column for each task and a last
     one for the common part. ``levels`` are the tasks' mean linear predictors over all training rows."""
@@ -143,14 +143,16 @@ def _in_data_units(design: Design, prepared: Prepared, found: Found, spec: Spats
     W = np.column_stack([W, solution.common.coef if spec.common else W.mean(axis=1)])
     slopes = np.column_stack([answer.kept.T, answer.kept.mean(axis=0)])
     # Every task's model, then the common one, on every row.
-    scores = (W[loss.n :] if isinstance(loss, KernelLoss) else rows.times(W)) + rows.keep @ slopes
+    scores = W[loss.n :] if isinstance(loss, KernelLoss) else rows.times(W)
+    if len(slopes):
+        scores = scores + rows.keep @ slopes
     C = W[: loss.n] if isinstance(loss, KernelLoss) else None
 
     common_intercept = loss.offset + solution.common.intercept
     if rows.intercept.by_task:
         left = rows.by_task(rows.weights * (_less_offset(answer, rows) - scores[:, -1]))
         common_intercept = float(np.mean(left / rows.by_task(rows.weights)))
-    means = np.average(scores[:, :-1], axis=0, weights=rows.weights)
+    means = rows.weights @ scores[:, :-1] / rows.weights.sum()
     levels = means + intercepts
     explained = 1 - (answer.misfit or 0.0) / found.problem.null if found.problem.null else 0.0
     prior = _prior(rows, features, found, scores[:, :-1], means, levels)
@@ -185,7 +187,8 @@ def _noise(rows: Rows, answer: Answer, tuning: SpatsTuning | None) -> float:
 def _prior(rows: Rows, features: Features, found: Found, scores: Floats, means: Floats, levels: Floats) -> TaskPrior:
     own_level = rows.intercept.by_task or rows.intercept.random
     departures = scores - means * own_level
-    departure = float(np.average(departures.var(axis=1), weights=rows.weights))
+    departures -= departures.mean(axis=1, keepdims=True)
+    departure = float(np.average(np.einsum("nt,nt->n", departures, departures), weights=rows.weights)) / rows.n_tasks
     if rows.is_kernel:
         size = float(np.mean(np.diag(rows.X)))
     else:

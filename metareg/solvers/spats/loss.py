@@ -22,9 +22,10 @@ from metareg.solvers.spats.levels import FreeTerms
 from metareg.solvers.spats.rows import Rows, inner_products
 
 _AXES = 200  # as many principal axes as a test of relations can use to any gain
+_WELL_CONDITIONED = 1e-3  # a least eigenvalue, over the largest, with which cross-products keep thirteen digits
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Common:
     """What all tasks share: w, in the loss's coordinates, and the common intercept."""
 
@@ -172,7 +173,14 @@ def _axes_of_dense(rows: Rows, free: FreeTerms, targets: Floats) -> Iterator[tup
     X = free.project(X)
     for task, least in zip(rows.slices, noise, strict=True):
         checkpoint()
-        left, values, right = np.linalg.svd(X[task], full_matrices=False)
+        own = X[task]
+        if len(own) >= 2 * own.shape[1] > 0:
+            squares, right = np.linalg.eigh(own.T @ own)
+            if squares[0] > max(_WELL_CONDITIONED * squares[-1], least**2):
+                roots = np.sqrt(squares[:, None])
+                yield roots * right.T, right.T @ (own.T @ targets[task]) / roots
+                continue
+        left, values, right = np.linalg.svd(own, full_matrices=False)
         rank = np.count_nonzero(values > least)
         yield values[:rank, None] * right[:rank], left[:, :rank].T @ targets[task]
 

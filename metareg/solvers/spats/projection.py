@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from metareg._jit import kernel
 from metareg._types import Floats
 
 _SINGLE = 3e-6  # the relative error that single precision can be trusted to keep
@@ -19,13 +20,9 @@ def positive_part(block: Floats, error: float) -> Floats:
     if not error > _SINGLE * size or not size:
         values, vectors = np.linalg.eigh(block)  # NumPy's eigh lets other threads run, and SciPy's does not
         return _from_eigenpairs(values, vectors)
-    unit = (block / size).astype(np.float32)
     if len(block) <= _MOST_FOR_PRODUCTS:
-        absolute = unit @ _sign(unit, min(error / size, 1e-2))
-        part = block / 2 + (absolute + absolute.T) * np.float64(size / 4)
-        # Exact zeros are how the tuning knows that no task has left the common model.
-        return part if np.vdot(part, part) > 4 * error**2 else np.zeros_like(part)
-    return _from_eigenpairs(*_eigh_single(unit)) * np.float64(size)
+        return _by_products(block, size, error)
+    return _from_eigenpairs(*_eigh_single((block / size).astype(np.float32))) * np.float64(size)
 
 
 def _from_eigenpairs(values: Floats, vectors: Floats) -> Floats:
@@ -34,20 +31,43 @@ def _from_eigenpairs(values: Floats, vectors: Floats) -> Floats:
     return half @ half.T
 
 
+@kernel
+def _by_products(block: Floats, size: float, error: float) -> Floats:
+    """Half of the block and its absolute value, which is the block times its sign."""
+    n = len(block)
+    unit, part = np.empty((n, n), np.float32), np.empty((n, n))
+    for i in range(n):
+        for j in range(n):
+            unit[i, j] = block[i, j] / size
+    absolute, squares = unit @ _sign(unit, min(error / size, 1e-2)), 0.0
+    for i in range(n):
+        for j in range(n):
+            part[i, j] = block[i, j] / 2 + (absolute[i, j] + absolute[j, i]) * size / 4
+            squares += part[i, j] ** 2
+    # Exact zeros are how the tuning knows that no task has left the common model.
+    return part if squares > 4 * error**2 else np.zeros((n, n))
+
+
+@kernel
 def _sign(unit: Floats, error: float) -> Floats:
     """The matrix sign, by the Newton-Schulz iteration, each step scaled for the eigenvalues from ``least`` to 1.
 
     A smaller eigenvalue gets too small a sign, which costs the positive part less than a quarter of ``least``.
     """
-    square = unit @ unit
-    bound = float(np.vdot(square, square)) ** 0.25  # on the largest eigenvalue
+    square, bound = unit @ unit, 0.0
+    for value in square.ravel():
+        bound += value * value
+    bound **= 0.25  # on the largest eigenvalue
     sign, least, scale = unit, min(4 * error / bound, 0.5), 1 / bound
     while True:
         low = max(least, _LEAST_IMAGE)
         stretch = (3 / (1 + low + low**2)) ** 0.5
         scale, least = scale * stretch, least * stretch
-        square *= -(scale**3) / 2
-        square.ravel()[:: len(unit) + 1] += 1.5 * scale
+        entries, factor = square.ravel(), np.float32(-(scale**3) / 2)
+        for i in range(len(entries)):
+            entries[i] *= factor
+        for i in range(len(square)):
+            square[i, i] += 1.5 * scale
         sign, least, scale = sign @ square, least * (3 - least**2) / 2, 1.0
         if 1 - least <= error:
             return sign

@@ -24,11 +24,12 @@ from metareg.solvers.spats.structures import Closed, Convex, Fixed, Penalised, c
 MAX_STEPS = 5000
 _MEMORY = 10  # steps that Anderson's method looks back
 _RELAXATION = 1.5  # the usual over-relaxation of ADMM
-_SLOPPY = 0.02  # the error allowed in a projection, as a share of the last step
+_SLOPPY = 0.06  # the error allowed in a projection, as a share of the last step
 _MOST_ROUGH_STEPS = 200
+_FIRST_CHECK = 15  # a gap costs several steps, and from a cold start the cone seldom needs fewer than this
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Iterate:
     """Primal and dual variables, free of the step size, from which a nearby problem can start."""
 
@@ -39,7 +40,7 @@ class Iterate:
     M: Floats | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class SpatsSolution:
     """``gap`` is relative to the objective at zero. It is None, with the objective, after a rough solve.
 
@@ -60,7 +61,7 @@ class SpatsSolution:
     precision: Floats | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Step:
     change: Floats  # of the state; zero at the optimum
     iterate: Iterate  # from the half that handles the penalty
@@ -245,12 +246,9 @@ class _Anderson:
         self.count = 0
         self.plain, self.norm = np.empty(0), np.inf
 
-    def lower(self, change: Floats) -> Floats:
-        head = self.loss.lower(change[: self.size].reshape(self.loss.dimension, -1))
-        return np.concatenate([2 * head, change[self.size :]], axis=None)
-
     def advance(self, state: Floats, change: Floats) -> Floats:
-        lowered = self.lower(change)
+        lowered = change.copy()
+        lowered[: self.size] = 2 * self.loss.lower(change[: self.size].reshape(self.loss.dimension, -1)).ravel()
         norm = abs(float(change @ lowered))
         if self.count > 1 and norm > 2 * self.norm:
             self.count, self.norm = 0, np.inf
@@ -275,7 +273,7 @@ def _scales(loss: TaskLoss, soft: float, omega: Floats) -> Floats:
     """
     total = max(float(np.trace(omega)), 0.0)  # an inexact projection can leave it just below
     c = soft * 2.0 ** np.round(0.75 * np.log2(1 + total / min(len(omega), loss.dimension) / soft))
-    return np.array([c, np.clip(np.sqrt(total / len(omega) / c / 2), 0.1, 1.0) if total else 0.5])
+    return np.array([c, np.clip(np.sqrt(total / len(omega) / c), 0.14, 1.4) if total else 0.7])
 
 
 def _certify(splitting: _ClosedSplitting | _ConeSplitting, step: _Step, tol: float, steps: int) -> SpatsSolution:
@@ -316,7 +314,9 @@ def solve(
     A ``rough`` solve is for predictions inside cross-validation. It computes no gap, and stops once a step
     changes the state by a share ``tol`` of the coefficients' size.
     """
+    check = 1
     if start is None or not start.omega.any():
+        check = _FIRST_CHECK if isinstance(structure, Penalised) else 1
         base = base or common_only(loss, ridge)
         A = base.iterate.A / lam
         factor = structure.conjugate(A.T @ loss.lower(A))[0]
@@ -339,7 +339,7 @@ def solve(
         return scales, splitting, state, _Anderson(loss, len(state))
 
     scales, splitting, state, anderson = begin(start)
-    review, check, due, moved = 4, 1, 0.0, 0.0
+    review, due, moved = 4, 0.0, 0.0
     floor = 0.1 * loss.null / loss.task_curvature  # departures far below this size hardly move a prediction
     for steps in range(1, MAX_STEPS + 1):
         checkpoint()
