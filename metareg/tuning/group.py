@@ -21,7 +21,7 @@ _RATIOS = 5
 _KEPT_CELLS = 2**21  # up to a design of 16 MB, each fold's copy is kept from stage to stage
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class GroupCurve:
     """Held-out error along paths that each run from simple to complex."""
 
@@ -129,7 +129,7 @@ def tune(
         training = prepared.get(fold) or data.paths(np.flatnonzero(~held))
         if data.X.size <= _KEPT_CELLS:
             prepared[fold] = training
-        X, y, tasks, weight = data.X[held], data.y[held], data.tasks[held], weights[held]
+        X, y, tasks, weight = data.X.T.compress(held, axis=1).T, data.y[held], data.tasks[held], weights[held]
         offset = np.broadcast_to(data.offset, held.shape)[held]
         errors, solved = [], []
         for path in paths:

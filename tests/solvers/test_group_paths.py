@@ -92,3 +92,14 @@ def test_many_short_tasks_get_the_solution_of_the_sweeps(intercept, widths, monk
     for fit, plain in zip(quick, paths.follow("l12", points, 1e-10), strict=True):
         assert fit.solution.converged and np.array_equal(fit.solution.active, plain.solution.active)
         assert np.allclose(fit.coef, plain.coef, atol=1e-4)
+
+
+def test_short_tasks_may_be_uneven_or_have_no_rows(monkeypatch):
+    data = make("gaussian", "common", None, n_tasks=700, n=4000)
+    rows = np.flatnonzero((data.tasks < 330) & (np.arange(4000) < 12 * data.tasks))
+    paths = data.paths(rows)
+    point = [(largest_lam(paths.problem, "l12") / 10, np.inf)]
+    assert short_tasks.suits(paths.problem.data)
+    quick = next(paths.follow("l12", point, 1e-10))
+    monkeypatch.setattr(short_tasks, "suits", lambda data: False)
+    assert quick.solution.trail and np.allclose(quick.coef, next(paths.follow("l12", point, 1e-10)).coef, atol=1e-4)

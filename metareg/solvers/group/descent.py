@@ -28,7 +28,7 @@ _WORK_PER_CALL = 2e7  # entries of X in one sweep, times rounds: about 0.2 s
 _LONGEST_STEP = 8.0  # a larger fall in lam is taken in stages, which keeps the working sets small
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class GroupSolution:
     penalty: str
     lam: float
@@ -41,11 +41,12 @@ class GroupSolution:
     converged: bool
     shrink: float = 1.0  # the residual times this is the dual point
     widths: Ints | None = None
+    trail: short_tasks.Trail = ()
 
     @property
     def coef(self) -> Floats:
         """W, (p, T)."""
-        return self._spread(self.state[:, :-1])
+        return self.state[:, :-1] if len(self.active) == self.n_predictors else self._spread(self.state[:, :-1])
 
     @property
     def shared(self) -> Floats:
@@ -102,6 +103,7 @@ class _Descent:
         self.block = np.arange(p) if problem.widths is None else np.cumsum(problem.widths > 0) - 1
         self.by_newton = penalty == "l12" and short_tasks.suits(problem.data)
         self.profile: short_tasks.Profile | None = None
+        self.trail = () if start is None else start.trail
         self.null = problem.null_objective * problem.n_rows
         self.W, self.active = np.zeros((p, n_tasks + 1)), np.zeros(p, bool)
         self.r = np.empty_like(problem.data[2])
@@ -111,12 +113,12 @@ class _Descent:
 
     def by_norms(self, lam: float, tol: float) -> tuple[float, float] | None:
         """The objective and gap from Newton's method. Once that has stalled, the sweeps take over."""
-        self.profile = self.profile or short_tasks.Profile(self.problem.data, self.block)
+        self.profile = self.profile or short_tasks.Profile(self.problem.tiles, self.block, self.trail)
         found = self.profile.solve(self.problem.n_rows * lam, self.W, tol * self.null)
         if found is None:
             self.by_newton = False
             return None
-        self.active, self.scores = self.W[:, -1] > 0, found[2]
+        self.active, self.scores, self.trail = self.W[:, -1] > 0, found[2], self.profile.trail
         return found[:2]
 
     def by_sweeps(self, lam: float, lam_sparse: float, tol: float) -> tuple[float, float]:
@@ -138,7 +140,7 @@ class _Descent:
         shrink = 1 / self.scores.max(initial=1.0)
         return GroupSolution(
             self.penalty, lam, lam_sparse, len(self.W), active, self.W[active], objective, gap, gap <= tol,
-            shrink, self.problem.widths,
+            shrink, self.problem.widths, self.trail,
         )  # fmt: skip
 
     def sizes(self, lam: float, lam_sparse: float) -> kernels.Penalty:

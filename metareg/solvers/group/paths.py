@@ -24,7 +24,7 @@ _NULL_GAP = 1e-11
 Points = Iterable[tuple[float, float]]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class GroupData:
     """The arguments of ``group_problem``, with a family and an offset. Any subset of the rows can be fitted."""
 
@@ -51,7 +51,7 @@ class GroupData:
         return SquarePaths(self, rows) if isinstance(self.family, Gaussian) else IrlsPaths(self, rows)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class GroupPoint:
     """``solution`` holds the penalised columns on the solver's scale; ``coef`` (p, T) holds all in their own units."""
 
@@ -67,7 +67,7 @@ def _scores(X: Floats, tasks: Ints, coef: Floats, intercepts: Floats) -> Floats:
     used = np.flatnonzero(coef.any(axis=1))
     if 2 * len(used) < len(coef):
         X, coef = X[:, used], coef[used]
-    return intercepts[tasks] + np.einsum("ij,ij->i", X, np.ascontiguousarray(coef.T)[tasks])
+    return intercepts[tasks] + np.einsum("ij,ji->i", X, coef.take(tasks, axis=1))
 
 
 class SquarePaths:

@@ -5,16 +5,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from metareg._lazy import lazy
 from metareg._runtime import checkpoint
 from metareg._types import Bools, Floats, Ints
 from metareg.intercepts import Intercept
 from metareg.solvers.free_terms import LEFT_BY_CENTRING, remove_by_task, squares
 from metareg.solvers.group.kernels import Data
+from metareg.solvers.group.short_tasks import Tiles
 
 _BATCH = 2**16  # numbers handled at once: small enough to stay in the cache
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class GroupProblem:
     """Rows sorted by task, weighted, scaled, and made orthogonal to each task's free columns.
 
@@ -38,10 +40,16 @@ class GroupProblem:
     def null_objective(self) -> float:
         return float(self.data[2] @ self.data[2]) / (2 * self.n_rows)
 
+    @lazy
+    def tiles(self) -> Tiles:
+        return Tiles(self.data)
+
     def in_data_units(self, penalised: Floats) -> tuple[Floats, Floats]:
         """All coefficients (p, T) and the intercepts (T,) that go with the solver's (penalised, T)."""
         n_tasks = penalised.shape[1]
-        intercept = self.common[0] - self.common[1] * float(np.vdot(self.data[5], penalised))
+        intercept = self.common[0]
+        if self.common[1]:
+            intercept -= self.common[1] * float(np.vdot(self.data[5], penalised))
         free = self.loadings[..., -2] - intercept * self.loadings[..., -1]
         free -= np.einsum("tqk,kt->tq", self.loadings[..., :-2], penalised)
         coef = penalised
@@ -82,7 +90,7 @@ def group_problem(
     heights = np.where(sizes > 1.25 * (k + 2), k + 2, sizes)
     starts = np.concatenate([[0], np.cumsum(heights)])
     columns = np.empty((k + 2, starts[-1]))
-    loadings = np.zeros((len(sizes), 1 + q, k + 2))
+    loadings = np.zeros((len(sizes), 1 + q, k + 2), order="F")  # the tasks adjacent, as in W
     curvature = np.zeros((k, len(sizes)))
     terms = [] if widths is None else [slice(j, j + width) for j, width in enumerate(widths) if width > 1]
 
