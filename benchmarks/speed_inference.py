@@ -63,7 +63,7 @@ def many_levels(levels: int) -> tuple[float, float]:
 def main() -> None:
     for part in sys.argv[1:] or ["tests", "adapt", "200", "500", "1000", "2000"]:
         if part.isdigit():
-            many_levels(20)  # loads the kernels
+            many_levels(250)  # loads the kernels
             print("{} levels: fit {:.2f} s, summary {:.2f} s".format(part, *many_levels(int(part))), flush=True)
         else:
             {"tests": all_tests, "adapt": many_tasks}[part]()

@@ -9,6 +9,7 @@ from metareg._runtime import checkpoint
 from metareg._types import Floats, Ints
 
 CHUNK_CELLS = 2**20
+_WIDE = 200  # columns, from which it pays to look for empty ones
 
 
 @kernel
@@ -41,13 +42,21 @@ def _moments(columns: Floats, groups: Ints, weights: Floats, means: Floats, with
 
 @kernel
 def _centre(columns: Floats, rows: Ints, groups: Ints, weights: Floats, means: Floats, out: Floats) -> None:
-    roots = np.empty(len(rows))
+    # Unsigned indices spare the inner loop a test for negative ones.
+    roots, at, group = np.empty(len(rows)), np.empty(len(rows), np.uint64), np.empty(len(rows), np.uint64)
     for r in range(len(rows)):
-        roots[r] = np.sqrt(weights[rows[r]])
+        roots[r], at[r], group[r] = np.sqrt(weights[rows[r]]), rows[r], groups[rows[r]]
     for j in range(len(columns)):
+        x, mean, target = columns[j], means[j], out[j]
         for r in range(len(rows)):
-            i = rows[r]
-            out[j, r] = roots[r] * (columns[j, i] - means[j, groups[i]])
+            target[r] = roots[r] * (x[at[r]] - mean[group[r]])
+
+
+@kernel
+def _add_at(total: Floats, index: Ints, block: Floats) -> None:
+    for a in range(len(index)):
+        for b in range(len(index)):
+            total[index[a], index[b]] += block[a, b]
 
 
 def _by_column(X: Floats) -> Floats:
@@ -66,6 +75,42 @@ def totals(groups: Ints, values: Floats, n_groups: int = 0) -> Floats:
 def triangle(rows: Floats) -> Floats:
     """At most as many rows as columns, with the same sums of squares and products. Stacks work too."""
     return np.asarray(np.linalg.qr(rows, mode="r"))
+
+
+def in_use(rows: Floats) -> tuple[Ints | slice, Floats]:
+    """The places and values of the columns of a matrix or stack that are not all zero, where those are few; else all.
+
+    A factor with many levels gives such rows, since a task holds only some of its levels.
+    """
+    width = rows.shape[-1]
+    if width < _WIDE or not rows.size or np.count_nonzero(rows[(0,) * (rows.ndim - 1)]) > width / 2:
+        return slice(None), rows
+    used = np.flatnonzero(rows.any(axis=tuple(range(rows.ndim - 1))))
+    return (used, rows[..., used]) if len(used) < 0.7 * width else (slice(None), rows)
+
+
+def add_products(total: Floats, rows: Floats) -> None:
+    """Add the ``rows``' sums of squares and products to ``total``."""
+    used, part = in_use(rows)
+    if isinstance(used, slice):
+        total += part.T @ part
+    else:
+        _add_at(total, used, part.T @ part)
+
+
+def definite_inverse(matrix: Floats) -> Floats:
+    """Raises LinAlgError for a singular matrix. A large one takes half the time by Cholesky's factor."""
+    if len(matrix) < _WIDE:
+        return np.linalg.inv(matrix)
+    from scipy.linalg import lapack
+
+    factor, failed = lapack.dpotrf(matrix.T, lower=1)
+    if failed:
+        return np.linalg.inv(matrix)
+    half = lapack.dpotri(factor, lower=1, overwrite_c=1)[0].T
+    inverse = half + half.T
+    np.fill_diagonal(inverse, half.diagonal())
+    return inverse
 
 
 def group_moments(X: Floats, groups: Ints, weights: Floats, n_groups: int) -> tuple[Floats, Floats, Floats]:
@@ -101,5 +146,5 @@ def scatter(parts: Sequence[Floats], rows: Ints, groups: Ints, weights: Floats, 
         checkpoint()
         chunk = centred(parts, rows[start : start + step], groups, weights, means)
         with np.errstate(over="ignore", invalid="ignore"):  # the caller refuses such sizes by name
-            total += chunk.T @ chunk
+            add_products(total, chunk)
     return total

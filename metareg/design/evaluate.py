@@ -223,8 +223,9 @@ def check_finite(
     allow_missing: bool,
     advice: str = "Correct or drop such rows, or change the transform (log(x + 1) where x can be 0).",
 ) -> None:
-    bad = np.argwhere(np.isinf(values) if allow_missing else ~np.isfinite(values))
-    if len(bad):
+    wrong = np.isinf(values) if allow_missing else ~np.isfinite(values)
+    if wrong.any():
+        bad = np.argwhere(wrong)
         raise DataError(
             f"{clip(name)} is {values[tuple(bad[0])]} in row {clip(rows[bad[0][0]])}"
             + (f" and in {len(bad) - 1:,} more" if len(bad) > 1 else "")

@@ -45,7 +45,7 @@ class Product:
     full: tuple[bool, ...]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class RandomTerms:
     """The columns of Z, which a formula's bar terms make."""
 
@@ -72,7 +72,7 @@ class RandomTerms:
         return replace(self, columns=np.array([places[0] if len(places) else -1 for places in found]))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Recipe:
     response: Variable
     response_name: str
@@ -236,4 +236,5 @@ def _coded(variable: Variable, value: Any, full: bool) -> Floats:
     if variable.levels is None:
         return value if value.ndim == 2 else value[:, None]
     matrix = contrast_matrix(variable.levels, variable.contrast, variable.reference, full).matrix
-    return np.vstack([matrix, np.full(matrix.shape[1], np.nan)])[value]  # a missing value's code is -1
+    by_level = np.column_stack([matrix.T, np.full(matrix.shape[1], np.nan)])  # a missing value's code is -1
+    return by_level.take(value, axis=1).T

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from metareg._moments import definite_inverse
 from metareg._types import Bools, Floats, Ints
 from metareg.solvers.lasso.path import solve_lasso
 from metareg.solvers.lasso.quadratic import GramLoss, Quadratic
@@ -12,7 +13,7 @@ _RIVALS = 12
 _STEP = 64
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Incoherence:
     gamma: float | None
     """None where Σ[S,S] is singular."""
@@ -33,11 +34,14 @@ def incoherence(loss: Quadratic, support: Ints, candidates: Bools, size: Floats)
     length = np.sqrt(np.maximum(np.diag(block), np.finfo(float).tiny))
     correlation = block / np.outer(length, length)
     none = np.empty(0, dtype=int)
-    if np.linalg.eigvalsh(correlation)[0] < 1e-10:
+    try:
+        np.linalg.cholesky(correlation - 1e-10 * np.eye(len(support)))
+    except np.linalg.LinAlgError:
         return Incoherence(None, 0.0, none, np.empty(0), none, np.empty(0))
-    inverse = np.linalg.inv(correlation) / np.outer(length, length)
+    inverse = definite_inverse(correlation) / np.outer(length, length)
     cross = np.hstack([loss.columns(support[at : at + _STEP]) for at in range(0, len(support), _STEP)])
-    sums = np.where(outside, np.abs(cross @ inverse).sum(axis=1), 0)
+    sums = np.zeros(len(outside))
+    sums[outside] = np.abs(cross[outside] @ inverse).sum(axis=1)
     rivals = np.argsort(-sums, kind="stable")[: min(_RIVALS, int(outside.sum()))]
     rivals = rivals[outside[rivals]]
     alike = cross[rivals] / np.outer(size[rivals], length)

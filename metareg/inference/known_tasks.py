@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from metareg._moments import CHUNK_CELLS
+from metareg._moments import CHUNK_CELLS, in_use
 from metareg._types import Floats, Ints
 from metareg.inference.refit import Refit
 from metareg.inference.task_rows import TaskRows, task_rows
@@ -27,10 +27,11 @@ def _known_tasks(rows: TaskRows, refit: Refit, intercept: Intercept) -> Iterator
 def task_deviations(rows: TaskRows, refit: Refit, variation: Variation, intercept: Intercept) -> Floats:
     """Each training task's posterior mean δ, shape (k, T)."""
     deviations = np.zeros((len(refit.estimate), len(rows.sizes)))
-    for tasks, Z, e in _known_tasks(rows, refit, intercept):
-        spread = Z * variation.variances[1:]
+    for tasks, whole, e in _known_tasks(rows, refit, intercept):
+        used, Z = in_use(whole)
+        spread = Z * variation.variances[1:][used]
         pull = np.linalg.solve(marginal_covariance(spread, Z, variation.noise), e[:, :, None])
-        deviations[:, tasks] = np.einsum("mr,mrk->km", pull[:, :, 0], spread)
+        deviations[np.arange(len(deviations))[used, None], tasks] = np.einsum("mr,mrk->km", pull[:, :, 0], spread)
     return deviations
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from metareg._moments import triangle
+from metareg._moments import add_products, definite_inverse, in_use, triangle
 from metareg._runtime import checkpoint
 from metareg._types import Bools, Floats, Ints
 from metareg.inference.task_rows import Batch, TaskRows
@@ -32,7 +32,7 @@ _MOST_RETESTED = 100
 _FAMILY_IN_1 = 10
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Refit:
     estimate: Floats
     error: Floats
@@ -162,7 +162,7 @@ def with_unaided(fit: Refit, rows: TaskRows, intercept: Intercept, kept: Bools) 
     return replace(fit, unaided=p_values)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Solution:
     estimate: Floats
     inverse: Floats
@@ -176,15 +176,14 @@ class _Solution:
 def _by_products(batches: Iterable[Batch], k: int) -> _Solution | None:
     """From the normal equations, which is several times as fast. None unless they are well conditioned."""
     products = np.zeros((k + 1, k + 1))
-    for pile in _piles(batches, 2 * k):
+    for pile in _piles(batches, k // 8):
         checkpoint()
-        rows = np.concatenate(pile)
-        products += rows.T @ rows
+        add_products(products, np.concatenate(pile) if len(pile) > 1 else pile[0])
     length = np.sqrt(np.diag(products)[:-1])
     if not length.all():
         return None
     try:
-        inverse = np.linalg.inv(products[:-1, :-1] / np.outer(length, length))
+        inverse = definite_inverse(products[:-1, :-1] / np.outer(length, length))
     except np.linalg.LinAlgError:
         return None
     if not ((np.diag(inverse) > 0).all() and np.trace(inverse) < _WELL_CONDITIONED):
@@ -253,8 +252,9 @@ class _Jackknife:
         flat = batch.reshape(m * r, k + 1)
         # ``own`` is each column less its fit on the others, times a constant.
         if (whiten := self.solution.whiten) is None:
-            own = (flat[:, :-1] @ self.solution.inverse).reshape(m, r, k)
-            rest = np.eye(r) - own @ batch[:, :, :-1].transpose(0, 2, 1)
+            used, X = in_use(batch[:, :, :-1])
+            own = (X.reshape(m * r, X.shape[2]) @ self.solution.inverse[used]).reshape(m, r, k)
+            rest = np.eye(r) - own[:, :, used] @ X.transpose(0, 2, 1)
         else:
             A = batch[:, :, :-1] @ whiten
             own, rest = A @ whiten.T, np.eye(r) - A @ A.transpose(0, 2, 1)

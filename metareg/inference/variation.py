@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from metareg._moments import in_use
 from metareg._runtime import checkpoint
 from metareg._types import Bools, Floats, Ints
 from metareg.inference.refit import Refit, t_quantile
@@ -37,7 +38,7 @@ Spectra = list[tuple[Floats, Floats]]
 """The eigenvalues and eigenvectors of each ZZ'."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Variation:
     centre: Floats
     noise: float
@@ -109,10 +110,7 @@ def estimate_variation(rows: TaskRows, refit: Refit, intercept: Intercept, sd: F
 
     # From here on the response is the residual, over the root of ``total``, and the predictors are standardised.
     sample, scale = rows.of(chosen) if share < 1 else rows, np.append(sd[slopes], np.sqrt(total))
-    batches = tuple(
-        (tasks, np.concatenate([Z if slopes.all() else Z[:, :, slopes], e[:, :, None]], axis=2) / scale)
-        for tasks, Z, e in residuals(sample.batches, refit.estimate)
-    )
+    batches = tuple((tasks, _scaled(Z, slopes, e, scale)) for tasks, Z, e in residuals(sample.batches, refit.estimate))
     means = np.column_stack([(rows.means - centre)[:, :-1][:, slopes], offsets - offsets.mean() * constant]) / scale
     slopes_unsure = (np.diag(refit.inverse) * sd**2)[slopes]
     found = _estimate(TaskRows(batches, means, rows.weight, rows.sizes), refit.rank * share, constant, slopes_unsure)
@@ -128,6 +126,13 @@ def estimate_variation(rows: TaskRows, refit: Refit, intercept: Intercept, sd: F
     unsure[1:, 1:] += refit.inverse * np.outer(blur, blur)
     row_df = round(n - found.spent / share)
     return Variation(centre[:-1], noise, found.noise_spread, variances, unsure, n_tasks - 1, row_df, p_values)
+
+
+def _scaled(Z: Floats, wanted: Bools, e: Floats, scale: Floats) -> Floats:
+    rows = np.empty((*e.shape, len(scale)))
+    np.multiply(Z if wanted.all() else Z[:, :, wanted], 1 / scale[:-1], out=rows[:, :, :-1])
+    rows[:, :, -1] = e / scale[-1]
+    return rows
 
 
 class _Estimate(NamedTuple):
@@ -213,7 +218,8 @@ def _spectra(data: Data) -> Spectra:
     spectra = []
     for _, Z, _ in data:
         checkpoint()
-        values, vectors = np.linalg.eigh(Z @ Z.transpose(0, 2, 1))
+        used = in_use(Z)[1]
+        values, vectors = np.linalg.eigh(used @ used.transpose(0, 2, 1))
         spectra.append((np.maximum(values, 0), vectors))
     return spectra
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from metareg._moments import in_use
 from metareg._runtime import checkpoint
 from metareg._types import Floats, Ints
 
@@ -16,7 +17,7 @@ Inverted = list[tuple[Ints, Floats, Floats, Floats]]
 _TINY = 1e-300
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Evidence:
     """A row for each task, and a column for each slope. Each slope's figures take its own variance to be 0."""
 
@@ -36,7 +37,8 @@ def within_evidence(data: Inverted, variances: Floats) -> Evidence:
     for dimensions, Z, e, inverse in data:
         checkpoint()
         pull = np.einsum("mrs,ms->mr", inverse, e)
-        information = np.einsum("mrk,mrk->mk", inverse @ Z, Z)
+        (used, own), information = in_use(Z), np.zeros((len(Z), Z.shape[2]))
+        information[:, used] = np.einsum("mrk,mrk->mk", inverse @ own, own)
         left = np.maximum(1 - variances * information, 1e-12)  # Sherman and Morrison, to take one variance out
         score = np.einsum("mr,mrk->mk", pull, Z) / left
         plain = np.einsum("mr,mrk->mk", e, Z), np.einsum("mrk,mrk->mk", Z, Z), (e**2).sum(axis=1, keepdims=True)

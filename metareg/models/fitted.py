@@ -32,7 +32,7 @@ class Solved:
     converged: bool
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Linear:
     """A model's coefficients on the design's columns ``index``, in the data's units."""
 
@@ -225,5 +225,5 @@ def linear(X: Any, index: Ints, coef: Floats, tasks: Ints | None = None) -> Floa
         return np.bincount(entries.row, entries.data * slopes, X.shape[0]).astype(float)
     total = np.zeros(len(X))
     for j, slope in zip(index, coef, strict=True):
-        total += X[:, j] * (slope if tasks is None else slope[tasks])
+        total += X[:, j] * (slope if tasks is None else slope.take(tasks))
     return total

@@ -63,8 +63,12 @@ class SparseFitted(PenalisedFitted):
 
     @derived
     def task_rows(self) -> TaskRows:
-        design = self.design.net
-        return task_rows(design.X.T[self.common[0]].T, design.y, design.tasks, design.weights, len(self.schema.sizes))
+        design, index = self.design.net, self.common[0]
+        # The copy is made in the tasks' order, so that a task's rows are then read together.
+        order, X = np.argsort(design.tasks, kind="stable"), np.empty((len(index), len(design.y)))
+        for column, j in zip(X, index, strict=True):
+            design.X[:, j].take(order, out=column, mode="clip")
+        return task_rows(X.T, design.y[order], design.tasks[order], design.weights[order], len(self.schema.sizes))
 
     @property
     def errors(self) -> str:

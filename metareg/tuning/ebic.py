@@ -89,7 +89,7 @@ def by_ebic(problem: Problem, size: Floats, gamma: float = EBIC_GAMMA, deviance:
             curve, members, left = _best_columns(problem, path, most, ebic)
         ended_early = len(path.lams) <= decades * STEPS_A_DECADE
         if ended_early and limit < most and len(members) > limit // 3:
-            limit *= 3
+            limit *= 9 if len(members) > 0.9 * limit > LARGE / 2 else 3  # a large set that is full has far to go
             continue
         # Below this λ even the smallest predictor enters by chance alone.
         chance = np.sqrt(left * loss.yty / n) * size[problem.candidates].min(initial=np.inf) if left else 0

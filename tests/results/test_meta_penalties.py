@@ -83,6 +83,7 @@ def test_large_supports_are_pruned_as_small_ones_are(monkeypatch):
     y = X[:, :20].sum(axis=1) + random.normal(size=90)
     swept = stepwise.eliminate(X.T @ X, X.T @ y, y @ y, supports)
     monkeypatch.setattr(stepwise, "LARGE", 10)
+    monkeypatch.setattr(stepwise, "_PANEL", 7)
     for ours, theirs in zip(stepwise.eliminate(X.T @ X, X.T @ y, y @ y, supports), swept, strict=True):
         assert_allclose(ours, theirs, rtol=1e-8)
 

@@ -15,7 +15,7 @@ from metareg.intercepts import Intercept
 from metareg.solvers.lasso.quadratic import GramLoss, Quadratic, RowLoss
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Sums:
     """Sums over the columns [X, y]. A cell is the rows of one task in one fold."""
 
@@ -77,7 +77,7 @@ def gram_loss(total: Floats, factor: Floats) -> GramLoss:
     return GramLoss(gram, total[:-1, -1] * factor, total[-1, -1])
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class SumsPool:
     sums: Sums
     intercept: Intercept
@@ -125,12 +125,19 @@ class CentredRows(RowLoss):
     def take(self, index: Ints) -> Floats:
         return self._centred(self.X.T[index].T) * self.factor[index]
 
+    def combine(self, index: Ints, coef: Floats) -> Floats:
+        """``take(index) @ coef.T``."""
+        every = np.zeros((len(coef), self.X.shape[1]))
+        every[:, index] = coef * self.factor[index]
+        return self._centred((every @ self.X.T).T)
+
     def block(self, index: Ints) -> Floats:
         """Once a support holds a good share of a tall design, all of G costs less than its parts would."""
         n, p = self.X.shape
         if self.whole is None and p <= n and len(index) > max(p / 8, 100):
             means = self.intercept.centres(self.X, self.groups, self.reference)
-            gram = scatter([self.X], np.arange(n), self.groups, self.weights, [means]) / n
+            by_group = np.argsort(self.groups, kind="stable")
+            gram = scatter([self.X], by_group, self.groups, self.weights, [means]) / n
             self.whole = GramLoss(gram * np.outer(self.factor, self.factor), self.xty, self.yty)
         return super().block(index) if self.whole is None else self.whole.block(index)
 
@@ -146,7 +153,7 @@ class CentredRows(RowLoss):
         return product
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class RowsPool:
     X: Floats
     y: Floats
@@ -176,7 +183,7 @@ class RowsPool:
         return np.sqrt(np.einsum("ij,ij->j", self.X, self.X) / len(self.y)) * self.factor
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class GramPool:
     """Each fold's sums of squares and products of [X, y], with nothing more to take out, and its number of rows."""
 
@@ -214,6 +221,8 @@ def recentre(X: Floats, tasks: Ints, weights: Floats, intercept: Intercept) -> F
 
 def squared_errors(loss: Quadratic, index: Ints, coef: Floats) -> Floats:
     """The mean squared error of each row of ``coef`` (L, len(index))."""
+    if isinstance(loss, CentredRows) and loss.whole is not None:  # most of X would be copied
+        return ((loss.y[:, None] - loss.combine(index, coef)) ** 2).mean(axis=0)
     if isinstance(loss, RowLoss):
         return ((loss.y[:, None] - loss.take(index) @ coef.T) ** 2).mean(axis=0)
     return loss.yty - 2 * coef @ loss.xty[index] + ((coef @ loss.block(index)) * coef).sum(axis=1)

@@ -3,10 +3,13 @@
 import numpy as np
 
 from metareg._jit import kernel
+from metareg._moments import definite_inverse
 from metareg._runtime import checkpoint
 from metareg._types import Bools, Floats, Ints
 
 LARGE = 200  # columns, past which matrix products beat the sweeps
+_PANEL = 96
+_TINY = np.finfo(float).tiny
 
 
 @kernel
@@ -79,7 +82,7 @@ def eliminate(gram: Floats, xty: Floats, yty: float, supports: Bools) -> tuple[F
     m = len(xty)
     A = np.empty((m + 1, m + 1))
     A[:m, :m], A[:m, m], A[m, :m], A[m, m] = gram, xty, xty, yty
-    length = np.sqrt(np.maximum(np.diag(A), np.finfo(float).tiny))
+    length = np.sqrt(np.maximum(np.diag(A), _TINY))
     A /= np.outer(length, length)
     rss, places = np.full((len(supports), m + 1), np.inf), np.zeros(supports.shape, dtype=np.int64)
     large = supports.sum(axis=1) > LARGE
@@ -99,18 +102,23 @@ def eliminate(gram: Floats, xty: Floats, yty: float, supports: Bools) -> tuple[F
 
 
 def _eliminate_large(A: Floats, support: Ints, rss: Floats, places: Ints) -> None:
-    """For one of the Lasso's supports, whose columns are independent. The inverse is updated only where it is read."""
-    k = len(support)
-    inverse = np.linalg.inv(A[np.ix_(support, support)] + 1e-13 * np.eye(k))
-    coef, variance = inverse @ A[support, -1], inverse.diagonal().copy()
-    left, updates, gone = 1 - coef @ A[support, -1], np.empty((k, k)), np.zeros(k, dtype=bool)
-    for done in range(k):
+    """For one of the Lasso's supports, whose columns are independent. The inverse is updated a panel at a time."""
+    inverse = definite_inverse(A[support][:, support] + 1e-13 * np.eye(len(support)))
+    coef = inverse @ A[support, -1]
+    left = 1 - coef @ A[support, -1]
+    while k := len(support):
         checkpoint()
-        rss[k - done] = left
-        j = int(np.argmin(np.where(gone, np.inf, coef**2 / np.maximum(variance, np.finfo(float).tiny))))
-        column = inverse[j] - updates[:done, j] @ updates[:done]
-        updates[done], places[support[j]], gone[j] = column / np.sqrt(column[j]), k - done, True
-        left += coef[j] ** 2 / column[j]
-        coef -= column * (coef[j] / column[j])
-        variance -= updates[done] ** 2
+        updates, gone = np.empty((min(k, _PANEL), k)), np.zeros(k, dtype=bool)
+        variance = inverse.diagonal().copy()
+        for done in range(len(updates)):
+            rss[k - done] = left
+            j = int(np.argmin(np.where(gone, np.inf, coef**2 / np.maximum(variance, _TINY))))
+            column = inverse[j] - updates[:done, j] @ updates[:done]
+            updates[done], places[support[j]], gone[j] = column / np.sqrt(column[j]), k - done, True
+            left += coef[j] ** 2 / column[j]
+            coef -= column * (coef[j] / column[j])
+            variance -= updates[done] ** 2
+        stay = np.flatnonzero(~gone)
+        support, coef, updates, inverse = support[stay], coef[stay], updates[:, stay], inverse[stay].take(stay, axis=1)
+        inverse -= updates.T @ updates
     rss[0] = 1.0
