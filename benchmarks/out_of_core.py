@@ -1,15 +1,17 @@
-"""fit_meta on Parquet files four times the memory of a two-worker cluster, once with a worker killed on the way.
+"""Fits to Parquet files four times the memory of a two-worker cluster, once with a worker killed on the way.
 
-    OPENBLAS_NUM_THREADS=1 python benchmarks/out_of_core.py
+    OPENBLAS_NUM_THREADS=1 python benchmarks/out_of_core.py [task] [random] [mixed]
 
 It writes 4 GB to a temporary folder, and needs about 16 GB for the fit in memory that it compares with.
 """
 
 import os
 import signal
+import sys
 import tempfile
 import threading
 import time
+from functools import partial
 from pathlib import Path
 
 import dask.dataframe as dd
@@ -22,6 +24,12 @@ import metareg as mr
 
 WORKER_BYTES = 500_000_000
 FILES, ROWS, P, TASKS = 260, 40_000, 48, 2_000
+FITS = {
+    "task": partial(mr.fit_meta, "y ~ .", task="task"),
+    "random": partial(mr.fit_meta, "y ~ .", task="task", intercept="random"),
+    "mixed": partial(mr.fit_mixed, "y ~ . + (x0 | task)"),
+}
+MEMBERS = ("coef", "task_coef", "intercepts", "gamma", "linf_radius", "varcorr", "sigma")
 
 
 def write(folder):
@@ -39,34 +47,40 @@ def write(folder):
         part.to_parquet(folder / f"{at:04}.parquet", compression=None, use_dictionary=["batch"])
 
 
-def on_cluster(folder, kill_after=None):
+def on_cluster(work, folder, kill_after=None):
     options = {"n_workers": 2, "threads_per_worker": 1, "memory_limit": WORKER_BYTES, "dashboard_address": None}
     with Client(host="127.0.0.1", **options) as client:
         before = set(client.run(os.getpid).values())
         if kill_after is not None:
             threading.Timer(kill_after, os.kill, [min(before), signal.SIGKILL]).start()
         start = time.perf_counter()
-        fit = mr.fit_meta("y ~ .", dd.read_parquet(folder), "task")
+        fit = work(dd.read_parquet(folder))
         return fit, time.perf_counter() - start, len(before - set(client.run(os.getpid).values()))
+
+
+def figures(fit):
+    values = [getattr(fit, member) for member in MEMBERS] + [fit.tidy().std_error]
+    return np.concatenate([np.ravel(np.asarray(value, dtype=float)) for value in values if value is not None])
 
 
 def main():
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
+        folder, runs = Path(name), {}
         write(folder)
-        runs = {"undisturbed": on_cluster(folder)}
-        runs["a worker killed half way"] = on_cluster(folder, runs["undisturbed"][1] / 2)
+        for model in sys.argv[1:] or FITS:
+            calm = on_cluster(FITS[model], folder)
+            runs[model] = {
+                "undisturbed": calm,
+                "a worker killed half way": on_cluster(FITS[model], folder, calm[1] / 2),
+            }
         data = pd.read_parquet(folder)
     size = data.memory_usage().sum()
-    print(
-        f"{len(data):,} rows, {size / 1e9:.2f} GB: {size / (2 * WORKER_BYTES):.1f} times both workers' limits together"
-    )
-    near = mr.fit_meta("y ~ .", data, "task")
-    for label, (far, seconds, lost) in runs.items():
-        members = ("coef", "task_coef", "intercepts", "gamma", "linf_radius")
-        worst = max(np.max(np.abs(np.asarray(getattr(far, m)) - np.asarray(getattr(near, m)))) for m in members)
-        same = far.support == near.support
-        print(f"{label}: {seconds:.0f} s, {lost} workers lost, same support {same}, largest difference {worst:.1e}")
+    print(f"{len(data):,} rows, {size / 1e9:.2f} GB: {size / (2 * WORKER_BYTES):.1f} times both workers' limits")
+    for model, both in runs.items():
+        near = figures(FITS[model](data))
+        for label, (far, seconds, lost) in both.items():
+            worst = np.abs(figures(far) - near).max()
+            print(f"{model}, {label}: {seconds:.0f} s, {lost} workers lost, largest difference {worst:.1e}", flush=True)
 
 
 if __name__ == "__main__":

@@ -14,7 +14,8 @@ from metareg.design.prepare import Request
 from metareg.design.schema import Schema, usable_rows
 from metareg.design.table import Table
 
-_FAN_IN = 4
+# How many pieces are merged at once: at first, when each holds few tasks; later on a worker; and at last.
+_FIRST, _LATER, _LAST = 4, 2, 8
 
 
 class Partitioned:
@@ -42,8 +43,10 @@ class Partitioned:
         The last merge holds a record of every task, so it happens here and not on a worker.
         """
         pieces = self._map(_on_design, self.request, schema, job, *arguments)
-        while len(pieces) > 2 * _FAN_IN:
-            pieces = [dask.delayed(_merge)(merge, *pieces[at : at + _FAN_IN]) for at in range(0, len(pieces), _FAN_IN)]
+        step = _FIRST
+        while len(pieces) > _LAST:
+            pieces = [dask.delayed(_merge)(merge, *pieces[at : at + step]) for at in range(0, len(pieces), step)]
+            step = _LATER
         return _merge(merge, *dask.compute(*pieces))
 
 

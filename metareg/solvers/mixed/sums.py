@@ -19,7 +19,7 @@ _CHUNK_ROWS = 512  # enough for BLAS to reach its speed on wide rows
 _NOTHING = readable(np.empty(0))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class TaskSums:
     """The columns [X y] less ``shift``, weighted and rotated. ``shift`` is 0 unless X starts with a column of ones."""
 
@@ -123,14 +123,18 @@ def task_sums(
 def merge_sums(parts: Sequence[TaskSums], codes: Sequence[Ints], n_tasks: int) -> TaskSums:
     """The sums of all parts' rows together. Task t of part i is task ``codes[i][t]`` of the whole."""
     shift = max(parts, key=lambda part: part.n_rows).shift
-    parts = [part.shifted(shift) for part in parts]
     tasks = np.concatenate([own[part.tasks] for part, own in zip(parts, codes, strict=True)])
+    heads, within, start = np.empty((len(tasks), len(shift))), np.zeros((len(shift),) * 2), 0
+    for part in parts:
+        moved = part.shifted(shift)
+        heads[start : start + len(moved.heads)] = moved.heads
+        within, start = within + moved.within, start + len(moved.heads)
     # Heads are rows like any others, and reduce in the same way.
-    heads, Z = np.vstack([part.heads for part in parts]), np.vstack([part.Z for part in parts])
+    Z = np.vstack([part.Z for part in parts])
     merged = task_sums(heads, Z, None, tasks, n_tasks, centre=False)
     return replace(
         merged,
-        within=merged.within + sum(part.within for part in parts),
+        within=merged.within + within,
         shift=shift,
         n_rows=sum(part.n_rows for part in parts),
         log_weights=sum(part.log_weights for part in parts),
