@@ -15,7 +15,8 @@ import metareg as mr
 
 def study(tasks, rows, p, family="gaussian"):
     effect = 1.0 if family == "gaussian" else 0.4
-    setting = {"effect": effect, "noise": 0.5, "intercept_sd": 0.7, "correlation": 0.5, "family": family}
+    setting = {"effect": effect, "intercept_sd": 0.7, "correlation": 0.5, "family": family}
+    setting |= {"noise": 0.5} if family == "gaussian" else {}
     return mr.simulate(tasks=tasks, rows_per_task=rows, p=p, task_sd=0.2 * (family == "gaussian"), **setting).data
 
 
@@ -25,7 +26,7 @@ def fit(data, **options):
 
 def tasks():
     print("Tasks, rows a task, predictors: seconds with free intercepts, with random ones, and their ratio")
-    for size in [(100, 5, 50), (100, 5, 2000), (100, 200, 50), (10_000, 5, 50), (100_000, 5, 50), (1_000_000, 5, 50)]:
+    for size in [(100, 5, 2000), (100, 200, 50), *((10**power, 5, 50) for power in range(2, 7))]:
         data = study(*size)
         free, random = (best_time(lambda k=k, d=data: fit(d, intercept=k), 7, 3)[0] for k in ("task", "random"))
         print(f"  {size!s:22} {free:8.3f} {random:8.3f} {random / free:6.2f}", flush=True)

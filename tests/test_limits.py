@@ -1,10 +1,13 @@
-"""Refusing what is too large, and stopping when asked. Each runs in a process of its own."""
+"""Refusing what is too large, and stopping when asked. Those run in a process of their own."""
 
 import signal
 import subprocess
 import sys
+import tracemalloc
 
 import pytest
+
+import metareg as mr
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's limits and signals")
 
@@ -62,3 +65,14 @@ def test_ctrl_c_ends_a_fit_of_many_minutes(model, options):
             assert b"KeyboardInterrupt" in process.communicate(timeout=30)[1]
         finally:
             process.kill()
+
+
+@pytest.mark.parametrize("options", [{"intercept": "random"}, {"family": "binomial"}])
+def test_a_mixed_selection_peaks_under_three_times_the_design(options):
+    data = mr.simulate(tasks=3000, rows_per_task=10, p=150, effect=0.4, family=options.get("family", "gaussian")).data
+    mr.fit_meta("y ~ .", data[:500], "task", **options)
+    tracemalloc.start()
+    mr.fit_meta("y ~ .", data, "task", **options)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 3 * 8 * data.size

@@ -1,16 +1,26 @@
 """The least-squares problem that any fit comes down to, given its variances and its final IRLS weights."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from metareg._lazy import lazy
 from metareg._moments import centred
+from metareg._runtime import checkpoint
 from metareg._types import Floats, Ints
 from metareg.design.arrays import Design
 from metareg.solvers.mixed.whiten import whiten
 
-_BLOCK = 64  # columns whitened at once: enough to share each task's rotation, and a small copy
+_CACHED_CELLS = 2**16
+
+
+def _blocks(width: int, n: int) -> Iterator[slice]:
+    """Columns to whiten at once: enough to share each task's rotation, and so few that their copies are small."""
+    step = min(max(width // 8, _CACHED_CELLS // max(n, 1), 1), 64)
+    for start in range(0, width, step):
+        checkpoint()
+        yield slice(start, start + step)
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,8 +56,7 @@ class Working:
     def columns(self, index: Ints) -> Floats:
         """The design's columns ``index`` in their own units, as a new Fortran-ordered array."""
         out = np.empty((len(self.y), len(index)), order="F")
-        for start in range(0, len(index), _BLOCK):
-            part = slice(start, start + _BLOCK)
+        for part in _blocks(len(index), len(self.y)):
             out[:, part] = self.transform(self.design.X.T[index[part]].T)
         return out
 
@@ -62,9 +71,8 @@ class Working:
         if self.level is not None:
             unit = self.level / np.linalg.norm(self.level)
             columns = values.reshape(len(values), -1).T
-            for start in range(0, len(columns), _BLOCK):
-                part = columns[start : start + _BLOCK]
-                part -= np.outer(part @ unit, unit)
+            for part in _blocks(*columns.shape):
+                columns[part] -= np.outer(columns[part] @ unit, unit)
         return values
 
     def _whiten(self, values: Floats) -> Floats:

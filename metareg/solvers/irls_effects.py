@@ -11,12 +11,12 @@ import numpy as np
 
 from metareg._moments import group_moments, scatter, totals
 from metareg._types import Floats, Ints
-from metareg.solvers.mixed.whiten import whiten
+from metareg.solvers.mixed.whiten import whitened_products
 
 EffectsFit = Callable[[Floats], Floats]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class FreeLevels:
     """A free intercept for each of ``n_groups`` groups; with none, no intercept."""
 
@@ -56,7 +56,7 @@ class FreeLevels:
         return 0.0
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class RandomEffects:
     """Task t adds ``loadings`` (n, q) times its effects, which pay ``ridge`` ‖effects‖²/2."""
 
@@ -70,8 +70,7 @@ class RandomEffects:
         return self.n_groups, self.loadings.shape[1]
 
     def gram(self, columns: Floats, weights: Floats) -> Floats:
-        rows = whiten(columns, self.loadings, self.groups, weights, np.eye(self.shape[1]) / self.ridge)
-        return rows.T @ rows
+        return whitened_products(columns, self.loadings, self.groups, weights, np.eye(self.shape[1]) / self.ridge)
 
     def fitter(self, weights: Floats) -> EffectsFit:
         def products(values: Floats) -> Floats:

@@ -35,7 +35,7 @@ _MATRIX_SPEED = 25
 _CACHED_CELLS = 2**16  # columns are gathered by this many numbers, which stay in the cache
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class RandomPart:
     """Each task's coefficients of ``Z`` (n, q) are drawn from N(0, ``covariance``), which may be singular."""
 
@@ -43,7 +43,7 @@ class RandomPart:
     covariance: Floats
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class GlmPath(LassoPath):
     """``index`` and ``coef`` include the unpenalised columns, and ``gap`` is a share of the null model's objective.
 
@@ -75,6 +75,10 @@ class _Point(Point):
     def rest(self) -> Floats:
         """The unpenalised coefficients, then the effects."""
         return self.fit.coef[len(self.index) :]
+
+    def without_rows(self) -> "_Point":
+        """For keeping: a whole path's rows would take more memory than most designs."""
+        return replace(self, fit=replace(self.fit, eta=np.empty(0), residual=np.empty(0)), trend=None)
 
 
 class GlmProblem:
@@ -140,18 +144,19 @@ class GlmProblem:
         """
         lams = np.array(lams, dtype=np.float64)
         self.goal, self.last_lam = tol * self.null_objective, lams[-1]
-        points = []
+        points, missing = [], []
         for point in follow(self, lams, self.null, self.null_gradient):
-            points.append(point)
+            missing.append(self._finite_levels(point.fit.eta) if self.unbounded.any() else np.zeros(1))
+            points.append(point.without_rows())
             too_many = max_active is not None and np.count_nonzero(point.theta) > max_active
             if too_many or (stop_early and point.fit.loss < _SATURATED * self.null.fit.loss):
                 break
-        return self._in_columns(as_path(self.frame, lams, points, tol), points)
+        return self._in_columns(as_path(self.frame, lams, points, tol), points, np.array(missing))
 
     def solve(self, index: Ints, lams: Floats, start: _Point) -> Iterator[_Point]:
         """For ``follow``."""
         columns, part = self.frame.part(index)
-        weighted = _Weighted(self, part.transform(self._take(columns)), part)
+        weighted = _Weighted(self, self._with_free(columns, part), part)
         irls = Irls(self.outcome, patience=len(index) / _MATRIX_SPEED)
         coef = np.concatenate([start.on(index), start.rest])
         for lam in lams:
@@ -173,13 +178,27 @@ class GlmProblem:
         duals = np.array([point.fit.residual for point in points]) * self.outcome.weights
         return self.frame.transform((duals @ self.X - np.outer(duals.sum(axis=1), self.centre)) * self.factor)
 
+    def _with_free(self, columns: Ints, frame: Frame) -> Floats:
+        """The penalised columns in the ``frame``'s coordinates, and then the free ones."""
+        m = int(frame.bounds[-1])
+        both = np.empty((len(self.X), m + self.free.shape[1]), order="F")
+        both[:, m:] = self.free
+        for rows, part in self._parts(columns):
+            both[rows, :m] = frame.transform(part)
+        return both
+
     def _take(self, columns: Ints) -> Floats:
-        taken = np.empty((len(self.X), len(columns)), order="F")
+        return np.concatenate([part for _, part in self._parts(columns)])
+
+    def _parts(self, columns: Ints) -> Iterator[tuple[slice, Floats]]:
+        """Centred and scaled, a few rows at a time."""
         step = max(_CACHED_CELLS // max(len(columns), 1), 256)
-        for start in range(0, len(taken), step):
+        for start in range(0, len(self.X), step):
             rows = slice(start, start + step)
-            taken[rows] = (self.X[rows, columns] - self.centre[columns]) * self.factor[columns]
-        return taken
+            part = self.X[rows].take(columns, axis=1) if self.X.flags.c_contiguous else self.X.T[columns, rows].T
+            part -= self.centre[columns]
+            part *= self.factor[columns]
+            yield rows, part
 
     def _prior_gram(self, columns: Ints) -> Floats:
         """Blocks are orthonormal under the prior weights, so that the penalty does not move with the fit."""
@@ -191,7 +210,7 @@ class GlmProblem:
     def _fit_null(self) -> tuple[_Point, float]:
         """The fit with no penalised column, and the size that gaps are measured against."""
         outcome, index = self.outcome, np.empty(0, dtype=np.intp)
-        weighted = _Weighted(self, np.empty((len(outcome.y), 0)), self.frame.part(index)[1])
+        weighted = _Weighted(self, self.free, self.frame.part(index)[1])
         step, penalty = partial(weighted.solve, 1.0, 0.0), partial(weighted.penalty, 1.0)
         near = outcome.family.start(outcome.y, self.counts)
         coef = np.zeros(self.free.shape[1] + int(np.prod(self.effects.shape)))
@@ -204,7 +223,8 @@ class GlmProblem:
         fit = replace(fit, gap=min(fit.gap, fit.objective))
         return _Point(index, np.empty(0), fit.objective, fit.gap / size, np.inf, fit, None), size
 
-    def _in_columns(self, path: LassoPath, points: Sequence[_Point]) -> GlmPath:
+    def _in_columns(self, path: LassoPath, points: Sequence[_Point], missing: Floats) -> GlmPath:
+        """``missing`` holds, for each point, finite values for the levels that would be infinite."""
         kept, n_free = len(self.keep), self.free.shape[1]
         rest = np.array([point.rest for point in points])
         index, coef = np.concatenate([path.index, self.keep]), np.hstack([path.coef, rest[:, :kept]])
@@ -214,7 +234,7 @@ class GlmProblem:
         else:
             levels, effects = effects[..., 0], np.empty((len(points), self.n_tasks, 0))
         if self.unbounded.any():
-            levels = levels + self.unbounded * np.array([self._finite_levels(point.fit.eta) for point in points])
+            levels = levels + self.unbounded * missing
         levels = levels - (coef @ (self.centre * self.factor)[index])[:, None]
         intercept = np.zeros(len(points)) if self.by_task else levels.sum(axis=1)
         order, loss = np.argsort(index), np.array([point.fit.loss for point in points])
@@ -234,12 +254,9 @@ class GlmProblem:
 class _Weighted:
     """The weighted least-squares problem on one working set. Its unknowns are θ, the free terms, and the effects."""
 
-    def __init__(self, problem: GlmProblem, penalised: Floats, frame: Frame) -> None:
-        self.effects, self.offset, self.frame = problem.effects, problem.offset, frame
-        self.columns = penalised
-        if problem.free.shape[1]:
-            self.columns = np.concatenate([penalised.T, problem.free.T]).T
-        self.m, self.width = penalised.shape[1], self.columns.shape[1]
+    def __init__(self, problem: GlmProblem, columns: Floats, frame: Frame) -> None:
+        self.effects, self.offset, self.frame, self.columns = problem.effects, problem.offset, frame, columns
+        self.m, self.width = columns.shape[1] - problem.free.shape[1], columns.shape[1]
         self.weights: Floats | None = None
 
     def penalty(self, lam: float, coef: Floats) -> float:

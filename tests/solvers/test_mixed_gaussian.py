@@ -4,10 +4,16 @@ import numpy as np
 import pytest
 from scipy.optimize import minimize
 
-from metareg.solvers.mixed.gaussian import full_rank_criterion, solve_gaussian, solve_sums
+from metareg.solvers.mixed.gaussian import (
+    deviance_surface,
+    full_rank_criterion,
+    rough_covariance,
+    solve_gaussian,
+    solve_sums,
+)
 from metareg.solvers.mixed.records import Pattern
 from metareg.solvers.mixed.sums import merge_sums, task_sums
-from metareg.solvers.mixed.whiten import whiten
+from metareg.solvers.mixed.whiten import whiten, whitened_products
 
 PATTERNS = [Pattern((1,)), Pattern((2,)), Pattern((1, 1)), Pattern((3, 1)), Pattern((1,), 7), Pattern((), 3)]
 
@@ -151,3 +157,29 @@ def test_whitening_gives_a_root_of_the_precision(q):
     np.testing.assert_allclose(white.T @ white @ variance(Z, tasks, weights, root @ root.T), np.eye(len(y)), atol=1e-9)
     assert not white[tasks[:, None] != tasks].any()
     np.testing.assert_allclose(whiten(y, Z, tasks, weights, root @ root.T), white @ y, atol=1e-12)
+
+
+@pytest.mark.parametrize("reml", [True, False])
+@pytest.mark.parametrize("pattern", PATTERNS[:4])
+def test_the_surface_has_the_gradient_of_its_deviance(pattern, reml):
+    X, Z, y, tasks, weights = draw(pattern)
+    surface = deviance_surface(task_sums(X, Z, y, tasks, 20, weights), pattern, reml)
+    root, move = (pattern.factor(values) for values in np.random.default_rng(1).normal(size=(2, pattern.n_parameters)))
+    _, by_root, by_sigma = surface(root, 0.2)
+    rise = surface(root + 1e-5 * move, 0.2 + 1e-5)[0] - surface(root - 1e-5 * move, 0.2 - 1e-5)[0]
+    assert rise / 2e-5 == pytest.approx((by_root * move).sum() + by_sigma, rel=1e-5)
+
+
+@pytest.mark.parametrize("spread", [0.0, 0.7])
+def test_with_many_tasks_the_rough_covariance_is_all_but_the_best(spread):
+    pattern = Pattern((1,), 3)
+    X, Z, y, tasks, weights = draw(pattern, n_tasks=600, n=3000, spread=spread)
+    sums = task_sums(X, Z, y, tasks, 600, weights)
+    assert np.allclose(rough_covariance(sums, pattern), solve_sums(sums, pattern).relative_covariance, atol=0.005)
+
+
+@pytest.mark.parametrize("pattern", PATTERNS[:2])
+def test_products_by_chunks_are_those_of_the_whitened_rows(pattern):
+    X, Z, _, tasks, weights = draw(pattern, n_tasks=9000, n=70_000)
+    white = whiten(X, Z, tasks, weights, np.eye(pattern.n_columns))
+    assert np.allclose(whitened_products(X, Z, tasks, weights, np.eye(pattern.n_columns)), white.T @ white)

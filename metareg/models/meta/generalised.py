@@ -17,7 +17,7 @@ from metareg.models.meta.effects import Effects
 from metareg.models.meta.estimate import MetaEstimate, summarise_path
 from metareg.models.meta.pooled import Folds, fold_of_rows, plan_folds
 from metareg.models.meta.spec import MetaSpec, penalty_of
-from metareg.models.meta.whitened import rows_pool
+from metareg.models.meta.whitened import whitened_loss
 from metareg.models.pooling import inverse_scale
 from metareg.models.random import fixed_columns
 from metareg.models.working import Working
@@ -33,7 +33,7 @@ FAMILY_GAMMA = 1.0
 _ROUNDS = 8
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Fit:
     """A model on the columns ``index``, in the data's units."""
 
@@ -175,11 +175,19 @@ class _Search:
             before, after = (float(design.counts @ fit.family.deviance(design.y, each.eta)) for each in (empty, fit))
         return float(np.clip(1 - after / before, 0, 1)) if before > 0 else 0.0
 
+    def proposal(self, fit: _Fit, dispersion: float) -> Ints:
+        """The support that the least-squares rule takes from the rows as they are linearised at ``fit``."""
+        schema, working = self.design.schema, linearised(self.design, fit.family, fit.eta, self.Z, fit.covariance)
+        working = replace(working, weights=working.weights / dispersion)
+        kept = Kept(whitened_loss(working, self.factor), self.keep)
+        problem = Problem(kept, self.candidates, schema.n_free, self.spec.tol, self.penalty)
+        size = self.design.spread.free * self.factor * np.sqrt(working.weights.mean())
+        return np.union1d(self.keep, by_ebic(problem, size, FAMILY_GAMMA, schema.n * kept.loss.yty).index)
+
     def by_ebic(self, null: _Fit) -> _Fit:
         """The least-squares rule proposes a support from the scores at each fit, and the likelihood judges it."""
-        schema, spec = self.design.schema, self.spec
         terms = Terms(self.penalty, self.candidates)
-        ebic = Ebic(max(schema.n_free, 1), terms.count, FAMILY_GAMMA)
+        ebic = Ebic(max(self.design.schema.n_free, 1), terms.count, FAMILY_GAMMA)
 
         def charge(fit: _Fit) -> float:
             return terms.charge(terms.among(fit.index), fit.rank - null.rank, ebic)
@@ -187,12 +195,7 @@ class _Search:
         # At the empty model an effect passes for overdispersion, so the first proposal allows for none.
         best, fit, seen, spread = null, null, [null.index.tolist()], 1.0
         for _ in range(_ROUNDS):
-            working = linearised(self.design, fit.family, fit.eta, self.Z, fit.covariance)
-            working = replace(working, weights=working.weights / spread)
-            kept = Kept(rows_pool(working, self.factor, np.zeros_like(working.tasks)).loss(), self.keep)
-            problem = Problem(kept, self.candidates, schema.n_free, spec.tol, self.penalty)
-            size = self.design.spread.free * self.factor * np.sqrt(working.weights.mean())
-            index = np.union1d(self.keep, by_ebic(problem, size, FAMILY_GAMMA, schema.n * kept.loss.yty).index)
+            index = self.proposal(fit, spread)
             if index.tolist() in seen:
                 break
             seen.append(index.tolist())

@@ -13,7 +13,7 @@ import numpy as np
 from metareg._lazy import lazy
 from metareg._moments import CHUNK_CELLS, group_moments
 from metareg._types import Bools, Floats, Ints
-from metareg.design.arrays import Design
+from metareg.design.arrays import Cases, Design
 from metareg.design.schema import Schema
 from metareg.design.spread import Spread
 from metareg.errors import DataError
@@ -26,14 +26,16 @@ from metareg.models.pooling import by_sums, inverse_scale
 from metareg.models.random import fixed_columns
 from metareg.models.working import Working
 from metareg.solvers.lasso.pooled import GramPool, RowsPool, Sums
-from metareg.solvers.mixed.gaussian import solve_sums
+from metareg.solvers.lasso.quadratic import GramLoss, Quadratic
+from metareg.solvers.mixed.gaussian import rough_covariance, solve_sums
 from metareg.solvers.mixed.records import covariance_root
 from metareg.solvers.mixed.sums import TaskSums, task_sums
 
 _ROUNDS = 6
 _MOST_SLOPES = 40  # the strongest; weaker ones tell the shared variance little, and each costs every task
 # This many tasks fix the variances to a few percent, so no more are used for them while selecting.
-_MOST_TASKS = 5_000
+_MOST_TASKS = 2_000
+_ROUGH_FROM = 500  # tasks
 
 
 class Source(Protocol):
@@ -78,7 +80,9 @@ def _alternate(source: Source, spec: MetaSpec) -> tuple[MetaEstimate, GramPool |
     effects = _effects_of(source, fixed, index, np.ones(len(index)))
     supports, found = [index.tolist()], []
     for _ in range(_ROUNDS):
-        covariance = solve_sums(source.sums(index, effects, sample), effects.pattern).relative_covariance
+        sums, pattern = source.sums(index, effects, sample), effects.pattern
+        rough = n_tasks >= _ROUGH_FROM
+        covariance = rough_covariance(sums, pattern) if rough else solve_sums(sums, pattern).relative_covariance
         pool = None  # the last round's may be as large as the design
         pool = restandardised(source.pool(effects, covariance, factor), spread)
         estimate = select(schema, spec, pool, spread, None)[0]
@@ -127,7 +131,11 @@ def restandardised(pool: GramPool | RowsPool, spread: Spread) -> GramPool | Rows
 def part_sums(design: Design, rows: Ints, index: Ints, effects: Effects) -> tuple[Ints, TaskSums]:
     """The tasks of some ``rows``, and their sums of the column of ones, the columns ``index`` and y."""
     own, tasks = np.unique(design.tasks[rows], return_inverse=True)
-    cases, has_level = design.cases_at(rows), design.schema.intercept.present
+    whole, has_level = Cases(design.X, design.index, Z=design.Z), design.schema.intercept.present
+    if len(used := np.union1d(index, effects.slopes)) < design.X.shape[1]:  # the other columns need no copy
+        whole, index = replace(whole, X=design.X.T[used].T), np.searchsorted(used, index)
+        effects = replace(effects, slopes=np.searchsorted(used, effects.slopes))
+    cases = whole.cases_at(rows)
     X, Z = fixed_columns(cases, index, has_level), effects.columns(cases)
     return own, task_sums(X, Z, design.y[rows], tasks, len(own), design.weights[rows], centre=has_level)
 
@@ -208,3 +216,12 @@ def rows_pool(working: Working, factor: Floats, folds: Ints) -> RowsPool:
     X = working.without_level(working.columns(np.arange(len(factor))))
     y = working.without_level(working.response.copy())
     return RowsPool(X, y, working.tasks, folds, np.ones(len(y)), Intercept.NONE, factor)
+
+
+def whitened_loss(working: Working, factor: Floats) -> Quadratic:
+    """Of all the rows. With few predictors it holds their sums alone, which spares the Lasso its copies."""
+    pool = rows_pool(working, factor, np.zeros_like(working.tasks))
+    if not by_sums(working.design):
+        return pool.loss()
+    X, y, n = pool.X, pool.y, len(pool.y)
+    return GramLoss(X.T @ X * np.outer(factor, factor / n), y @ X * factor / n, float(y @ y) / n)

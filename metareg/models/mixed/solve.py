@@ -119,4 +119,5 @@ def fit_data(data: MixedData, schema: Schema, spec: MixedSpec) -> MixedEstimate:
 def solve(design: Design, spec: MixedSpec) -> MixedEstimate:
     check_sizes(design.schema)
     check_reach(np.maximum(design.X.max(axis=0), -design.X.min(axis=0)), design.schema.names)
-    return fit_data(mixed_rows(design), design.schema, spec)
+    data = reduced(mixed_rows(design), get_family(spec.family))  # lets go of the rows' copy, where sums will do
+    return fit_data(data, design.schema, spec)

@@ -16,11 +16,13 @@ _GROWTH = 0.6
 _USED_UP = 0.8
 # A column is not worth its Gram entries while its |gradient| is under this share of the last lam.
 _REACH = 0.9
+# With this share of the columns in and this share of the others within reach, one product for all is the quickest.
+_DENSE_IN, _DENSE_NEAR = 0.1, 0.9
 # Gradients held at once, unless that would be fewer than eight lams'.
 _BATCH_CELLS = 2**20
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class LassoPath:
     """Solutions at L values of lam. ``coef`` (L, m) holds the columns ``index`` that are ever non-zero.
 
@@ -108,7 +110,11 @@ def solve_lasso(
             working.w = coef[resume].copy()
             growth = max(_LEAST_GROWTH, int(_GROWTH * np.count_nonzero(working.w)))
             score = (pull[resume:] / batch[resume:, None]).max(axis=0)
-            new = largest_scores(score, outside & (score * batch[resume] >= _REACH * steps[-1]), growth)
+            near = outside & (score * batch[resume] >= _REACH * steps[-1])
+            dense = np.count_nonzero(working.w) >= _DENSE_IN * p and near.sum() >= _DENSE_NEAR * outside.sum()
+            if dense and max_active is None and isinstance(loss, RowLoss) and p <= loss.n:
+                near, growth = outside, p
+            new = largest_scores(score, near, growth)
             new = np.union1d(new, largest_scores(pull[resume], pull[resume] > batch[resume], growth))
     return _assemble(lams, working.subset.index, pieces, tol)
 

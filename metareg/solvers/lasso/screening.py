@@ -16,9 +16,11 @@ _SPARE = 0.4
 # A batch ends once this share of the spare blocks has entered, since later lams would fail the check.
 _USED_UP = 0.6
 _LONGEST_BATCH = 16
+# A block is not worth its columns unless its gradient is heading for this share of lam within the batch.
+_REACH = 0.8
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Point:
     """A solution on the coordinates ``index``. ``gap`` is relative, and holds if no other block is drawn in."""
 
@@ -61,7 +63,7 @@ def follow(problem: Screened[Solved], lams: Floats, null: Solved, gradient: Floa
 
     score = frame.norms(gradient)
     steps, wanted = with_waypoints(lams, score.max(initial=0.0))
-    start, done = null, 0
+    start, done, near = null, 0, score >= _REACH * steps[:_LONGEST_BATCH][-1]
     working: Bools = np.zeros(len(sizes), dtype=bool)
     while done < len(steps):
         working[support(start)] = True
@@ -69,7 +71,7 @@ def follow(problem: Screened[Solved], lams: Floats, null: Solved, gradient: Floa
         if (~working).sum() <= 2 * spare:
             working[:] = True
         else:
-            working[largest_scores(score, ~working, spare)] = True
+            working[largest_scores(score, near & ~working, spare)] = True
         index = np.flatnonzero(working[block_of])
         if working.all():
             points = problem.solve(index, steps[done:], start)
@@ -82,15 +84,25 @@ def follow(problem: Screened[Solved], lams: Floats, null: Solved, gradient: Floa
             batch.append(point)
             if was_zero[support(point)].sum() >= _USED_UP * spare:
                 break
-        pulls = frame.norms(problem.gradients(batch)) / steps[done : done + len(batch), None]
+        solved, gradients = steps[done : done + len(batch)], frame.norms(problem.gradients(batch))
+        pulls = gradients / solved[:, None]
         failed = (pulls * ~working).max(axis=1) > 1
         good = int(failed.argmax()) if failed.any() else len(batch)
         yield from (batch[i] for i in range(good) if wanted[done + i])
         done += good
         resume = min(good, len(batch) - 1)
         start, score = batch[resume], pulls[resume:].max(axis=0)
+        ahead = steps[: done + _LONGEST_BATCH][-1]
+        near = (score >= _REACH) | (_extrapolated(gradients, solved, ahead) >= _REACH * ahead)
         if good:  # otherwise the working set only grows, so that every lam is solved in the end
             working[:] = False
+
+
+def _extrapolated(gradients: Floats, lams: Floats, lam: float) -> Floats:
+    """The gradients' sizes at a smaller ``lam``. A Lasso's are linear in lam while its support stays."""
+    if len(lams) < 2 or lams[-2] == lams[-1]:
+        return gradients[-1]
+    return gradients[-1] + (gradients[-1] - gradients[-2]) * (lams[-1] - lam) / (lams[-2] - lams[-1])
 
 
 def as_path(frame: Frame, lams: Floats, points: Sequence[Point], tol: float) -> LassoPath:

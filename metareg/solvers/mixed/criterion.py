@@ -7,6 +7,7 @@ With V_t = I + Z_t Ψ Z_tᵀ on weighted rows, r² the generalised residual sum 
 Inside, X is orthonormal, y is its least-squares residual and Z is scaled, so the data's units never matter.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,7 +15,7 @@ import scipy  # loads its submodules on first use
 
 from metareg._runtime import checkpoint
 from metareg._types import Bools, Floats, Ints
-from metareg.solvers.mixed.kernels import apply_derivatives, whiten_heads
+from metareg.solvers.mixed.kernels import add_pulls, apply_derivatives, whiten_heads
 from metareg.solvers.mixed.records import Pattern
 from metareg.solvers.mixed.sums import TaskSums, starts_of, task_chunks
 
@@ -22,6 +23,7 @@ from metareg.solvers.mixed.sums import TaskSums, starts_of, task_chunks
 ALIASED = 1e-11
 # This share of y's square is added to the residuals', so that an exact fit has a finite criterion.
 RESIDUAL_FLOOR = 1e-14
+_KEPT_CHUNKS = 8
 _POOL_FROM = 300  # tasks; with fewer, finding those of one size costs more than it saves
 
 
@@ -43,7 +45,7 @@ def aliased_columns(gram: Floats) -> Bools:
     return aliased
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Point:
     """The criterion at one Ψ."""
 
@@ -51,10 +53,10 @@ class Point:
     residual: float  # r², in inner units
     basis: Floats  # upper triangular; the whitened columns times it are orthonormal
     factor: Floats
-    only_chunk: tuple[Floats, Floats] | None  # the whitened Z and heads, where they are few enough to keep
+    whitened: list[tuple[Floats, Floats]]  # each chunk's Z and heads, where they are few enough to keep
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Slopes:
     """Derivatives in the free entries of Ψ. D_m is the derivative of the whitened V."""
 
@@ -91,18 +93,19 @@ class Criterion:
 
     def at(self, factor: Floats) -> Point:
         """Evaluate at Ψ = ΛΛᵀ, for any square Λ in inner units."""
-        deviance, gram, only = self.constant, self.within.copy(), None
+        deviance, gram, kept = self.constant, self.within.copy(), []
         for low, high in self.chunks:
             log_determinant, Z, heads = self._whitened(factor, low, high)
             deviance += log_determinant
             gram += heads.T @ heads
-            only = (Z, heads) if len(self.chunks) == 1 else None
+            if len(self.chunks) <= _KEPT_CHUNKS:
+                kept.append((Z, heads))
         root, failed = scipy.linalg.lapack.dpotrf(gram)
         if failed or not np.isfinite(deviance):
-            return Point(np.inf, 0.0, root, factor, only)
+            return Point(np.inf, 0.0, root, factor, kept)
         logs = 2 * np.log(root.diagonal())
         deviance += self.df * logs[-1] + logs[:-1].sum() * self.reml
-        return Point(float(deviance), float(root[-1, -1] ** 2), scipy.linalg.lapack.dtrtri(root)[0], factor, only)
+        return Point(float(deviance), float(root[-1, -1] ** 2), scipy.linalg.lapack.dtrtri(root)[0], factor, kept)
 
     def _whitened(self, factor: Floats, low: int, high: int) -> tuple[float, Floats, Floats]:
         """Σ log det V_t, Z and the heads of a run of tasks."""
@@ -112,16 +115,27 @@ class Criterion:
         white_Z, white = np.empty(Z.shape), np.empty(heads.shape)
         return whiten_heads(Z, Z @ factor, heads, starts, self.counts[low:high], white_Z, white), white_Z, white
 
+    def _chunks_at(self, point: Point) -> Iterator[tuple[Floats, Floats, Ints, Floats]]:
+        """Each run of tasks' whitened Z, orthonormal columns H, starts and counts."""
+        for at, (low, high) in enumerate(self.chunks):
+            Z, heads = point.whitened[at] if point.whitened else self._whitened(point.factor, low, high)[1:]
+            yield Z, heads @ point.basis, self.starts[low : high + 1], self.counts[low:high]
+
+    def pulls(self, point: Point) -> tuple[Floats, Floats]:
+        """The gradients in Ψ, as symmetric matrices, of the log determinants and of minus log r²."""
+        lower = np.zeros((3, *point.factor.shape))
+        for chunk in self._chunks_at(point):
+            add_pulls(*chunk, lower)
+        whole, fixed, own = lower + np.tril(lower, -1).transpose(0, 2, 1)
+        return whole - fixed * self.reml, own
+
     def slopes(self, point: Point) -> Slopes:
         """The first and second derivatives at a point."""
         m, k = self.pattern.n_parameters, len(self.basis)
         traces, products, forms = np.zeros(m), np.zeros((m, m)), np.zeros((m, k, k))
         moved_all, moved_y = np.zeros((m, m)), np.zeros((m, m))
-        for low, high in self.chunks:
-            Z, heads = point.only_chunk or self._whitened(point.factor, low, high)[1:]
-            H = heads @ point.basis
+        for Z, H, starts, counts in self._chunks_at(point):
             moved = np.zeros((m, *H.shape))
-            starts, counts = self.starts[low : high + 1], self.counts[low:high]
             apply_derivatives(Z, H, starts, counts, *self.pattern.entries, moved, traces, products)
             forms += H.T @ moved
             flat, last = moved.reshape(m, -1), moved[:, :, -1].copy()

@@ -7,7 +7,7 @@ import numpy as np
 from metareg._types import Bools, Floats, Ints
 from metareg.errors import DataError
 from metareg.solvers.mixed.criterion import Criterion, aliased_columns
-from metareg.solvers.mixed.newton import minimise
+from metareg.solvers.mixed.newton import minimise, near_minimum
 from metareg.solvers.mixed.records import MixedSolution, Pattern
 from metareg.solvers.mixed.sums import TaskSums, task_sums
 
@@ -81,14 +81,19 @@ def solve_sums(
     )
 
 
+def rough_covariance(sums: TaskSums, pattern: Pattern) -> Floats:
+    """REML's Ψ to a small part of its error, where many tasks make the criterion nearly quadratic."""
+    criterion, _ = full_rank_criterion(sums, pattern, True)
+    factor = criterion.scaling @ near_minimum(criterion)
+    return factor @ factor.T
+
+
 def deviance_surface(
     sums: TaskSums, pattern: Pattern, reml: bool
 ) -> Callable[[Floats, float], tuple[float, Floats, float]]:
     """The criterion with only β profiled out, and its gradients, as a function of a covariance's root and log σ."""
     criterion, _ = full_rank_criterion(sums, pattern, reml)
     inverse, df = np.linalg.inv(criterion.scaling), criterion.df
-    rows, columns, owners = pattern.entries
-    copies = np.bincount(owners)[owners]
 
     def surface(root: Floats, log_sigma: float) -> tuple[float, Floats, float]:
         sigma = np.exp(log_sigma)
@@ -96,11 +101,9 @@ def deviance_surface(
         point = criterion.at(factor)
         if not np.isfinite(point.deviance):
             return np.inf, np.zeros_like(root), 0.0
-        slopes = criterion.slopes(point)
+        left, own = criterion.pulls(point)
         ratio = point.residual * (criterion.unit / sigma) ** 2 / df  # of the profiled σ² to this one
-        lower = np.zeros_like(root)
-        lower[rows, columns] = (slopes.left - df * ratio * slopes.forms[:, -1, -1])[owners] / copies
-        by_factor = (lower + lower.T) @ factor
+        by_factor = 2 * (left - df * ratio * own) @ factor
         by_sigma = 2 * df * (1 - ratio) - float((by_factor * factor).sum())
         return point.deviance + df * (ratio - 1 - np.log(ratio)), inverse.T @ by_factor / sigma, by_sigma
 

@@ -172,6 +172,30 @@ def apply_derivatives(
 
 
 @kernel
+def add_pulls(Z: Floats, H: Floats, starts: Ints, counts: Floats, sums: Floats) -> None:
+    """With G = ZᵀH in a task, add to three lower triangles: ZᵀZ, GGᵀ of X's columns, and GGᵀ of the last one."""
+    q, k = Z.shape[1], H.shape[1]
+    G = np.empty((q, k))
+    for t in range(len(starts) - 1):
+        low, high = starts[t] - starts[0], starts[t + 1] - starts[0]
+        for a in range(q):
+            for c in range(k):
+                G[a, c] = 0.0
+            for i in range(low, high):
+                for c in range(k):
+                    G[a, c] += Z[i, a] * H[i, c]
+            for b in range(a + 1):
+                overlap, fixed = 0.0, 0.0
+                for i in range(low, high):
+                    overlap += Z[i, a] * Z[i, b]
+                for c in range(k - 1):
+                    fixed += G[a, c] * G[b, c]
+                sums[0, a, b] += counts[t] * overlap
+                sums[1, a, b] += fixed
+                sums[2, a, b] += G[a, k - 1] * G[b, k - 1]
+
+
+@kernel
 def shrink_rows(columns: Floats, z: Floats, roots: Floats, tasks: Ints, shares: Floats, out: Floats) -> None:
     """For one random column: out = √w·x − z·share_t·Σ z√w·x, where z is weighted already."""
     k = columns.shape[1]

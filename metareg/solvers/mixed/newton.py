@@ -23,7 +23,7 @@ _FLAT = 1e-10  # curvature under this, where 1 is a parameter's own, is rounding
 _LEAST_START = 0.01  # a first guess stays off the boundary, where the gradient in Λ vanishes
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Optimum:
     """Where the search ended."""
 
@@ -96,6 +96,21 @@ def minimise(criterion: Criterion, start: Floats | None, tol: float) -> Optimum:
             return Optimum(space.factor(values, vectors), rank, point, slopes, spread, gap, steps)
         values, vectors, point = moved
         steps += 1
+
+
+def near_minimum(criterion: Criterion) -> Floats:
+    """A root of Ψ in inner units, after the first step that is within about a standard error. It is not checked."""
+    space = _space(criterion.pattern)
+    values, vectors, point = _first_guess(criterion, space)
+    for _ in range(MAX_STEPS):
+        slopes = criterion.slopes(point)
+        step, gap, _ = _newton_step(space, slopes, values, vectors)
+        if (moved := _line_search(criterion, space, point, slopes, values, vectors, step)) is None:
+            break
+        values, vectors, point = moved
+        if gap < 1:
+            break
+    return point.factor
 
 
 def _first_guess(criterion: Criterion, space: _Space) -> tuple[Floats, Floats, Point]:

@@ -30,6 +30,16 @@ def whiten(columns: Floats, Z: Floats, tasks: Ints, weights: Floats | None, rela
     return out
 
 
+def whitened_products(columns: Floats, Z: Floats, tasks: Ints, weights: Floats, relative_covariance: Floats) -> Floats:
+    """The cross-products of what ``whiten`` gives, from a few tasks at a time."""
+    (order, starts), total = rows_by_task(tasks, 0), np.zeros((columns.shape[1],) * 2)
+    for low, high in task_chunks(starts, columns.shape[1] // 2):
+        rows = order[starts[low] : starts[high]]
+        white = whiten(columns[rows], Z[rows], tasks[rows] - low, weights[rows], relative_covariance)
+        total += white.T @ white
+    return total
+
+
 def _whiten_by_rotation(columns: Floats, loaded: Floats, tasks: Ints, weights: Floats | None) -> Floats:
     q, k = loaded.shape[1], columns.shape[1]
     order, row_starts = rows_by_task(tasks, 0)
