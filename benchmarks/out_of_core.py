@@ -1,8 +1,8 @@
-"""Fits to Parquet files four times the memory of a two-worker cluster, once with a worker killed on the way.
+"""Fits to Parquet files four times the memory of a two-worker cluster, with a worker killed on the way.
 
     OPENBLAS_NUM_THREADS=1 python benchmarks/out_of_core.py [task] [random] [mixed]
 
-It writes 4 GB to a temporary folder, and needs about 16 GB for the fit in memory that it compares with.
+It writes 4 GB to a temporary folder, and needs about 20 GB for the fit in memory that it compares with.
 """
 
 import os
@@ -11,18 +11,21 @@ import sys
 import tempfile
 import threading
 import time
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from distributed import Client
 from timing import ar1_data
 
 import metareg as mr
 
 WORKER_BYTES = 500_000_000
+KILL_AFTER = 45  # seconds, by when there are sums to lose
 FILES, ROWS, P, TASKS = 260, 40_000, 48, 2_000
 FITS = {
     "task": partial(mr.fit_meta, "y ~ .", task="task"),
@@ -47,12 +50,11 @@ def write(folder):
         part.to_parquet(folder / f"{at:04}.parquet", compression=None, use_dictionary=["batch"])
 
 
-def on_cluster(work, folder, kill_after=None):
+def on_cluster(work, folder):
     options = {"n_workers": 2, "threads_per_worker": 1, "memory_limit": WORKER_BYTES, "dashboard_address": None}
     with Client(host="127.0.0.1", **options) as client:
         before = set(client.run(os.getpid).values())
-        if kill_after is not None:
-            threading.Timer(kill_after, os.kill, [min(before), signal.SIGKILL]).start()
+        threading.Timer(KILL_AFTER, os.kill, [min(before), signal.SIGKILL]).start()
         start = time.perf_counter()
         fit = work(dd.read_parquet(folder))
         return fit, time.perf_counter() - start, len(before - set(client.run(os.getpid).values()))
@@ -63,24 +65,24 @@ def figures(fit):
     return np.concatenate([np.ravel(np.asarray(value, dtype=float)) for value in values if value is not None])
 
 
+def in_memory(model, folder):
+    data = pd.read_parquet(folder)
+    pa.default_memory_pool().release_unused()
+    return figures(FITS[model](data)), data.memory_usage().sum()
+
+
 def main():
     with tempfile.TemporaryDirectory() as name:
-        folder, runs = Path(name), {}
-        write(folder)
+        write(Path(name))
         for model in sys.argv[1:] or FITS:
-            calm = on_cluster(FITS[model], folder)
-            runs[model] = {
-                "undisturbed": calm,
-                "a worker killed half way": on_cluster(FITS[model], folder, calm[1] / 2),
-            }
-        data = pd.read_parquet(folder)
-    size = data.memory_usage().sum()
-    print(f"{len(data):,} rows, {size / 1e9:.2f} GB: {size / (2 * WORKER_BYTES):.1f} times both workers' limits")
-    for model, both in runs.items():
-        near = figures(FITS[model](data))
-        for label, (far, seconds, lost) in both.items():
-            worst = np.abs(figures(far) - near).max()
-            print(f"{model}, {label}: {seconds:.0f} s, {lost} workers lost, largest difference {worst:.1e}", flush=True)
+            with ProcessPoolExecutor(1, max_tasks_per_child=1) as apart:  # which gives its memory back
+                near, size = apart.submit(in_memory, model, name).result()
+            far, seconds, lost = on_cluster(FITS[model], name)
+            print(
+                f"{model}: {size / 1e9:.2f} GB, {size / (2 * WORKER_BYTES):.1f} times both workers' limits; "
+                f"{seconds:.0f} s, {lost} workers lost, largest difference {np.abs(figures(far) - near).max():.1e}",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":
