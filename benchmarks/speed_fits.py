@@ -91,9 +91,11 @@ def many_responses():
     data = load("kouno")
     genes = data.columns.drop("time")
     ours, edges = best_time(lambda: mr.fit_each(genes, "~ .", data, "time").edges, 9)
-    theirs, coefs = best_time(lambda: [mr.fit_meta(f"`{gene}` ~ .", data, "time").coef for gene in genes], 9)
-    looped = pd.concat(coefs).loc[lambda coef: coef != 0]
-    assert list(edges.predictor) == list(looped.index) and np.allclose(edges.estimate, looped, rtol=1e-8, atol=0)
+    # Both sides flag the unclear effects, which takes each response's errors.
+    theirs, tables = best_time(lambda: [mr.fit_meta(f"`{gene}` ~ .", data, "time").tidy() for gene in genes], 9)
+    looped = pd.concat(tables)
+    assert list(edges.predictor) == list(looped.term) and list(edges.unclear) == list(looped.unclear)
+    assert np.allclose(edges.estimate, looped.estimate, rtol=1e-8, atol=0)
     report(f"fit_each on Kouno's 45 genes, {len(edges)} edges", ours, "a loop", theirs, 3)
 
 

@@ -141,7 +141,8 @@ def scatter(parts: Sequence[Floats], rows: Ints, groups: Ints, weights: Floats, 
     """Z'Z for Z = ``centred(...)``, a chunk of rows at a time."""
     width = sum(part.shape[1] for part in parts)
     total = np.zeros((width, width))
-    step = max(512, CHUNK_CELLS // (8 * max(width, 1)))
+    # Each chunk also pays for the square so far; but a short one holds few groups, and so may lack most columns.
+    step = max(512, CHUNK_CELLS // (8 * max(width, 1)), min(2 * width, 2048) if len(means[0]) == 1 else 0)
     for start in range(0, len(rows), step):
         checkpoint()
         chunk = centred(parts, rows[start : start + step], groups, weights, means)
