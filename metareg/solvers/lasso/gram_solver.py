@@ -38,11 +38,11 @@ class GramSolver:
     def __init__(self, gram: Floats, frame: Frame, theta: Floats) -> None:
         m = len(theta)
         self.frame, self.theta = frame, theta.copy()
-        self.gram = np.array(gram, order="C")
+        self.has_ridge = bool(frame.ridge.any())
+        self.gram = np.array(gram, order="C") if self.has_ridge else np.ascontiguousarray(gram)  # a ridge is written in
         # Sums made by subtraction can leave a diagonal entry just under zero.
         self.diagonal = np.maximum(gram.diagonal(), 0.0)
         self.norm = np.sqrt(self.diagonal)
-        self.has_ridge = bool(frame.ridge.any())
         self.curvature = blocks.curvatures(gram, frame.bounds) if len(frame.bounds) <= m else None
         self.factor, self.order = np.empty((m, m)), np.zeros(m, dtype=np.intp)
         self.active: int | None = None
@@ -77,7 +77,7 @@ class GramSolver:
         support = np.flatnonzero(self.theta)
         k = len(support)
         try:
-            self.factor[:k, :k] = np.linalg.cholesky(self.gram[support][:, support]).T
+            self.factor[:k, :k] = np.linalg.cholesky(self.gram[support].take(support, axis=1)).T
         except np.linalg.LinAlgError:
             return 0
         self.order[:k] = support

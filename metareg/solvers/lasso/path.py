@@ -80,7 +80,7 @@ def solve_lasso(
             pull = working.subset.times(coef)
             pull -= loss.xty
             np.abs(pull, out=pull)
-            pull *= outside
+            pull[:, ~outside] = 0.0
         strongest = pull.max(axis=1)
         objective, gap = working.certify(batch, coef, grad, strongest)
 
