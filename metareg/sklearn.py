@@ -48,8 +48,8 @@ class _MetaEstimator(BaseEstimator):
     def _table(self, X: Any, reset: bool) -> pd.DataFrame:
         """X with its rows numbered and its columns named as in training. A table keeps its dtypes."""
         if hasattr(X, "columns"):
-            validate_data(self, X, reset=reset, skip_check_array=True)
             table = as_pandas(X, (), whole=True).reset_index(drop=True)
+            validate_data(self, table, reset=reset, skip_check_array=True)
         else:
             table = pd.DataFrame(validate_data(self, X, reset=reset, ensure_min_samples=2 if reset else 1))
         numbered = [f"x{j}" for j in range(self.n_features_in_)]

@@ -10,11 +10,7 @@ from sklearn.compose import make_column_transformer
 from sklearn.impute import SimpleImputer
 from sklearn.model_selection import GridSearchCV, GroupKFold, cross_val_score
 from sklearn.pipeline import make_pipeline
-from sklearn.utils.estimator_checks import (
-    check_dataframe_column_names_consistency,
-    check_sample_weight_equivalence_on_dense_data,
-    parametrize_with_checks,
-)
+from sklearn.utils.estimator_checks import check_dataframe_column_names_consistency, parametrize_with_checks
 
 import metareg as mr
 from metareg.sklearn import MetaClassifier, MetaRegressor
@@ -32,7 +28,13 @@ def test_scikit_learns_checks(estimator, check):
 
 @pytest.mark.parametrize("kind", [MetaRegressor, MetaClassifier])
 def test_at_a_given_lam_weights_equal_repeated_rows(kind):
-    check_sample_weight_equivalence_on_dense_data(kind.__name__, kind(lam=0.1))
+    random = np.random.default_rng(0)
+    X, y, weights = random.random((15, 30)), random.integers(2, size=15), random.integers(5, size=15)
+    weighted = kind(lam=0.1).fit(X, y, sample_weight=weights)
+    repeated = kind(lam=0.1).fit(X.repeat(weights, axis=0), y.repeat(weights))
+    method = "predict" if kind is MetaRegressor else "predict_proba"
+    assert weighted.coef_.any()
+    assert_allclose(getattr(weighted, method)(X), getattr(repeated, method)(X), atol=1e-7)
 
 
 def test_column_names_are_checked():

@@ -94,11 +94,8 @@ def _finding(fit: GroupFitted, order: Ints) -> str:
 
 
 def _names(fit: GroupFitted, at: Ints) -> list[str]:
-    """For places in the support. Under whole terms, a term is named once."""
-    index = fit.linear.index[at]
-    if fit.spec.select == "terms":
-        return list(dict.fromkeys(map(str, fit.schema.terms[index])))
-    return term_labels(fit.schema, index, short=True)
+    """For places in the support. A term is named once."""
+    return term_names(fit.schema, fit.linear.index[at], whole=True)
 
 
 def _evidence(fit: GroupFitted, order: Ints) -> list[str]:

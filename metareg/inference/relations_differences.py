@@ -15,6 +15,8 @@ import numpy as np
 
 from metareg._runtime import checkpoint
 from metareg._types import Bools, Floats, Ints
+from metareg.families import Gaussian
+from metareg.inference.relations_linearised import linearised
 from metareg.intercepts import Intercept
 from metareg.solvers.free_terms import inverse_root
 from metareg.solvers.spats.levels import FreeTerms
@@ -256,18 +258,20 @@ def _share(differences: float, common: float) -> float:
 
 
 def compare_slopes(rows: Rows, related: bool) -> Differences | None:
-    """``related`` says that another test has shown the tasks to differ. A row may have a weight of 0.
+    """``related`` says that another test has shown the tasks to differ.
 
     None where the rows are too few for least squares to fit the common slopes.
     """
-    within = _within(rows)
+    gaussian = isinstance(rows.family, Gaussian)
+    within = _within(rows if gaussian else linearised(rows))
     if within is None:
         return None
     # For the limit every task counts the same, since one that is small or noisy could differ by a great deal.
     sizes, alike = within.by_task(_dots(within.Z, within.Z)), np.ones(rows.n_tasks)
     equal = 1 / np.where(sizes > 0, sizes, 1.0)
     whole = within.weighted(equal).excess(alike)
-    precisions = _precisions(within, whole.residuals / within.by_row(np.sqrt(equal)))
+    # Where the mean sets the noise, a task that looks quiet is one whose slopes look steep.
+    precisions = _precisions(within, whole.residuals / within.by_row(np.sqrt(equal))) if gaussian else alike
     within = within.weighted(precisions)
     found = Differences(within.excess(alike).p_value, _share(whole.upper, whole.common))
     if within.Z.shape[1] > 1 and (related or found.p_value <= LEVEL):

@@ -100,7 +100,7 @@ class SparseFitted(PenalisedFitted):
     @stored
     def relations(self) -> Findings:
         """SPATS on the support."""
-        return support_relations(self.design.columns(self.common[0]), self.spec)
+        return support_relations(self.design.columns(self.common[0]), self.spec, self.family)
 
     @property
     def relations_at_hand(self) -> bool:

@@ -63,10 +63,11 @@ def _methods(study: Study) -> str:
         response = f"The response was {kind}, with mean {number(study.inputs['baseline'])} in a typical task at x = 0"
     if setting.intercept_sd:
         response += f", and the tasks' levels had standard deviation {number(setting.intercept_sd)}"
+    varied = f"that varied across tasks with standard deviation {number(setting.task_sd)}"
     return (
         f"We simulated studies with {count(setting.rows_per_task, 'row')} a task and"
         f" {count(setting.p, 'independent normal predictor')}, of which {setting.k:,} had an effect of"
-        f" {number(setting.effect)}{scale} that varied across tasks with standard deviation {number(setting.task_sd)}."
+        f" {number(setting.effect)}{scale} {varied if setting.task_sd else 'in every task'}."
         f" {response}. Each was analysed by meta sparse regression with {_INTERCEPTS[setting.intercept]} and the"
         f" extended BIC, and the number of tasks was bisected until the exact support was found in {study.power:.0%}."
         f" The analysis used {software()}, with seed {study.seed}."
@@ -122,7 +123,8 @@ def _novel_blocks(study: Study) -> list[Block]:
             f"With the support known, about {count(rows, 'row')} of a new task will remove {aim}. That does not grow"
             f" with the {setting.p:,} candidates."
         )
-    caption = "A new task's prediction error, once the model is adapted to it. The dashed line is its true model's."
+    caption = "A new task's prediction error, once the model is adapted to it."
+    caption += " The dashed line is its true model's." if setting.noise else ""
     floor, label = setting.noise**2, "Mean squared error" if setting.gaussian else "Deviance above the true model's"
     draw = partial(charts.points, errors["rows"], errors["excess"] + floor, "Rows seen", label, floor)
     return [Text(text), Chart("novel", caption, draw)]

@@ -11,7 +11,7 @@ from metareg.design.schema import Schema
 from metareg.families import Family, Gaussian, get_family
 from metareg.inference.refit import t_quantile
 from metareg.studies.contenders import KINDS, Contender
-from metareg.studies.scores import clearly_positive, nmse, paired_error
+from metareg.studies.scores import clearly_positive, difference_variance, nmse, paired_error
 from metareg.tuning.spats import mean_auc
 
 # The share by which a simpler model's error may exceed the lowest, and the model still be recommended.
@@ -129,7 +129,8 @@ def tabulate(
     if alone and len(alone) < len(errors):
         sharing = min((label for label in errors if label not in alone), key=errors.__getitem__)
         own = min(alone, key=errors.__getitem__)
-        hurt = sharing, own, clearly_positive(losses[sharing] - losses[own], tasks, weights)
+        least = difference_variance(family, links[sharing], links[own], design.counts[rows])
+        hurt = sharing, own, clearly_positive(losses[sharing] - losses[own], tasks, weights, least)
     return Standings(
         schema=design.schema,
         family=family,

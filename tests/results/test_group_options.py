@@ -121,6 +121,12 @@ def test_selected_noise_is_not_said_to_be_shared():
     assert sum("The tasks share" in finding for finding in findings) <= 1
 
 
+def test_the_finding_names_a_factor_once():
+    data = mr.simulate(tasks=10, rows_per_task=30, p=2, k=1).data.assign(site=np.resize(["a", "b", "c"], 300))
+    data["y"] += data.site.map({"a": 0, "b": 2, "c": 4})
+    assert "The tasks share site and x1," in described(mr.fit_group("y ~ .", data, "task", lam=0.01)).finding
+
+
 def test_opposite_slopes_are_shared_and_one_tasks_slope_is_not():
     data = noise(0).assign(y=lambda d: d.x1 * (-1) ** d.g + 4 * d.x2 * (d.g == 1) + 0.3 * d.y)
     finding = described(mr.fit_group("y ~ .", data, "g")).finding

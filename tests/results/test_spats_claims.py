@@ -8,6 +8,7 @@ from spats_helpers import draw, fit, in_blocks
 
 import metareg as mr
 from metareg.describe.relations import covariance_line, verdict
+from metareg.families import Binomial, Poisson
 from metareg.inference.relations_differences import _form, compare_slopes
 from metareg.solvers.free_terms import inverse_root
 from metareg.solvers.spats.rows import Rows
@@ -37,6 +38,24 @@ def test_heavy_uneven_noise_keeps_the_level_the_power_and_the_limit(task_sd, rej
         results.append([found.p_value <= 0.05, found.upper >= slopes.var(axis=0).sum() / np.mean(slopes**2) / 5])
     rejected, covered = np.mean(results, axis=0)
     assert rejects[0] <= rejected <= rejects[1] and covered >= 0.92
+
+
+@pytest.mark.parametrize("family", [Binomial(), Poisson()], ids=["binomial", "poisson"])
+@pytest.mark.parametrize(("task_sd", "rejects"), [(0.0, (0.0, 0.12)), (1.0, (0.8, 1.0))])
+def test_short_tasks_beside_a_long_one_keep_the_level_in_other_families(family, task_sd, rejects):
+    random, tasks, p_values = np.random.default_rng(0), np.repeat(np.arange(41), [500] + [6] * 40), []
+    for _ in range(60):
+        X, slopes = random.normal(size=(740, 2)), 0.8 + task_sd * random.normal(size=(41, 2))
+        y = family.draw(random, family.inverse((X * slopes[tasks]).sum(axis=1) + random.normal(size=41)[tasks]))
+        rows = Rows(X, y.astype(float), tasks, np.ones(740), np.empty((740, 0)), family=family)
+        p_values.append(compare_slopes(rows, False).p_value)
+    assert rejects[0] <= np.mean(np.array(p_values) <= 0.05) <= rejects[1]
+
+
+def test_a_logistic_group_fit_does_not_take_unlike_levels_for_unlike_slopes():
+    setting = {"tasks": 10, "rows_per_task": 300, "p": 2, "k": 2, "task_sd": 0, "intercept_sd": 2, "baseline": 0.1}
+    data = mr.simulate(family="binomial", **setting).data
+    assert mr.fit_group("y ~ .", data, "task", family="binomial", lam=0.001)._model.relations.differ is False
 
 
 @pytest.mark.parametrize("options", [{}, {"common": False}, {"lam": 1e6, "sparsity": 1}, {"intercept": "common"}])

@@ -41,6 +41,15 @@ def test_nothing_beats_the_mean_on_noise():
     assert result.best == "mean" and "within noise" in words(result) and "do little" in words(result)
 
 
+def test_a_task_whose_few_outcomes_are_all_the_same_is_not_called_hurt():
+    data = mr.simulate(
+        tasks=12, rows_per_task=12, p=2, k=1, effect=0.5, task_sd=0, family="binomial", baseline=0.15
+    ).data
+    assert (data.groupby("task").y.max() == 0).any()
+    result = mr.compare("y ~ .", data, "task", models=["mean", "pooled"], family="binomial")
+    assert "No task is clearly hurt" in words(result)
+
+
 def test_a_task_that_sharing_hurts_is_named():
     data = study(rows_per_task=40, intercept_sd=0, task_sd=0)
     data.loc[data.task == 7, "y"] *= -1

@@ -29,6 +29,8 @@ from metareg.models.pooling import inverse_scale
 from metareg.models.random import fixed_columns
 from metareg.models.sparse import SparseFitted
 from metareg.models.sparse_mixed import SparseMixedFitted
+from metareg.models.spats.findings import Findings
+from metareg.models.spats.support import support_relations, working_design
 from metareg.models.working import Working
 from metareg.solvers.free_terms import Kept
 from metareg.solvers.lasso.pooled import RowsPool
@@ -172,6 +174,12 @@ class LogisticGroupFitted(SparseMixedFitted, WhitenedGroupFitted):
     def working(self) -> Working:
         rows, model = self.support_rows, self.unpenalised
         return linearised(self.design, model.family, rows.link(model.coef, model.effects), rows.Z, model.covariance)
+
+    @stored
+    def relations(self) -> Findings:
+        design, model = self.design.columns(self.common[0]), self.unpenalised
+        working = working_design(design, self.family, self.support_rows.link(model.coef, model.effects))
+        return support_relations(design, self.spec, self.family, working)
 
     def scores(self, cases: Cases, tasks: Ints | None) -> Floats:
         return GroupFitted.scores(self, cases, tasks)

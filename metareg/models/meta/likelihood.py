@@ -192,7 +192,7 @@ class LikelihoodFitted(SparseMixedFitted, MetaFitted):
         recipe = replace(design.schema.recipe, classes=None, random=None)
         schema = replace(design.schema, recipe=recipe, intercept=Intercept.NONE, family="gaussian")
         white = replace(design, schema=schema, X=X, y=y, weights=np.ones(len(y)), offset=None, Z=None, trials=None)
-        return support_relations(white, self.spec)
+        return support_relations(design, self.spec, self.family, white)
 
 
 @dataclass(frozen=True, eq=False)

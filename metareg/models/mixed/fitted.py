@@ -17,13 +17,12 @@ from metareg.inference.mixed.model import MixedModel
 from metareg.inference.mixed.variation import TaskVariation, task_variation
 from metareg.inference.mixed.whitened import Jackknife, confounded_columns, jackknife
 from metareg.inference.refit import t_quantile
-from metareg.intercepts import Intercept
 from metareg.models.fitted import Fitted
 from metareg.models.mixed.solve import MixedEstimate, MixedSpec, check_sizes, mixed_rows, random_names, solve
 from metareg.models.mixed.terms import Term, terms_of
 from metareg.models.random import RandomAdapted, RandomFitted
 from metareg.models.spats.solve import Findings
-from metareg.models.spats.support import support_relations
+from metareg.models.spats.support import support_relations, working_design
 from metareg.models.spec import PenalisedSpec
 
 _NEARLY_FLAT = 1e-6  # far above the rounding at which a response counts as constant
@@ -148,12 +147,8 @@ class MixedFitted(RandomFitted, Fitted):
     def relations(self) -> Findings:
         """SPATS on the fixed effects; outside the Gaussian family, on the final working response and weights."""
         design = self.design.columns(self.used)
-        weights, response = self.family.working(design.y, self.link(self.design, design.tasks))
-        weights = weights * design.weights
-        recipe = replace(design.schema.recipe, random=None, classes=None, offsets=())
-        schema = replace(design.schema, recipe=recipe, intercept=Intercept.TASK, family="gaussian")
-        plain = replace(design, schema=schema, y=response, weights=weights / weights.mean(), Z=None, trials=None).net
-        return support_relations(plain, PenalisedSpec(progress=False))
+        working = working_design(design, self.family, self.link(self.design, design.tasks))
+        return support_relations(design, PenalisedSpec(progress=False), self.family, working)
 
     def wanted(self, member: str, rows: bool) -> bool:
         return member != "relations"

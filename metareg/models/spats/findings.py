@@ -15,14 +15,10 @@ from metareg.inference.relations_differences import (
     comparable,
     compare_slopes,
 )
-from metareg.intercepts import Intercept
 from metareg.models.fitted import Solved
-from metareg.solvers.spats.problem import LogisticProblem, Problem
+from metareg.solvers.spats.problem import Problem
 from metareg.solvers.spats.rows import Rows
 from metareg.tuning.spats import SpatsTuning
-
-# Of a typical direction's curvature in one task: it keeps a separated fit finite, and moves no other to speak of.
-_LIGHT_RIDGE = 1e-3
 
 
 @dataclass(frozen=True)
@@ -79,16 +75,8 @@ class Findings:
         return found[:0] if self.differ is False else found
 
 
-def _linearised(problem: Problem) -> Rows:
-    """The rows of the square loss that agrees with the problem's own where all tasks have the same slopes."""
-    if isinstance(problem.rows.family, Gaussian):
-        return problem.rows
-    free = LogisticProblem(replace(problem.rows, intercept=Intercept.TASK), problem.train, problem.tol)
-    loss = free.common(_LIGHT_RIDGE * free.loss.spread).loss
-    return replace(loss.rows, weights=loss.free.share * free.rows.by_task(free.weights)[free.rows.tasks])
-
-
-def with_tests(findings: Findings, problem: Problem, seed: int) -> Findings:
+def with_tests(findings: Findings, problem: Problem, seed: int, observed: Rows | None = None) -> Findings:
+    """``observed`` are the binary or count rows, where the problem's own hold their working response."""
     found, ridge = findings.relations, findings.settings.lam_common or np.inf
     loss = problem.loss if isinstance(problem.rows.family, Gaussian) else problem.common(ridge).loss
     p_values = link_p_values(found, loss, findings.solved.lam, ridge, seed)
@@ -96,7 +84,7 @@ def with_tests(findings: Findings, problem: Problem, seed: int) -> Findings:
     common = findings.settings.lam_common is not None
     differences = None
     if comparable(problem.rows):
-        differences = compare_slopes(_linearised(problem), common and bool((p_values <= LEVEL).any()))
+        differences = compare_slopes(observed or problem.rows, common and bool((p_values <= LEVEL).any()))
     strengths = None if differences is None else differences.strengths
     if common and strengths is not None and not strengths.two_camps:
         # Any two tasks on one side of the mean strength depart together. A relation must be more than that.

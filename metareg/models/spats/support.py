@@ -5,8 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from metareg._runtime import serial_blas
+from metareg._types import Floats
 from metareg.design.arrays import Design
 from metareg.design.schema import Schema
+from metareg.families import Family, Gaussian
+from metareg.intercepts import Intercept
 from metareg.models.spats.findings import Findings, with_tests
 from metareg.models.spats.rows import make_folds, make_rows
 from metareg.models.spats.solve import find
@@ -23,14 +26,21 @@ def is_quick(schema: Schema, k: int) -> bool:
     return len(schema.sizes) <= 60 and k <= 100 and schema.n * (k + 20) <= 5_000_000
 
 
-def support_relations(design: Design, other: PenalisedSpec) -> Findings:
+def working_design(design: Design, family: Family, link: Floats) -> Design:
+    """IRLS's least squares at ``link``, with a free level for each task."""
+    weights, response = family.working(design.y, link)
+    weights = weights * design.weights
+    recipe = replace(design.schema.recipe, random=None, classes=None, offsets=())
+    schema = replace(design.schema, recipe=recipe, intercept=Intercept.TASK, family="gaussian")
+    return replace(design, schema=schema, y=response, weights=weights / weights.mean(), Z=None, trials=None).net
+
+
+def support_relations(design: Design, other: PenalisedSpec, family: Family, working: Design | None = None) -> Findings:
     """``fit_spats`` with its defaults, and with the options that it shares with the ``other`` model.
 
-    The loss is the square one, so the ``design`` of any other family holds its working response, less any offset.
+    The loss is the square one, so any other ``family`` needs the ``working`` design that stands in for its rows.
     """
-    if design.schema.family != "gaussian":
-        recipe = replace(design.schema.recipe, classes=None)
-        design = replace(design, schema=replace(design.schema, family="gaussian", recipe=recipe), offset=None)
+    observed, design = design, working or design
     spec = SpatsSpec(**{name: getattr(other, name) for name in _SHARED})
     if len(usable_folds(make_folds(design, spec), design.tasks)) < 2:  # the other model may hold out whole tasks
         design, spec = replace(design, folds=None), replace(spec, folds=None)
@@ -42,4 +52,5 @@ def support_relations(design: Design, other: PenalisedSpec) -> Findings:
         spec = replace(spec, lam=top, sparsity=1.0)
     with serial_blas:
         found = find(design, prepared, spec)
-        return with_tests(found.findings, found.problem, spec.seed)
+        own_rows = None if isinstance(family, Gaussian) else replace(make_rows(observed, spec).rows, family=family)
+        return with_tests(found.findings, found.problem, spec.seed, own_rows)
