@@ -13,10 +13,9 @@ from metareg.describe.common import keeps_all, response_name, share
 from metareg.describe.meta_diagnostics import diagnostics
 from metareg.describe.meta_methods import is_refitted, methods, objective, penalty_name, rule
 from metareg.describe.meta_notes import notes
-from metareg.describe.random import likelihood_facts, random_section, variation_sentences
+from metareg.describe.random import likelihood_facts, random_section, slopes_vary, variation_sentences
 from metareg.describe.sparse import by_strength, coefficient_blocks, relations_section, rival_blocks
 from metareg.describe.terms import are_levels, directions, support_labels, term_labels, term_names
-from metareg.design.recipe import INTERCEPT
 from metareg.models.meta.fitted import MetaFitted
 from metareg.models.meta.likelihood import LikelihoodFitted
 from metareg.models.spec import Call
@@ -61,10 +60,7 @@ def _slopes_vary(fit: MetaFitted) -> bool:
     """Whether the summary says so."""
     if not isinstance(fit, LikelihoodFitted):
         return len(_varying(fit)) > 0
-    if fit.random is None or fit.task_variation is None:
-        return False
-    names = [fit.random.names[group[0]] for group in fit.random.model.pattern.groups]
-    return any(shown and name != INTERCEPT for name, shown in zip(names, fit.task_variation.shown, strict=True))
+    return fit.random is not None and fit.task_variation is not None and slopes_vary(fit.random, fit.task_variation)
 
 
 def _varying(fit: MetaFitted) -> Ints:

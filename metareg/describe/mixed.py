@@ -17,6 +17,7 @@ from metareg.describe.random import (
     random_notes,
     random_section,
     readable,
+    slopes_vary,
     variation_sentences,
 )
 from metareg.describe.relations import support_blocks
@@ -158,7 +159,8 @@ def _task_sections(fit: MixedFitted) -> list[Section]:
     if len(slopes):
         sections.append(Section("Task by task", [describe.task_coef_chart(fit, slopes)], printed=False))
     if "relations" in fit.known:
-        sections.append(Section("Which tasks are related", support_blocks(fit.relations, fit.schema), printed=False))
+        blocks = support_blocks(fit.relations, fit.schema, slopes_vary(fit.part, fit.task_variation))
+        sections.append(Section("Which tasks are related", blocks, printed=False))
     return sections
 
 

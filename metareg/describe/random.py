@@ -55,6 +55,12 @@ def _aspects(part: RandomPart, chosen: list[bool], last: str = "and") -> str:
     return listing(words, 4, last)
 
 
+def slopes_vary(part: RandomPart, variation: TaskVariation) -> bool:
+    """Whether ``variation_sentences`` says so of any slope."""
+    names = [part.names[group[0]] for group in part.model.pattern.groups]
+    return any(shown and name != INTERCEPT for name, shown in zip(names, variation.shown, strict=True))
+
+
 def variation_sentences(part: RandomPart, variation: TaskVariation, schema: Schema | None = None) -> str:
     """Whether, and in what, the tasks differ."""
     part = readable(part, schema)

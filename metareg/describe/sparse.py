@@ -236,12 +236,18 @@ def _gamma_by_chance(fit: SparseFitted) -> float:
     return float(1 - (0.8 * k + 0.6 * np.sqrt(2 * k * np.log(p))) / np.sqrt(max(fit.schema.n_free - k, 1)))
 
 
+def _all_kept(fit: SparseFitted) -> bool:
+    return bool(np.isin(fit.common[0], fit.schema.keep).all())
+
+
 def covariance_facts(fit: SparseFitted, varying: bool = False) -> list[tuple[str, str]]:
     """Printed only. Size alone decides whether to wait for SPATS, so that a fit always prints the same."""
     k, n_tasks = len(fit.common[0]), len(fit.schema.sizes)
     if not k or n_tasks < 2:
         return []
-    if max(k, n_tasks) > _MOST_PRINTED or not is_quick(fit.schema, k):
+    if _all_kept(fit):
+        line = "no relation is learned, as SPATS leaves out the terms that are always kept"
+    elif max(k, n_tasks) > _MOST_PRINTED or not is_quick(fit.schema, k):
         where = "the report or fit.task_cov" if is_quick(fit.schema, k) else "fit.task_cov"
         line = f"too slow to learn for printing at this size; {where} says which tasks are related"
     elif fit.relations_at_hand:
@@ -261,7 +267,10 @@ def relations_section(fit: SparseFitted, varying: bool = False) -> list[Section]
         return []
     meaning = "The task covariance says which tasks' slopes depart from the common ones in the same way."
     blocks: list[Block]
-    if fit.relations_at_hand:
+    if _all_kept(fit):
+        text = f"{meaning} It is learned from selected predictors, and the model has only those that are always kept."
+        blocks = [Text(advised(text, "fit_spats without keep relates the tasks by them."))]
+    elif fit.relations_at_hand:
         blocks = [Text(meaning), *support_blocks(fit.relations, schema, varying)]
     elif fit.table is None:
         text = f"{meaning} It is left out, because the fit holds no rows."

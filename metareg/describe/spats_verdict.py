@@ -50,8 +50,8 @@ def _differences(findings: Findings, schema: Schema, varying: bool) -> str:
         return f"The {tasks} differ in their {slopes}."
     limit = None if differences is None or differences.upper > _USELESS else _limit(differences.upper)
     if varying:
-        extent = f"Differences between the tasks make up at most {limit}" if limit else "The differences are faint"
-        return f"{extent}, and show no relation between tasks."
+        extent = f" Differences in the {slopes} make up at most {limit}." if limit else ""
+        return f"Some slope varies by task, but the data show no relation between tasks.{extent}"
     if findings.share_one_model:
         apart = "their levels and the kept terms" if len(schema.keep) else "their levels"
         return f"Leaving aside {apart}, the {tasks} share one model: their differences make up at most {limit}."
@@ -107,6 +107,8 @@ def covariance_line(findings: Findings, schema: Schema, varying: bool = False) -
         return "tasks differ in the strength of one pattern; no relation beyond that is clear"
     if findings.differ or varying:
         return "slopes differ by task, but no relation between tasks is beyond chance"
+    slopes = "penalised slopes" if len(schema.keep) else "slopes"
     if findings.share_one_model and differences is not None:
-        return f"no relation; tasks' differences are at most {_limit(differences.upper)}"
-    return "no relation; these data cannot tell whether the tasks' slopes differ"
+        which = f"differences in {slopes}" if len(schema.keep) else "differences"
+        return f"no relation; tasks' {which} are at most {_limit(differences.upper)}"
+    return f"no relation; these data cannot tell whether the tasks' {slopes} differ"

@@ -109,3 +109,9 @@ def test_a_predictor_that_is_constant_within_tasks_gets_no_row_of_slopes():
     data = draw(in_blocks(3, 2, 2), 15).assign(region=lambda rows: rows.task % 2)
     table = str(fit(data, **GIVEN)).split("Coefficients")[1].split("Fit")[0]
     assert "x2" in table and "region" not in table
+
+
+@pytest.mark.parametrize("keep", [".", ["x1", "x2"]], ids=str)
+def test_nothing_is_said_of_relations_where_every_term_is_kept(keep):
+    result = mr.fit_meta("y ~ .", mr.simulate(tasks=8, rows_per_task=40, p=3, k=2, task_sd=0.5).data, "task", keep=keep)
+    assert "no relation is learned" in words(result) and "At the common model" not in result.to_html()
