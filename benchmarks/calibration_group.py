@@ -18,6 +18,7 @@ DESIGNS = {
     "t3 noise, each task scaled by exp(0.7 z), 5 to 150 rows": ([5, 8, 12, 20, 40, 150], {}),
     "AR(1) at 0.8 in x and in the noise": ([30] * 8, {}),
     "Normal noise, dirty model at a given penalty": ([30] * 8, {"penalty": "dirty", "lam": 0.1, "lam_sparse": 0.04}),
+    "A binary response, 8 to 150 rows, unlike levels": ([8, 12, 20, 40, 80, 150], {"family": "binomial"}),
     "Real: two slopes of size 0.5 and random sign": ([30] * 8, {}),
 }
 
@@ -31,6 +32,8 @@ def draw(design: str, seed: int) -> pd.DataFrame:
     if design.startswith("AR"):
         for row in np.flatnonzero(np.diff(tasks) == 0):
             values[row + 1] = 0.8 * values[row] + 0.6 * values[row + 1]
+    if design.startswith("A binary"):
+        values[:, 0] = values[:, 0] + rng.normal(-0.5, 0.7, len(sizes))[tasks] > 0
     if design.startswith("Real"):
         values[:, 0] += (values[:, 1:3] * rng.choice([-0.5, 0.5], size=(len(sizes), 2))[tasks]).sum(axis=1)
     return pd.DataFrame(values, columns=["y", *(f"x{j}" for j in range(P))]).assign(task=tasks)

@@ -28,7 +28,11 @@ class Tasks:
     uneven_noise: float = 0.0
     uneven_x: float = 0.0
     baseline: float | None = None
-    """The log odds of a binary response."""
+    """The log odds of a binary response, or with ``counts`` the log of the mean."""
+    counts: bool = False
+    """Negative binomial ones, with a theta of 2. Slopes are a third as large."""
+    meta: bool = False
+    """Read the line on the task covariance in ``fit_meta``'s summary, and not SPATS's own."""
 
     def fit(self, seed, tuned):
         """The summary's words, the fit, and the differences' true share of what the slopes explain."""
@@ -41,9 +45,16 @@ class Tasks:
         options = {} if tuned else {"lam": 0.1, "sparsity": 0.5, "tol": 1e-3}
         if self.baseline is None:
             y += noise * np.exp(self.uneven_noise * random.normal(size=T))[task]
+        elif self.counts:
+            y = random.poisson(np.exp(y / 3 + self.baseline) * random.gamma(2, 0.5, len(task)))
+            options["family"] = "negative_binomial"
         else:
             y, options["family"] = (y + self.baseline + random.logistic(size=len(task)) > 0).astype(int), "binomial"
-        fit = mr.fit_spats("y ~ .", pd.DataFrame(X).add_prefix("x").assign(y=y, task=task), "task", **options)
+        data = pd.DataFrame(X).add_prefix("x").assign(y=y, task=task)
+        if self.meta:
+            fit = mr.fit_meta("y ~ .", data, "task", family=options["family"])
+        else:
+            fit = mr.fit_spats("y ~ .", data, "task", **options)
         return " ".join(str(fit).split()), fit, slopes.var(axis=0).sum() / np.mean(slopes**2, axis=0).sum()
 
 
@@ -52,7 +63,8 @@ def says_same(words, fit, truth):
 
 
 def says_differ(words, fit, truth):
-    return re.search(r"The \d+ tasks differ", words)
+    in_meta = "slopes differ by task|tasks differ in the strength|related tasks:|with opposed departures"
+    return re.search(rf"The \d+ tasks differ|{in_meta}", words)
 
 
 def says_strength(words, fit, truth):
@@ -76,6 +88,7 @@ CLAIMS = {
 }  # fmt: skip
 NOISY, ONE_LARGE = Tasks(heavy=True, uneven_noise=1.0), Tasks((500,) + (10,) * 11, uneven_x=0.7)
 STRONG = Tasks((40,) * 12, p=10, strength=0.5)
+BINARY = Tasks((500,) + (10,) * 11, baseline=0.0)
 FALSE_SAME = {SAME: "at most 0.10", LIMIT: "at most 0.05"}
 ONLY_STRENGTH = {STRENGTH: "at least 0.90", "Names a relation": "0.05, the level of the test"}
 DESIGNS = [
@@ -87,6 +100,10 @@ DESIGNS = [
     ("Identical tasks", Tasks(), {SAME: "at least 0.90", DIFFER: "at most 0.10"}),
     ("Identical tasks; t3 noise whose size differs by task", NOISY, {DIFFER: "at most 0.10"}),
     ("Identical tasks; a binary response", Tasks((60,) * 8, baseline=-1.0), {DIFFER: "at most 0.10"}),
+    ("Identical tasks; binary; one task of 500 rows and eleven of 10", BINARY, {DIFFER: "at most 0.10"}),
+    ("The same, in fit_meta's summary", replace(BINARY, meta=True), {DIFFER: "at most 0.10"}),
+    ("The same, with overdispersed counts", replace(BINARY, meta=True, counts=True), {DIFFER: "at most 0.10"}),
+    ("Identical tasks; binary; 30 tasks of 10 rows", Tasks((10,) * 30, p=3, baseline=0.0), {DIFFER: "at most 0.10"}),
     ("Strength only; t3 noise of unequal size", replace(STRONG, heavy=True, uneven_noise=0.7), ONLY_STRENGTH),
     ("Slopes differ independently by SD 0.5", Tasks(task_sd=0.5), {DIFFER: "at least 0.90", STRENGTH: "at most 0.05"}),
 ]  # fmt: skip
