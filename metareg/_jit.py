@@ -1,4 +1,7 @@
-"""The one way in which kernels are compiled. Nothing here changes Numba for other code."""
+"""The one way in which kernels are compiled. Nothing here changes Numba for other code.
+
+Numba has no public way to place or repair one package's cache, so ``setup.cfg`` caps it at the version last tested.
+"""
 
 import sys
 from collections.abc import Callable
@@ -7,7 +10,7 @@ from functools import cache
 from typing import Any
 
 import numba
-from numba.core.caching import FunctionCache, NullCache
+from numba.core.caching import CompileResultCacheImpl, FunctionCache, NullCache
 from numba.core.runtime import rtsys
 
 # Reordering sums lets LLVM vectorise reductions. The flags that assume no NaN or infinity stay off.
@@ -20,8 +23,19 @@ def _announce(remark: str) -> None:
         print(f"metareg: compiling its solvers, which takes some seconds{remark}.", file=sys.stderr)
 
 
+class _OutsideThePackage(CompileResultCacheImpl):
+    """In NUMBA_CACHE_DIR, or else the user's cache folder.
+
+    pip would not remove files beside the source, and the folder that they keep alive would still import.
+    """
+
+    _locator_classes = tuple(each for each in CompileResultCacheImpl._locator_classes if "InTree" not in each.__name__)
+
+
 class _DiskCache(FunctionCache):
     """Numba's cache, but quicker to load, and harmless when it is damaged or its disk is full."""
+
+    _impl_class = _OutsideThePackage
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         # Numba would first import all of its compiler, which is a quarter of a short script's time.

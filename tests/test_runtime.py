@@ -6,6 +6,7 @@ import sys
 import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numba
 import pytest
@@ -54,6 +55,15 @@ def test_a_damaged_cache_is_made_again(tmp_path):
         damaged.write_bytes(b"")
         assert compiles()
     assert not compiles()
+
+
+def test_the_cache_is_not_beside_the_source(tmp_path):
+    (tmp_path / "site").mkdir()
+    (tmp_path / "site" / "doubling.py").write_text(KERNEL)
+    home = dict.fromkeys(("XDG_CACHE_HOME", "HOME"), str(tmp_path / "home"))
+    code = "import doubling; doubling.twice(21); print(doubling.twice.stats.cache_path)"
+    folder = Path(python(code, tmp_path / "site", NUMBA_CACHE_DIR="", **home).stdout.strip())
+    assert list(folder.glob("*.nbc")) and not list((tmp_path / "site").rglob("*.nb[ic]"))
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs an affinity mask")
