@@ -13,7 +13,7 @@ from metareg._atomic import PathLike, replacing
 from metareg._version import __version__
 from metareg._words import clip
 from metareg.errors import FileError, LimitError
-from metareg.storage.values import Encoder, decode
+from metareg.storage.values import Encoder, Malformed, decode
 
 FORMAT_VERSION = 2
 MAX_UNPACKED = 10 * 2**30
@@ -44,49 +44,61 @@ def write_archive(value: Any, path: PathLike) -> None:
 
 
 def read_archive(path: PathLike, build: Callable[[Any, int], Any]) -> Any:
-    """``build`` gets the file's values and format version. If it fails, the file counts as damaged."""
+    """``build`` gets the file's values and format version, and raises ``Malformed`` where they are wrong."""
     if not isinstance(path, str | os.PathLike):
         raise FileError(f"Give the file's path, not a {type(path).__name__}.")
+    name = os.fspath(path)
     try:
         file = Path(path).expanduser().open("rb")
     except OSError as error:
-        raise FileError(f"Cannot read {os.fspath(path)}: {error.strerror}.") from None
+        raise FileError(f"Cannot read {name}: {error.strerror}.") from None
     try:
         with file, zipfile.ZipFile(file) as archive:
-            return build(*_read(archive, os.fspath(path)))
-    except (FileError, LimitError):
+            tree, version, arrays = _read(archive, name)
+    except (FileError, LimitError, MemoryError):
         raise
-    except Exception as error:  # damage can surface in zipfile, zlib, json, NumPy or pandas, as almost anything
-        raise damaged(path, error) from None
+    except Exception as error:  # damage can surface in zipfile, zlib, json or NumPy, as almost anything
+        raise _damaged(name, error) from None
+
+    def array(at: int) -> np.ndarray:
+        if f"{at}.npy" not in arrays:
+            raise Malformed(f"array {at} is missing")
+        return arrays.pop(f"{at}.npy")  # each once, or a small file could ask for any amount of memory
+
+    try:
+        return build(decode(tree, array), version)
+    except Malformed as error:
+        raise _damaged(name, error) from None
+    except Exception as error:
+        raise FileError(
+            f"metareg {__version__} could not rebuild the fit in {name} ({type(error).__name__}: {clip(error, 80)}). "
+            "The file's checksums hold, so unless it was edited the fault is metareg's. Keep the file, and report this."
+        ) from error
 
 
-def damaged(path: PathLike, error: Exception) -> FileError:
+def _damaged(name: str, error: Exception) -> FileError:
     return FileError(
-        f"{os.fspath(path)} is damaged, or was not written by fit.save ({clip(error, 80)}). "
-        "Copy it again, or save the fit again."
+        f"{name} is damaged, or was not written by fit.save ({clip(error, 80)}). Copy it again, or save the fit again."
     )
 
 
-def _read(archive: zipfile.ZipFile, name: str) -> tuple[Any, int]:
+def _read(archive: zipfile.ZipFile, name: str) -> tuple[Any, int, dict[str, np.ndarray]]:
+    """The document's tree, its format version, and the arrays by their files' names."""
     total = sum(member.file_size for member in archive.infolist())
     _check_size(total, archive.getinfo(_DOCUMENT).file_size, "It was not written by fit.save; save the fit again.")
     with archive.open(_DOCUMENT) as member:
         document = json.loads(member.read(MAX_DOCUMENT + 1))
     if document["format"] != "metareg" or document["version"] < 1:
-        raise ValueError("unknown format")
+        raise Malformed("unknown format")
     if document["version"] > FORMAT_VERSION:
         raise FileError(
             f"{name} comes from a newer metareg ({clip(document.get('written_by'), 20)}, format version "
             f"{document['version']}); this one reads up to version {FORMAT_VERSION}. Upgrade metareg."
         )
-    unread = set(archive.namelist())
-
-    def array(at: int) -> np.ndarray:
-        unread.remove(f"{at}.npy")  # each once, or a small file could ask for any amount of memory
-        with archive.open(f"{at}.npy") as member:
-            values = np.lib.format.read_array(member, allow_pickle=False)
+    arrays = {}
+    for each in set(archive.namelist()) - {_DOCUMENT}:
+        with archive.open(each) as member:
+            arrays[each] = np.lib.format.read_array(member, allow_pickle=False)
             if member.read(1):  # the checksum is tested only at the end
-                raise ValueError("an array is longer than it says")
-            return values
-
-    return decode(document["fit"], array), document["version"]
+                raise Malformed("an array is longer than it says")
+    return document["fit"], document["version"], arrays

@@ -9,6 +9,7 @@ from metareg.storage import design, fitted, group, meta, mixed, novel, random, s
 from metareg.storage.archive import read_archive, write_archive
 from metareg.storage.layout import pack, unpack
 from metareg.storage.migrations import migrate
+from metareg.storage.values import Malformed
 
 # Everything that a file may hold.
 _MODULES = (design, fitted, sparse, novel, random, meta, group, spats, mixed)
@@ -27,5 +28,5 @@ def read_model(path: PathLike) -> tuple[Call, Model]:
 def _build(saved: Any, version: int) -> tuple[Call, Model]:
     call, model = unpack(migrate(saved, version, _MODULES), LAYOUTS, {})
     if not (isinstance(call, Call) and isinstance(model, Model)):
-        raise TypeError("it holds no fit")
+        raise Malformed("it holds no fit")
     return call, model

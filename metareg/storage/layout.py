@@ -9,10 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from metareg.storage.values import Record
+from metareg._types import Bools, Floats, Ints
+from metareg.errors import OptionError
+from metareg.storage.values import Malformed, Record
 
 # The stored members of every fitted model.
 _EVERY_MODELS = ("spread", "serial")
+# Looked up whole, since what NumPy makes of these annotations differs from version to version.
+_ARRAYS = {Floats: np.floating, Ints: np.integer, Bools: np.bool_}
 
 
 class Layout:
@@ -52,9 +56,11 @@ def unpack(value: Any, layouts: Mapping[str, Layout], sizes: dict[str, int]) -> 
         return tuple(unpack(item, layouts, sizes) for item in value)
     if not isinstance(value, Record):
         return value
+    if value.kind not in layouts:
+        raise Malformed(f"no record is called {value.kind}")
     layout = layouts[value.kind]
     if odd := value.fields.keys() ^ {*layout.fields, *(["stored"] if layout.members else [])}:
-        raise ValueError(f"{value.kind} has or lacks {sorted(odd)}")
+        raise Malformed(f"{value.kind} has or lacks {sorted(odd)}")
     arguments = {}
     for key, name in layout.fields.items():
         item = arguments[name] = _typed(unpack(value.fields[key], layouts, sizes), _hints(layout.cls)[name], key)
@@ -62,20 +68,25 @@ def unpack(value: Any, layouts: Mapping[str, Layout], sizes: dict[str, int]) -> 
             _check_shape(item.shape, layout.shapes[key].split(","), sizes, key)
     if layout.members:
         arguments["known"] = {}
-        for key, item in value.fields["stored"].items():
+        for key, item in _typed(value.fields["stored"], dict[str, Any], "stored").items():
+            if key not in layout.members:
+                raise Malformed(f"{value.kind} stores no {key}")
             hint = _hints(getattr(layout.cls, layout.members[key]).compute)["return"]
             arguments["known"][layout.members[key]] = _typed(unpack(item, layouts, sizes), hint, key)
-    return layout.cls(**arguments)
+    try:
+        return layout.cls(**arguments)
+    except OptionError as error:  # a Spec checks its options
+        raise Malformed(str(error)) from None
 
 
 _hints = cache(typing.get_type_hints)
 
 
 def _typed(value: Any, hint: Any, key: str) -> Any:
-    if isinstance(hint, type) and issubclass(hint, Enum):
+    if isinstance(hint, type) and issubclass(hint, Enum) and value in [each.value for each in hint]:
         return hint(value)
     if not _matches(value, hint):
-        raise TypeError(f"{key} is of the wrong type")
+        raise Malformed(f"{key} is of the wrong type")
     return value
 
 
@@ -85,11 +96,10 @@ def _matches(value: Any, hint: Any) -> bool:
         return any(_matches(value, part) for part in parts)
     if hint is Any:
         return True
+    if hint in _ARRAYS:
+        return isinstance(value, np.ndarray) and np.issubdtype(value.dtype, _ARRAYS[hint])
     if not issubclass(type(value), (float, int) if origin is float else origin):
         return False
-    if origin is np.ndarray and parts:
-        (scalar,) = typing.get_args(parts[1])
-        return np.issubdtype(value.dtype, typing.get_origin(scalar) or scalar)
     if origin is Sequence or (origin is tuple and parts[-1] is ...):
         return all(_matches(item, parts[0]) for item in value)
     return origin not in (dict, Mapping) or all(_matches(item, parts[1]) for item in value.values())
@@ -99,4 +109,4 @@ def _check_shape(shape: tuple[int, ...], letters: list[str], sizes: dict[str, in
     if len(shape) != len(letters) or any(
         letter != "_" and sizes.setdefault(letter, size) != size for letter, size in zip(letters, shape, strict=True)
     ):
-        raise ValueError(f"{key} has the wrong shape")
+        raise Malformed(f"{key} has the wrong shape")

@@ -23,6 +23,10 @@ _LABELS: dict[str, tuple[type, Callable[[Any], Any], Callable[[Any], Any]]] = {
 }
 
 
+class Malformed(Exception):
+    """A check has shown that a file is not as ``save`` writes it. No other failure counts as damage."""
+
+
 @dataclass
 class Record:
     """A part of a saved fit as the file has it, bound to no class."""
@@ -122,7 +126,10 @@ def _csr(data: np.ndarray, indices: np.ndarray, starts: np.ndarray, shape: tuple
     from scipy import sparse
 
     matrix = sparse.csr_matrix((data, indices, starts), shape=shape)
-    matrix.check_format(full_check=True)
+    try:
+        matrix.check_format(full_check=True)
+    except ValueError as error:
+        raise Malformed(str(error)) from None
     return matrix
 
 

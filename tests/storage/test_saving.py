@@ -163,6 +163,16 @@ def spoiled(kind, key, node):
     return node
 
 
+def test_a_fault_of_ours_is_not_called_damage(saved, monkeypatch):
+    def faulty(value, hint):
+        raise TypeError("issubclass() arg 2 must be a class")
+
+    monkeypatch.setattr("metareg.storage.layout._matches", faulty)
+    with pytest.raises(mr.FileError, match="the fault is metareg's") as caught:
+        mr.load(saved)
+    assert "damaged" not in str(caught.value) and isinstance(caught.value.__cause__, TypeError)
+
+
 def test_a_file_from_a_newer_version(saved):
     document = json.loads(members(saved)["fit.json"]) | {"version": 99, "written_by": "7.0"}
     rewrite(saved, {"fit.json": json.dumps(document)})
