@@ -13,7 +13,7 @@ import pandas as pd
 from uneven import DOMINANT, GRADED, Setting, draw
 
 import metareg as mr
-from metareg.results.predictor import model_of
+from metareg.results.members.predictor import model_of
 
 Measure = Callable[[int, str | None], float]
 EFFECTS = Setting((5,) * 60, 100, (1.0,) * 5, varying=5, task_sd=0.2, noise=0.5)

@@ -16,7 +16,7 @@ from statsmodels.stats.multitest import multipletests
 from uneven import DOMINANT, GRADED, Setting, draw
 
 import metareg as mr
-from metareg.results.predictor import model_of
+from metareg.results.members.predictor import model_of
 
 BASE = Setting((5,) * 60, 100, (0.6, 0.6, 0.4, 0.4, 0.3, 0.3, 0.2, 0.2), varying=8, task_sd=0.2)
 UNEVEN = replace(BASE, sizes=(10,) * 20, p=50)

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from metareg.families import get_family
-from metareg.inference.mixed import prediction
-from metareg.inference.mixed.model import MixedRows, fit_mixed_model
-from metareg.inference.mixed.variation import task_variation
+from metareg.mixed import prediction
+from metareg.mixed.model import MixedRows, fit_mixed_model
+from metareg.mixed.variation import task_variation
 from metareg.solvers.mixed.records import Pattern
 
 DESIGNS = ["even", "8 tasks", "unequal tasks", "heavy tails", "noise by task", "noise by x", "binary", "overdispersed"]

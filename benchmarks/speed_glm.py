@@ -19,7 +19,7 @@ from timing import ar1_data
 
 from metareg._types import Floats
 from metareg.families import Family, get_family
-from metareg.solvers.irls_path import GlmProblem
+from metareg.solvers.glm.path import GlmProblem
 from metareg.solvers.penalty import Penalty
 
 TARGET = 1.5

@@ -9,13 +9,13 @@ import pandas as pd
 from metareg._extras import require
 from metareg._types import Floats
 from metareg._words import clip
-from metareg.design.frames import as_pandas
 from metareg.design.syntax import quote
-from metareg.design.table import labels_in
+from metareg.design.table.columns import labels_in
+from metareg.design.table.frames import as_pandas
 from metareg.errors import DataError, OptionError
 from metareg.families import get_family
+from metareg.results.members.predictor import model_of
 from metareg.results.meta import fit_meta
-from metareg.results.predictor import model_of
 
 require("sklearn")
 

@@ -13,7 +13,7 @@ from lasso import serve
 
 def metareg(family, X, y, lams, tol):
     from metareg.families import get_family
-    from metareg.solvers.irls_path import GlmProblem
+    from metareg.solvers.glm.path import GlmProblem
     from metareg.solvers.penalty import Penalty
 
     problem = GlmProblem(X, y, np.zeros(len(y), dtype=int), get_family(family), Penalty())

@@ -17,9 +17,9 @@ from metareg.cli.inputs import measured_columns, read_for, read_study
 from metareg.cli.output import FORMATS, check_outputs, emit, json_cells, records, to_csv, to_json
 from metareg.errors import DataError, OptionError
 from metareg.report.page import write_page
-from metareg.results.novel import AdaptedFit, NovelFits
-from metareg.results.predictor import model_of
-from metareg.results.result import summary_of
+from metareg.results.members.predictor import model_of
+from metareg.results.members.result import summary_of
+from metareg.results.new_task import AdaptedFit, NovelFits
 
 _FIT_OPTIONS = (
     *(

@@ -5,12 +5,12 @@ from argparse import Namespace
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from metareg.design.formula import names_in
+from metareg.cli.readers.source import Contents, Source
+from metareg.cli.readers.tables import read_table
+from metareg.cli.readers.typed_tables import READERS
+from metareg.design.formula.terms import names_in
 from metareg.design.schema import Schema
-from metareg.design.values import key
-from metareg.storage.table_source import Contents, Source
-from metareg.storage.tables import read_table
-from metareg.storage.typed_tables import READERS
+from metareg.design.table.values import key
 
 
 def _read(arguments: Namespace, expected: Iterable[str], labels: Iterable[str], texts: Iterable[str] = ()) -> Contents:

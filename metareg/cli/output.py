@@ -10,12 +10,12 @@ from typing import Any
 
 import pandas as pd
 
-from metareg.design.values import key
+from metareg.cli.readers.cells import NUMBER
+from metareg.cli.readers.source import Contents
+from metareg.cli.readers.tables import SPREADSHEETS
+from metareg.cli.readers.typed_tables import READERS
+from metareg.design.table.values import key
 from metareg.errors import FileError
-from metareg.storage.cells import NUMBER
-from metareg.storage.table_source import Contents
-from metareg.storage.tables import SPREADSHEETS
-from metareg.storage.typed_tables import READERS
 
 # For each flag: what it writes, the suffixes that promise that, and how such a file begins.
 FORMATS = {

@@ -9,12 +9,12 @@ import pandas as pd
 from metareg._lazy import lazy
 from metareg._types import Bools, Floats, Ints
 from metareg._words import clip, listing
-from metareg.design.recipe import Recipe, Variable
-from metareg.design.response import check_range, stated_trials, successes_and_trials
+from metareg.design.formula.recipe import Recipe, Variable
+from metareg.design.formula.response import check_range, stated_trials, successes_and_trials
 from metareg.design.schema import Census, Roles, Schema, prior_weights, require_rows, row_weights
 from metareg.design.spread import Spread, check_reach, measure, require_variation
-from metareg.design.table import Table, column_names, require_columns
-from metareg.design.values import key
+from metareg.design.table.columns import Table, column_names, require_columns
+from metareg.design.table.values import key
 from metareg.errors import DataError
 from metareg.intercepts import Intercept
 

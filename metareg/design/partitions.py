@@ -10,18 +10,18 @@ import pandas as pd
 
 from metareg._types import Floats, Ints
 from metareg._words import clip
-from metareg.design.evaluate import FACTORS, Evaluator
-from metareg.design.formula import Factor, factor_columns, spell_factor
-from metareg.design.learn import MAX_LEVELS
+from metareg.design.formula.evaluate import FACTORS, Evaluator
+from metareg.design.formula.learn import MAX_LEVELS
+from metareg.design.formula.response import is_cbind, successes_and_trials
+from metareg.design.formula.terms import Factor, factor_columns, spell_factor
+from metareg.design.formula.transforms import TRANSFORMS
 from metareg.design.prepare import Request, task_labels
-from metareg.design.remarks import remarks_on_parts
-from metareg.design.response import is_cbind, successes_and_trials
+from metareg.design.remarks.findings import remarks_on_parts
+from metareg.design.remarks.survey import Numbers, Survey, survey
 from metareg.design.schema import Census, Schema, prior_weights, require_rows, usable_rows
-from metareg.design.survey import Numbers, Survey, survey
 from metareg.design.syntax import Node, parse_expression, quote, walk
-from metareg.design.table import Table, copy_table
-from metareg.design.transforms import TRANSFORMS
-from metareg.design.values import Labels, holds_plain_numbers, key, means_numbers
+from metareg.design.table.columns import Table, copy_table
+from metareg.design.table.values import Labels, holds_plain_numbers, key, means_numbers
 from metareg.errors import LimitError, OptionError
 
 

@@ -13,7 +13,10 @@ from metareg._checks import column_name
 from metareg._types import Ints
 from metareg._words import clip, listing, suggestion
 from metareg.design.arrays import Design, make_design
-from metareg.design.formula import (
+from metareg.design.formula.learn import learn_recipe
+from metareg.design.formula.recipe import Recipe
+from metareg.design.formula.response import is_cbind
+from metareg.design.formula.terms import (
     Formula,
     factor_columns,
     parse_formula,
@@ -22,14 +25,11 @@ from metareg.design.formula import (
     spell_factor,
     term_name,
 )
-from metareg.design.frames import check_layer, column_labels
-from metareg.design.learn import learn_recipe
-from metareg.design.recipe import Recipe
-from metareg.design.remarks import remarks_on_table
-from metareg.design.response import is_cbind
+from metareg.design.remarks.findings import remarks_on_table
 from metareg.design.schema import Census, Roles, Schema, prior_weights, require_rows, usable_rows
-from metareg.design.table import Table, copy_table, require_columns
-from metareg.design.values import Labels, holds_plain_numbers, key
+from metareg.design.table.columns import Table, copy_table, require_columns
+from metareg.design.table.frames import check_layer, column_labels
+from metareg.design.table.values import Labels, holds_plain_numbers, key
 from metareg.errors import DataError, FormulaError, MetaregWarning, OptionError
 from metareg.families import get_family
 from metareg.intercepts import Intercept

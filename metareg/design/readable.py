@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from metareg.design.evaluate import FACTORS
-from metareg.design.recipe import RandomTerms, Recipe, Variable
+from metareg.design.formula.evaluate import FACTORS
+from metareg.design.formula.recipe import RandomTerms, Recipe, Variable
 from metareg.design.schema import Schema
 from metareg.design.syntax import Node, parse_expression, spell
 

@@ -8,14 +8,14 @@ import pandas as pd
 
 from metareg._types import Bools, Floats, Ints
 from metareg._words import clip, count, listing
-from metareg.design.evaluate import check_finite
-from metareg.design.frames import LAYER, as_pandas
-from metareg.design.matching import match
-from metareg.design.recipe import RandomTerms, Recipe
-from metareg.design.remarks import Remark
-from metareg.design.response import successes_and_trials
-from metareg.design.table import Table, column_names, copy_table, labels_in, require_columns
-from metareg.design.values import Labels, as_numbers, key
+from metareg.design.formula.evaluate import check_finite
+from metareg.design.formula.recipe import RandomTerms, Recipe
+from metareg.design.formula.response import successes_and_trials
+from metareg.design.remarks.findings import Remark
+from metareg.design.table.columns import Table, column_names, copy_table, labels_in, require_columns
+from metareg.design.table.frames import LAYER, as_pandas
+from metareg.design.table.matching import match
+from metareg.design.table.values import Labels, as_numbers, key
 from metareg.errors import DataError
 from metareg.intercepts import Intercept
 

@@ -13,7 +13,7 @@ from metareg.design.arrays import Cases, Design, NovelRows
 from metareg.design.prepare import redesign
 from metareg.design.schema import Schema
 from metareg.design.spread import Spread
-from metareg.design.table import Table
+from metareg.design.table.columns import Table
 from metareg.errors import OptionError
 from metareg.families import Family, get_family
 from metareg.inference.residuals import serial_correlation
@@ -193,7 +193,7 @@ class Fitted(Model):
 
     def found_in(self, design: Design) -> list[Any]:
         """What a refit to a subsample finds: the columns of its support."""
-        return self.of(design, self.spec.serial).common[0].tolist()
+        return self.of(design, self.spec.on_one_thread).common[0].tolist()
 
     def members(self) -> list[str]:
         """The names of the stored members."""

@@ -14,10 +14,10 @@ from metareg._types import Bools, Floats, Ints
 from metareg._words import clip, suggestion
 from metareg.design.schema import Schema
 from metareg.errors import LimitError, OptionError
-from metareg.inference.controlled import Regression
-from metareg.inference.double_selection import Answer, DoubleSelection, Problem, Question, controls_all
-from metareg.inference.mixed.joint import JointTest
+from metareg.inference.double_selection.controls import Answer, DoubleSelection, Question, UnitColumns, controls_all
+from metareg.inference.double_selection.regressions import Regression
 from metareg.inference.refit import ONE_TASK_SHARE, share_df, t_tail
+from metareg.mixed.joint import JointTest
 from metareg.models.meta.fitted import MetaFitted
 from metareg.models.meta.likelihood import FreeLevelsFitted, LikelihoodFitted
 from metareg.models.pooling import term_blocks
@@ -152,7 +152,7 @@ def _with_task_slopes(fit: MetaFitted) -> Working:
 
 
 class _Rows:
-    """The fit's working rows as a Problem, and the way back from its answers to the data's units."""
+    """The fit's working rows as a UnitColumns, and the way back from its answers to the data's units."""
 
     def __init__(self, fit: MetaFitted, errors: str) -> None:
         self.fit, working, schema = fit, fit.working, fit.schema
@@ -173,7 +173,7 @@ class _Rows:
         usable = ~fit.spread.constant & (self.length[:-1] > 0)
         X *= (np.append(usable, True) / np.where(self.length > 0, self.length, 1))[:, None]
         level = None if working.level is None else working.level[order]
-        self.problem = Problem(X, level, np.append(0, np.cumsum(schema.sizes)), usable, between, self.free_rows)
+        self.problem = UnitColumns(X, level, np.append(0, np.cumsum(schema.sizes)), usable, between, self.free_rows)
 
     def _between(self) -> Bools:
         design, n_tasks = self.fit.design, len(self.fit.schema.sizes)

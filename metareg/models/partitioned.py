@@ -12,7 +12,7 @@ from metareg.design.arrays import make_design
 from metareg.design.partitions import join_scans, refuse_learnt_transforms, scan
 from metareg.design.prepare import Request
 from metareg.design.schema import Schema, usable_rows
-from metareg.design.table import Table
+from metareg.design.table.columns import Table
 
 # How many pieces are merged at once: at first, when each holds few tasks; later on a worker; and at last.
 _FIRST, _LATER, _LAST = 4, 2, 8

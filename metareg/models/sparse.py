@@ -11,13 +11,18 @@ from metareg._types import Bools, Floats, Ints
 from metareg.design.arrays import Cases, NovelRows
 from metareg.errors import MetaregWarning, OptionError
 from metareg.inference.incoherence import Incoherence, incoherence
-from metareg.inference.known_tasks import hidden_variance, known_task_variance, task_deviations, with_own_levels
-from metareg.inference.novel import TaskModel, TaskModels, lasso_task, shrink_tasks, with_errors_from
 from metareg.inference.refit import Refit, refit, with_unaided
+from metareg.inference.shrinkage.known_tasks import (
+    hidden_variance,
+    known_task_variance,
+    task_deviations,
+    with_own_levels,
+)
+from metareg.inference.shrinkage.new_tasks import TaskModel, TaskModels, lasso_task, shrink_tasks, with_errors_from
+from metareg.inference.shrinkage.spread import Variation, estimate_variation
 from metareg.inference.task_rows import TaskRows, task_rows
-from metareg.inference.variation import Variation, estimate_variation
 from metareg.models.fitted import PenalisedFitted
-from metareg.models.novel import Adapted, AdaptedTasks
+from metareg.models.new_task.adapted import Adapted, AdaptedTasks
 from metareg.models.pooling import pool_design
 from metareg.models.spats.solve import Findings
 from metareg.models.spats.support import is_quick, support_relations

@@ -8,9 +8,9 @@ import numpy as np
 from metareg._types import Floats
 from metareg.design.arrays import NovelRows
 from metareg.errors import OptionError
-from metareg.models.novel import Adapted, AdaptedTasks
-from metareg.models.random import RandomFitted
+from metareg.models.new_task.adapted import Adapted, AdaptedTasks
 from metareg.models.sparse import SparseFitted
+from metareg.models.with_random import RandomFitted
 
 
 class SparseMixedFitted(RandomFitted, SparseFitted):

@@ -61,7 +61,7 @@ class Spec:
         return Runner()
 
     @property
-    def serial(self) -> Self:
+    def on_one_thread(self) -> Self:
         """The same on one thread and with no bar, for a refit within a larger run."""
         return self
 
@@ -95,7 +95,7 @@ class PenalisedSpec(Spec):
         return Runner(self.n_jobs, self.progress)
 
     @property
-    def serial(self) -> Self:
+    def on_one_thread(self) -> Self:
         return replace(self, n_jobs=1, progress=False)
 
     @property

@@ -9,20 +9,20 @@ import pandas as pd
 
 from metareg._checks import fraction
 from metareg._words import clip
-from metareg.describe.each import describe_each
-from metareg.design.formula import right_side
-from metareg.design.frames import as_pandas
-from metareg.design.table import column_names, require_columns
+from metareg.describe.meta.each import describe_each
+from metareg.design.formula.terms import right_side
+from metareg.design.table.columns import column_names, require_columns
+from metareg.design.table.frames import as_pandas
 from metareg.errors import OptionError
 from metareg.models.meta.each import Network, Responses
 from metareg.models.meta.spec import MetaSpec
 from metareg.models.spec import Call
 from metareg.report.summary import Summary
-from metareg.results.fit import fit_with, warn_unless_converged
 from metareg.results.infer import Infers
+from metareg.results.members.fit import fit_with, warn_unless_converged
+from metareg.results.members.predictor import model_of
+from metareg.results.members.result import Result
 from metareg.results.meta import MetaFit, fit_meta
-from metareg.results.predictor import model_of
-from metareg.results.result import Result
 
 
 def fit_each(

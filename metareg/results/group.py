@@ -7,14 +7,14 @@ from typing import Any
 import pandas as pd
 
 from metareg._types import Floats
-from metareg.describe.group import describe_group
+from metareg.describe.group.summary import describe_group
 from metareg.models.group.fitted import GroupFitted, fit_design
 from metareg.models.group.spec import GroupSpec
-from metareg.models.mixed.random import INTERCEPT
+from metareg.models.mixed.random_part import INTERCEPT
 from metareg.report.summary import Summary
-from metareg.results.fit import fit_with
-from metareg.results.random import RandomMembers
-from metareg.results.sparse import SparseFit
+from metareg.results.members.fit import fit_with
+from metareg.results.members.random_effects import RandomMembers
+from metareg.results.selecting import SparseFit
 
 
 def fit_group(

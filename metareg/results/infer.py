@@ -9,14 +9,14 @@ import pandas as pd
 
 from metareg._checks import fraction, one_of, runner
 from metareg._runtime import Runner
-from metareg.describe.infer import describe_inference, doubt_notes, inference_sections
+from metareg.describe.meta.infer import describe_inference, doubt_notes, inference_sections
 from metareg.errors import MetaregWarning, OptionError
 from metareg.inference.refit import ERRORS
 from metareg.models.discoveries import Discoveries
 from metareg.models.infer import Tests, run_tests
 from metareg.models.spec import Call
 from metareg.report.summary import Summary
-from metareg.results.result import Result
+from metareg.results.members.result import Result
 
 _COLUMNS = "term estimate std_error df p_value q_value lower upper lower_adjusted upper_adjusted selected reason"
 

@@ -3,11 +3,11 @@
 from typing import Any
 
 from metareg._atomic import PathLike
-from metareg.models.novel import NovelModel
+from metareg.models.new_task.adapted import NovelModel
 from metareg.results.group import GroupFit
 from metareg.results.meta import MetaFit
 from metareg.results.mixed import MixedFit
-from metareg.results.novel import novel_result
+from metareg.results.new_task import novel_result
 from metareg.results.spats import SpatsFit
 from metareg.storage.document import read_model
 

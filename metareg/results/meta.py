@@ -9,16 +9,16 @@ import pandas as pd
 
 from metareg._atomic import PathLike
 from metareg._checks import flag
-from metareg.describe.meta import describe_meta
+from metareg.describe.meta.summary import describe_meta
 from metareg.models.meta.fitted import MetaFitted
 from metareg.models.meta.likelihood import LikelihoodFitted, fit_design
 from metareg.models.meta.spec import MetaSpec
 from metareg.report.page import write_page
 from metareg.report.summary import Summary
-from metareg.results.fit import finished, fit_with
 from metareg.results.infer import Inference, Infers, with_inference
-from metareg.results.random import RandomMembers
-from metareg.results.sparse import SparseFit
+from metareg.results.members.fit import finished, fit_with
+from metareg.results.members.random_effects import RandomMembers
+from metareg.results.selecting import SparseFit
 
 
 def fit_meta(

@@ -6,8 +6,8 @@ from typing import Any
 
 import pandas as pd
 
-from metareg._checks import fraction, one_of
-from metareg.describe.mixed import describe_mixed, not_converged, urgent_notes
+from metareg._checks import fraction
+from metareg.describe.mixed.summary import describe_mixed, not_converged, urgent_notes
 from metareg.design.prepare import prepare
 from metareg.errors import ConvergenceWarning, MetaregWarning, OptionError
 from metareg.models.mixed.fitted import MixedFitted
@@ -15,9 +15,9 @@ from metareg.models.mixed.nested import likelihood_ratio
 from metareg.models.mixed.solve import MixedSpec
 from metareg.models.spec import Call
 from metareg.report.summary import Summary
-from metareg.results.fit import Fit, warn_unless_converged
-from metareg.results.novel import AdaptedFit, adapt_rows
-from metareg.results.random import RandomMembers
+from metareg.results.members.fit import Fit, warn_unless_converged
+from metareg.results.members.random_effects import RandomMembers
+from metareg.results.new_task import Adapts
 
 
 def fit_mixed(
@@ -83,7 +83,7 @@ def fit_mixed(
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class MixedFit(RandomMembers, Fit):
+class MixedFit(Adapts, RandomMembers, Fit):
     """The result of ``fit_mixed``."""
 
     _model: MixedFitted
@@ -161,23 +161,6 @@ class MixedFit(RandomMembers, Fit):
             warnings.warn("One of the fits did not converge, so the test may be off.", ConvergenceWarning, stacklevel=2)
         table.insert(0, "formula", [fit._call.formula for fit in ((other, self) if swapped else (self, other))])
         return table
-
-    def adapt(self, rows: pd.DataFrame, method: str = "shrink") -> AdaptedFit:
-        """A fit for one new task, or for many: their most likely effects, given a few rows of each.
-
-        Parameters
-        ----------
-        rows : DataFrame
-            With the response.
-        method : {"shrink"}
-            There is no other, as this model selects nothing.
-
-        Returns
-        -------
-        adapted fit
-        """
-        one_of("method", method, ("shrink",))
-        return adapt_rows(self._call, self._model, rows)
 
     def _vcov(self) -> Any:
         return self._model.vcov

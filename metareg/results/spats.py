@@ -7,15 +7,15 @@ from typing import Any
 import pandas as pd
 
 from metareg._checks import flag, one_of
-from metareg.describe.spats import describe_spats
-from metareg.inference.relations import Relations
-from metareg.models.mixed.random import INTERCEPT
+from metareg.describe.spats.summary import describe_spats
+from metareg.inference.relations.links import Relations
+from metareg.models.mixed.random_part import INTERCEPT
 from metareg.models.spats.fitted import SpatsFitted
 from metareg.models.spats.spec import SpatsSpec
 from metareg.report.summary import Summary
-from metareg.results.fit import Fit, fit_with
-from metareg.results.novel import AdaptedFit, adapt_rows
-from metareg.results.random import RandomMembers
+from metareg.results.members.fit import Fit, fit_with
+from metareg.results.members.random_effects import RandomMembers
+from metareg.results.new_task import AdaptedFit, adapt_rows
 
 
 def fit_spats(

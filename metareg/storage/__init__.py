@@ -1,1 +1,1 @@
-"""A fitted model to a file and back, and reading tables."""
+"""A fitted model to a file and back."""

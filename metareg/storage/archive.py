@@ -15,7 +15,7 @@ from metareg._words import clip
 from metareg.errors import FileError, LimitError
 from metareg.storage.values import Encoder, Malformed, decode
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MAX_UNPACKED = 10 * 2**30
 MAX_DOCUMENT = 256 * 2**20
 _DOCUMENT = "fit.json"

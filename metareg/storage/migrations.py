@@ -23,10 +23,7 @@ def _records(value: Any) -> Iterator[Record]:
 
 
 def _from_1(fit: Record, modules: Sequence[ModuleType]) -> tuple[Record, Record]:
-    """Format 1 had one record for the whole fit, with the options in its call.
-
-    A module's ``ADDED_IN_2`` gives the keys that its records gained, each with the value that format 1 meant.
-    """
+    """Format 1 had one record for the whole fit, with the options in its call."""
     parts = fit.fields
     call = parts.pop("call")
     options = call.fields.pop("options")
@@ -48,14 +45,25 @@ def _from_1(fit: Record, modules: Sequence[ModuleType]) -> tuple[Record, Record]
         stored = parts["stored"] = {_STORED_IN_1.get(key, key[1:]): item for key, item in parts["stored"].items()}
         if "relations" in stored:
             stored["relations"] = stored["relations"].fields["findings"]
-    for record in _records(fit):
-        for module in modules:
-            record.fields = getattr(module, "ADDED_IN_2", {}).get(record.kind, {}) | record.fields
+    _add_keys(fit, modules, "ADDED_IN_2")
     return call, fit
 
 
+def _from_2(saved: Any, modules: Sequence[ModuleType]) -> Any:
+    """Format 3 only adds keys."""
+    _add_keys(saved, modules, "ADDED_IN_3")
+    return saved
+
+
+def _add_keys(saved: Any, modules: Sequence[ModuleType], table: str) -> None:
+    """A module's ``table`` gives the keys that its records gained, each with the value that the older format meant."""
+    for record in _records(saved):
+        for module in modules:
+            record.fields = getattr(module, table, {}).get(record.kind, {}) | record.fields
+
+
 # For each older version, the step to the next.
-STEPS: dict[int, Callable[[Any, Sequence[ModuleType]], Any]] = {1: _from_1}
+STEPS: dict[int, Callable[[Any, Sequence[ModuleType]], Any]] = {1: _from_1, 2: _from_2}
 
 
 def migrate(saved: Any, version: int, modules: Sequence[ModuleType]) -> Any:

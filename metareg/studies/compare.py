@@ -18,7 +18,7 @@ from metareg.errors import DataError, LimitError, OptionError
 from metareg.intercepts import Intercept
 from metareg.models.spec import Call, spell_option
 from metareg.report.summary import Summary
-from metareg.results.result import Result
+from metareg.results.members.result import Result
 from metareg.studies.compare_summary import describe_comparison
 from metareg.studies.contenders import Trained, read_models, specify, train
 from metareg.studies.standings import Outcome, Splits, Standings, tabulate

@@ -5,9 +5,9 @@ from functools import partial
 import numpy as np
 
 from metareg._words import clip, count, listing, number
-from metareg.describe.common import dropped, response_name
-from metareg.describe.family import model_name, response_facts
-from metareg.design.values import key
+from metareg.describe.sections.common import dropped, response_name
+from metareg.describe.sections.family import model_name, response_facts
+from metareg.design.table.values import key
 from metareg.families import Gaussian, NegativeBinomial
 from metareg.models.spec import Call, spell_option
 from metareg.report import charts

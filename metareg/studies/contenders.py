@@ -97,7 +97,7 @@ def specify(contender: Contender, family: str, intercept: str | None, seed: int)
         shared |= {"lam": "cv", "seed": seed} | ({} if intercept is None else {"intercept": intercept})
     if contender.kind == "spats":
         shared["tol"] = _SPATS_TOL
-    return make_spec(**shared | contender.options).serial
+    return make_spec(**shared | contender.options).on_one_thread
 
 
 def train(kind: str, spec: Spec | None, request: Request, design: Design, seed: int) -> Trained:

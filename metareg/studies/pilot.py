@@ -10,9 +10,9 @@ from metareg.errors import OptionError
 from metareg.families import NegativeBinomial
 from metareg.intercepts import Intercept
 from metareg.models.meta.likelihood import LikelihoodFitted
-from metareg.models.mixed.random import INTERCEPT
-from metareg.results.predictor import model_of
-from metareg.results.sparse import SparseFit
+from metareg.models.mixed.random_part import INTERCEPT
+from metareg.results.members.predictor import model_of
+from metareg.results.selecting import SparseFit
 
 
 def read_pilot(pilot: Any) -> dict[str, Any]:

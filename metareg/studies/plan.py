@@ -13,7 +13,7 @@ from metareg.errors import LimitError, OptionError
 from metareg.families import get_family
 from metareg.intercepts import Intercept
 from metareg.report.summary import Summary
-from metareg.results.result import Result
+from metareg.results.members.result import Result
 from metareg.studies.pilot import read_pilot
 from metareg.studies.plan_summary import describe_plan
 from metareg.studies.power import Search, Setting, Study

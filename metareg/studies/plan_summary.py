@@ -4,7 +4,7 @@ from functools import partial
 from typing import Any
 
 from metareg._words import count, number
-from metareg.describe.family import model_name, scale_name
+from metareg.describe.sections.family import model_name, scale_name
 from metareg.families import NegativeBinomial
 from metareg.intercepts import Intercept
 from metareg.models.spec import software, spell_option

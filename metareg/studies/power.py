@@ -51,7 +51,7 @@ class Setting:
 
     @property
     def spec(self) -> MetaSpec:
-        return MetaSpec(family=self.family.name, intercept=self.intercept.value).serial
+        return MetaSpec(family=self.family.name, intercept=self.intercept.value).on_one_thread
 
     @property
     def row_variance(self) -> float:

@@ -10,7 +10,7 @@ from metareg.design.arrays import Cases, Design, NovelRows
 from metareg.families import NegativeBinomial, get_family
 from metareg.intercepts import Intercept
 from metareg.models.pooling import inverse_scale
-from metareg.solvers.separate import SeparateFit, SeparateLassos
+from metareg.solvers.lasso.separate import SeparateFit, SeparateLassos
 from metareg.tuning.folds import row_folds
 
 # The path ends once the error has stayed above its lowest for this many steps, a fourfold fall in λ, and is this much

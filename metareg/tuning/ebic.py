@@ -10,7 +10,7 @@ from metareg.solvers.free_terms import inverse_root
 from metareg.solvers.lasso.path import LassoPath
 from metareg.solvers.lasso.stepwise import LARGE, eliminate
 from metareg.solvers.penalty import Penalty
-from metareg.tuning.lasso import EBIC_GAMMA, EXACT, STEPS_A_DECADE, Problem, Selection, grid
+from metareg.tuning.lasso import EBIC_GAMMA, EXACT, STEPS_A_DECADE, LassoProblem, Selection, grid
 
 _SPACING = 1.3  # between the sizes of the large supports that are pruned, so that the last costs half of all
 
@@ -72,7 +72,7 @@ class Terms:
         return float(by_column * rank * np.log(ebic.n) + by_term * ebic.search(len(terms))[-1])
 
 
-def by_ebic(problem: Problem, size: Floats, gamma: float = EBIC_GAMMA, deviance: float | None = None) -> Selection:
+def by_ebic(problem: LassoProblem, size: Floats, gamma: float = EBIC_GAMMA, deviance: float | None = None) -> Selection:
     """``size`` is each predictor's root mean square. The path is taken further while the best set is near its end."""
     loss, n, penalty = problem.kept.loss, max(problem.n_free, 1), problem.penalty
     terms = Terms(penalty, problem.candidates)
@@ -120,7 +120,7 @@ def _worth_pruning(supports: Bools) -> Bools:
     return fresh
 
 
-def _best_columns(problem: Problem, path: LassoPath, most: int, ebic: Ebic) -> tuple[Floats, Ints, float]:
+def _best_columns(problem: LassoProblem, path: LassoPath, most: int, ebic: Ebic) -> tuple[Floats, Ints, float]:
     """The criterion at each λ, the best set of all, and the share that it leaves."""
     loss, supports = problem.kept.loss, path.coef != 0
     fresh = _worth_pruning(supports)
@@ -134,7 +134,9 @@ def _best_columns(problem: Problem, path: LassoPath, most: int, ebic: Ebic) -> t
     return best[np.cumsum(fresh) - 1], members, float(left[first, size])
 
 
-def _best_terms(problem: Problem, path: LassoPath, most: int, ebic: Ebic, terms: Terms) -> tuple[Floats, Ints, float]:
+def _best_terms(
+    problem: LassoProblem, path: LassoPath, most: int, ebic: Ebic, terms: Terms
+) -> tuple[Floats, Ints, float]:
     """The same by whole terms, each at its own price. An interaction holds its margins in."""
     loss, supports = problem.kept.loss, [terms.closed(terms.among(path.index[row != 0])) for row in path.coef]
     columns = terms.columns(frozenset().union(*supports))

@@ -37,7 +37,7 @@ class Selection:
 
 
 @dataclass(frozen=True, eq=False)
-class Problem:
+class LassoProblem:
     kept: Kept
     candidates: Bools
     """The penalised predictors that are not constant."""
@@ -76,14 +76,14 @@ def model_at(path: LassoPath, chosen: int) -> tuple[Ints, Floats]:
     return path.index[active], path.coef[chosen, active]
 
 
-def at_lam(problem: Problem, lam: float) -> Selection:
+def at_lam(problem: LassoProblem, lam: float) -> Selection:
     lams = grid_to(problem.largest, lam)
     path = problem.path(lams)
     return Selection(path, len(lams) - 1, *model_at(path, -1), converged=bool(path.converged[-1]))
 
 
 def by_cross_validation(
-    problem: Problem, pool: Pool, n_folds: int, one_se: bool, runner: Runner, most: int | None = None
+    problem: LassoProblem, pool: Pool, n_folds: int, one_se: bool, runner: Runner, most: int | None = None
 ) -> Selection:
     """The path is taken further while the least error is at its end, and its support is not over ``most``."""
     decades, limit = 4 if problem.n_free > problem.candidates.sum() else 2, 200

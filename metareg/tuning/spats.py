@@ -16,7 +16,7 @@ from metareg._runtime import Runner
 from metareg._types import Floats, Ints
 from metareg.errors import DataError
 from metareg.solvers.spats.loss import TaskLoss
-from metareg.solvers.spats.problem import Answer, Problem, make_problem
+from metareg.solvers.spats.problem import Answer, SpatsProblem, make_problem
 from metareg.solvers.spats.rows import Rows
 from metareg.solvers.spats.structures import Diagonal, Fixed, Penalised, Structure, is_norm
 from metareg.tuning.folds import choose, fold_curve, usable_folds
@@ -122,7 +122,7 @@ class _Fold:
         return self.at(lam, ridge, {index: structure})[0]
 
 
-def _lams(problem: Problem, candidates: Sequence[Structure], ridge: float) -> tuple[Floats, Floats]:
+def _lams(problem: SpatsProblem, candidates: Sequence[Structure], ridge: float) -> tuple[Floats, Floats]:
     """From a λ at which every task is at the common model, or very near it; and the most ridge for each.
 
     Under a norm, moving w into all T departures costs at least λ √T ‖w‖, and at the margin the ridge costs
@@ -151,7 +151,7 @@ def _past_best(curve: Floats, patience: int) -> bool:
 
 
 class _Search:
-    def __init__(self, problem: Problem, folds: Ints, runner: Runner, auc: bool) -> None:
+    def __init__(self, problem: SpatsProblem, folds: Ints, runner: Runner, auc: bool) -> None:
         self.problem, self.rows, self.runner = problem, problem.rows, runner
         labels = usable_folds(folds, self.rows.tasks)
         if len(labels) < 2:
@@ -259,7 +259,7 @@ def _step(mean: Floats, error: Floats, one_se: bool) -> int:
 
 
 def tune(
-    problem: Problem,
+    problem: SpatsProblem,
     candidates: Sequence[Structure],
     lam: float | str,
     ridge: float | None,

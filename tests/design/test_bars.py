@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import metareg as mr
 from metareg.design.arrays import new_cases, novel_rows
-from metareg.design.formula import updated
+from metareg.design.formula.terms import updated
 from metareg.intercepts import Intercept
 
 ONE = "(Intercept)"

@@ -5,8 +5,8 @@ import pytest
 from numpy.testing import assert_allclose
 from sklearn.linear_model import Lasso
 
-from metareg.inference.controlled import Controlled
-from metareg.inference.infer_kernels import scaled_lasso
+from metareg.inference.double_selection.kernels import scaled_lasso
+from metareg.inference.double_selection.regressions import Controlled
 from metareg.inference.refit import refit, share_df
 from metareg.inference.task_rows import task_rows
 from metareg.intercepts import Intercept

@@ -6,9 +6,9 @@ from scipy import stats
 from scipy.optimize import minimize_scalar
 
 from metareg.families import get_family
-from metareg.inference.mixed import prediction
-from metareg.inference.mixed.model import MixedRows, fit_mixed_model, new_task_posterior
-from metareg.inference.mixed.variation import task_variation
+from metareg.mixed import prediction
+from metareg.mixed.model import MixedRows, fit_mixed_model, new_task_posterior
+from metareg.mixed.variation import task_variation
 from metareg.solvers.mixed.records import Pattern
 
 GAUSSIAN = get_family("gaussian")

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import metareg as mr
-from metareg.results.predictor import model_of
+from metareg.results.members.predictor import model_of
 
 
 def tasks(seed, n_tasks=20, rows=10, p=8, slope_sd=0.0, level_sd=0.0, uneven=False):

@@ -17,7 +17,7 @@ from pandas.testing import assert_frame_equal, assert_series_equal
 
 import metareg as mr
 from metareg.report.reader import edit_for_reader
-from metareg.results.result import summary_of
+from metareg.results.members.result import summary_of
 
 MODELS = {
     "meta": mr.fit_meta,

@@ -7,7 +7,7 @@ import statsmodels.formula.api as smf
 
 import metareg as mr
 from metareg.errors import DataError, OptionError
-from metareg.results.result import summary_of
+from metareg.results.members.result import summary_of
 
 
 def described(fit):

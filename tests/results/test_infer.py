@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import metareg as mr
-from metareg.inference.double_selection import DoubleSelection
+from metareg.inference.double_selection.controls import DoubleSelection
 from metareg.models import infer
 
 

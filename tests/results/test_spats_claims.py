@@ -7,9 +7,9 @@ from numpy.testing import assert_allclose
 from spats_helpers import draw, fit, in_blocks
 
 import metareg as mr
-from metareg.describe.relations import covariance_line, verdict
+from metareg.describe.sections.relations import covariance_line, verdict
 from metareg.families import Binomial, Poisson
-from metareg.inference.relations_differences import _form, compare_slopes
+from metareg.inference.relations.differences import _form, compare_slopes
 from metareg.solvers.free_terms import inverse_root
 from metareg.solvers.spats.rows import Rows
 

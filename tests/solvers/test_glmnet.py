@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from metareg.families import get_family
-from metareg.solvers.irls_path import GlmProblem
+from metareg.solvers.glm.path import GlmProblem
 from metareg.solvers.lasso.quadratic import RowLoss
 from metareg.solvers.penalty import Penalty, solve_penalised
 

@@ -5,7 +5,7 @@ import statsmodels.api as sm
 
 from metareg.families import get_family
 from metareg.intercepts import Intercept
-from metareg.solvers.irls_path import GlmProblem, RandomPart
+from metareg.solvers.glm.path import GivenEffects, GlmProblem
 from metareg.solvers.penalty import Block, Penalty
 
 FAMILIES = [get_family("binomial"), get_family("poisson"), get_family("negative_binomial", 2.0)]
@@ -36,7 +36,7 @@ def cvxpy_loss(family, y, eta, weights):
 def test_path_agrees_with_cvxpy_and_its_gap_is_a_bound(family, kind, p):
     X, y, tasks, weights, offset = data(family, p=p)
     Z, scale, total = np.column_stack([np.ones(len(y)), X[:, 0]]), np.linspace(0.5, 2, p), weights.sum()
-    random = RandomPart(Z, COVARIANCE) if kind == "random" else None
+    random = GivenEffects(Z, COVARIANCE) if kind == "random" else None
     options = {"weights": weights, "offset": offset, "scale": scale, "keep": [1], "random": random}
     problem = GlmProblem(X, y, tasks, family, Penalty(l1_ratio=0.8), intercept=Intercept(kind), **options)
     lams = problem.largest * np.array([1, 0.99, 0.3, 0.1, 0.05])

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from metareg.families import FAMILIES, get_family
-from metareg.solvers.separate import SeparateLassos
+from metareg.solvers.lasso.separate import SeparateLassos
 
 
 @pytest.mark.parametrize("name", FAMILIES)

@@ -8,15 +8,15 @@ import numpy as np
 from metareg._lazy import derived, stored
 from metareg._types import Floats, Ints
 from metareg.design.arrays import Cases, Design
-from metareg.design.table import Table
+from metareg.design.table.columns import Table
 from metareg.families import Binomial
 from metareg.inference.incoherence import Incoherence, incoherence
-from metareg.inference.mixed.model import MixedModel, MixedRows, fit_mixed_model
-from metareg.inference.mixed.whitened import whitened_rows
+from metareg.inference.mixed_errors import whitened_rows
 from metareg.inference.refit import Refit, refit
+from metareg.inference.shrinkage.spread import Variation, estimate_variation
 from metareg.inference.task_rows import task_rows
-from metareg.inference.variation import Variation, estimate_variation
 from metareg.intercepts import Intercept
+from metareg.mixed.model import MixedModel, MixedRows, fit_mixed_model
 from metareg.models.fitted import Limits, Linear
 from metareg.models.group.evidence import IN_SEVERAL_TASKS, NOT_SHOWN, evidence
 from metareg.models.group.levels import MOST_RANDOM_SLOPES
@@ -26,11 +26,11 @@ from metareg.models.meta.effects import Effects
 from metareg.models.meta.generalised import linearised
 from metareg.models.meta.whitened import rows_pool
 from metareg.models.pooling import inverse_scale
-from metareg.models.random import fixed_columns
 from metareg.models.sparse import SparseFitted
 from metareg.models.sparse_mixed import SparseMixedFitted
 from metareg.models.spats.findings import Findings
 from metareg.models.spats.support import support_relations, working_design
+from metareg.models.with_random import fixed_columns
 from metareg.models.working import Working
 from metareg.solvers.free_terms import Kept
 from metareg.solvers.lasso.pooled import RowsPool

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from metareg._types import Ints
-from metareg.inference.mixed.model import MixedRows, fit_mixed_model
 from metareg.intercepts import Intercept
+from metareg.mixed.model import MixedRows, fit_mixed_model
 from metareg.solvers.group.descent import entry_scores
 from metareg.solvers.group.paths import GroupData
 from metareg.solvers.mixed.records import Pattern

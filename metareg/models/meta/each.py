@@ -11,13 +11,13 @@ from metareg._lazy import lazy
 from metareg._types import Bools, Floats, Ints
 from metareg._words import clip
 from metareg.design.arrays import Design
-from metareg.design.formula import factor_columns
+from metareg.design.formula.terms import factor_columns
 from metareg.design.prepare import Request, prepare
 from metareg.design.schema import Schema
 from metareg.design.spread import check_reach, require_variation
 from metareg.design.syntax import quote
-from metareg.design.table import column_names
-from metareg.design.values import holds_plain_numbers
+from metareg.design.table.columns import column_names
+from metareg.design.table.values import holds_plain_numbers
 from metareg.errors import DataError
 from metareg.inference.refit import Refit
 from metareg.models.meta.estimate import MetaEstimate
@@ -64,7 +64,7 @@ class Responses:
             formula += f" - {quote(name)}"
         keep = [term for term in self.spec.keep if term != name]
         factors = {term: size for term, size in (self.spec.penalty_factor or {}).items() if term != name}
-        return formula, replace(self.spec.serial, keep=keep, penalty_factor=factors or None)
+        return formula, replace(self.spec.on_one_thread, keep=keep, penalty_factor=factors or None)
 
     def shareable(self, names: list[str]) -> list[str]:
         """The responses whose own design would be the shared one less their column, on the same rows."""
@@ -191,7 +191,7 @@ def _apart(source: Responses, name: str) -> Part:
 
 def _share(source: Responses, names: list[str]) -> tuple[Design, Callable[[str], Part]]:
     """The design with every response as a column, and a function that solves one response from it."""
-    spec, text, task = source.spec.serial, source.request.formula.text, source.request.roles.task
+    spec, text, task = source.spec.on_one_thread, source.request.formula.text, source.request.roles.task
     request = spec.request(text, source.data, task, response=names[0])
     extra = sorted(set(names).difference(request.plain))
     formula = replace(request.formula, terms=(*request.formula.terms, *((name,) for name in extra)))

@@ -8,8 +8,8 @@ import numpy as np
 from metareg._types import Floats, Ints
 from metareg.design.arrays import Cases
 from metareg.design.schema import Schema
-from metareg.models.mixed.random import INTERCEPT
-from metareg.models.random import check_random_sizes
+from metareg.models.mixed.random_part import INTERCEPT
+from metareg.models.with_random import check_random_sizes
 from metareg.solvers.mixed.records import Pattern
 
 

@@ -8,13 +8,13 @@ import numpy as np
 from metareg._lazy import derived, stored
 from metareg._types import Bools, Floats, Ints
 from metareg.design.arrays import Cases, Design
-from metareg.design.table import Table
+from metareg.design.table.columns import Table
 from metareg.inference.incoherence import linf_bound, witness
 from metareg.models.fitted import Linear
 from metareg.models.meta.estimate import MetaEstimate
 from metareg.models.meta.solve import solve_in_stages
 from metareg.models.meta.spec import MetaSpec, fixed_slopes, penalty_of
-from metareg.models.mixed.random import RandomPart
+from metareg.models.mixed.random_part import RandomPart
 from metareg.models.sparse import SparseFitted
 from metareg.models.working import Working
 

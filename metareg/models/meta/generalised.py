@@ -12,20 +12,20 @@ from metareg._types import Floats, Ints
 from metareg.design.arrays import Design
 from metareg.errors import DataError
 from metareg.families import Family, get_family
-from metareg.inference.mixed.model import MixedRows, solve_mixed
+from metareg.mixed.model import MixedRows, solve_mixed
 from metareg.models.meta.effects import Effects
 from metareg.models.meta.estimate import MetaEstimate, summarise_path
 from metareg.models.meta.pooled import Folds, fold_of_rows, plan_folds
 from metareg.models.meta.spec import MetaSpec, penalty_of
 from metareg.models.meta.whitened import whitened_loss
 from metareg.models.pooling import inverse_scale
-from metareg.models.random import fixed_columns
+from metareg.models.with_random import fixed_columns
 from metareg.models.working import Working
 from metareg.solvers.free_terms import Kept
-from metareg.solvers.irls_path import GlmPath, GlmProblem, RandomPart
+from metareg.solvers.glm.path import GivenEffects, GlmPath, GlmProblem
 from metareg.tuning.ebic import Ebic, Terms, by_ebic, first_holding
 from metareg.tuning.folds import choose, within_tasks
-from metareg.tuning.lasso import STEPS_A_DECADE, Problem, Selection, grid, grid_to
+from metareg.tuning.lasso import STEPS_A_DECADE, LassoProblem, Selection, grid, grid_to
 from metareg.tuning.search import Curves, cross_validate
 
 # Chen and Chen's choice for generalised linear models. The Gaussian rule's 1.5 also pays for slopes that vary.
@@ -104,7 +104,7 @@ class _Search:
         design, intercept = self.design, self.design.schema.intercept
         return GlmProblem(
             design.X, design.y, design.tasks, family, self.penalty, intercept=intercept,
-            random=RandomPart(self.Z, covariance) if self.Z.shape[1] else None, weights=weights, offset=design.offset,
+            random=GivenEffects(self.Z, covariance) if self.Z.shape[1] else None, weights=weights, offset=design.offset,
             scale=self.scale, keep=self.keep if only is None else only, exclude=~self.candidates | (only is not None),
         )  # fmt: skip
 
@@ -180,7 +180,7 @@ class _Search:
         schema, working = self.design.schema, linearised(self.design, fit.family, fit.eta, self.Z, fit.covariance)
         working = replace(working, weights=working.weights / dispersion)
         kept = Kept(whitened_loss(working, self.factor), self.keep)
-        problem = Problem(kept, self.candidates, schema.n_free, self.spec.tol, self.penalty)
+        problem = LassoProblem(kept, self.candidates, schema.n_free, self.spec.tol, self.penalty)
         size = self.design.spread.free * self.factor * np.sqrt(working.weights.mean())
         return np.union1d(self.keep, by_ebic(problem, size, FAMILY_GAMMA, schema.n * kept.loss.yty).index)
 

@@ -7,17 +7,17 @@ import numpy as np
 from metareg._lazy import derived, stored
 from metareg._types import Floats, Ints
 from metareg.design.arrays import Cases, Design
-from metareg.design.table import Table
+from metareg.design.table.columns import Table
 from metareg.errors import OptionError
 from metareg.families import get_family
 from metareg.inference.incoherence import Incoherence, incoherence
-from metareg.inference.mixed.model import MixedData, MixedModel, MixedRows, fit_mixed_model, new_task_posterior, reduced
-from metareg.inference.mixed.posterior import gaussian_posterior
-from metareg.inference.mixed.variation import TaskVariation, task_variation
-from metareg.inference.mixed.whitened import confounded_columns, jackknife, whitened_rows
+from metareg.inference.mixed_errors import confounded_columns, jackknife, whitened_rows
 from metareg.inference.refit import Refit, refit, with_unaided
 from metareg.inference.task_rows import TaskRows, task_rows
 from metareg.intercepts import Intercept
+from metareg.mixed.model import MixedData, MixedModel, MixedRows, fit_mixed_model, new_task_posterior, reduced
+from metareg.mixed.posterior import gaussian_posterior
+from metareg.mixed.variation import TaskVariation, task_variation
 from metareg.models.fitted import Limits, Linear, linear
 from metareg.models.meta.effects import Effects
 from metareg.models.meta.fitted import MetaFitted
@@ -25,7 +25,7 @@ from metareg.models.meta.generalised import dispersion_of, linearised, mixed_row
 from metareg.models.meta.solve import is_least_squares
 from metareg.models.meta.spec import MetaSpec
 from metareg.models.meta.whitened import InMemory, restandardised, rows_pool
-from metareg.models.mixed.random import RandomPart
+from metareg.models.mixed.random_part import RandomPart
 from metareg.models.pooling import inverse_scale
 from metareg.models.sparse_mixed import SparseMixedFitted
 from metareg.models.spats.solve import Findings

@@ -7,14 +7,14 @@ import numpy as np
 
 from metareg._types import Bools, Floats, Ints
 from metareg.design.arrays import Design
-from metareg.design.evaluate import recode
+from metareg.design.formula.evaluate import recode
 from metareg.design.prepare import Request
 from metareg.design.schema import Schema
 from metareg.design.spread import Spread
-from metareg.design.table import Table
+from metareg.design.table.columns import Table
 from metareg.errors import LimitError, OptionError
-from metareg.inference.mixed.model import MixedRows
 from metareg.inference.task_rows import TaskRows, merge_task_rows, task_rows
+from metareg.mixed.model import MixedRows
 from metareg.models.meta.effects import Effects, check_effects, is_mixed
 from metareg.models.meta.fitted import MetaFitted
 from metareg.models.meta.likelihood import LikelihoodFitted

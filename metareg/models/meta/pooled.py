@@ -19,7 +19,7 @@ from metareg.solvers.lasso.pooled import Pool, squared_errors
 from metareg.solvers.lasso.quadratic import Quadratic
 from metareg.tuning.ebic import by_ebic
 from metareg.tuning.folds import NEVER_HELD_OUT, row_folds, task_folds
-from metareg.tuning.lasso import Problem, at_lam, by_cross_validation
+from metareg.tuning.lasso import LassoProblem, at_lam, by_cross_validation
 
 DEFAULT_FOLDS = 10
 # With fewer tasks than this, holding out whole ones gives too few folds to judge by.
@@ -91,7 +91,7 @@ def select(
     """
     full, candidates = pool.loss(), spread.candidates(schema.keep)
     kept = Kept(full, schema.keep[~spread.constant[schema.keep]])
-    problem = Problem(kept, candidates, schema.n_free, spec.tol, penalty_of(schema, spec))
+    problem = LassoProblem(kept, candidates, schema.n_free, spec.tol, penalty_of(schema, spec))
     if folds is not None:
         found = by_cross_validation(problem, pool, folds.count, spec.lam == "cv1se", spec.runner, most)
     elif spec.lam == "auto":

@@ -23,7 +23,7 @@ from metareg.models.meta.estimate import MetaEstimate
 from metareg.models.meta.pooled import Folds, fold_of_rows, select
 from metareg.models.meta.spec import MetaSpec, fixed_slopes
 from metareg.models.pooling import by_sums, inverse_scale
-from metareg.models.random import fixed_columns
+from metareg.models.with_random import fixed_columns
 from metareg.models.working import Working
 from metareg.solvers.lasso.pooled import GramPool, RowsPool, Sums
 from metareg.solvers.lasso.quadratic import GramLoss, Quadratic

@@ -9,21 +9,21 @@ import pandas as pd
 from metareg._lazy import derived, stored
 from metareg._types import Floats, Ints
 from metareg.design.arrays import Design, NovelRows
-from metareg.design.recipe import INTERCEPT
-from metareg.design.table import Table
+from metareg.design.formula.recipe import INTERCEPT
+from metareg.design.table.columns import Table
 from metareg.errors import OptionError
-from metareg.inference.mixed.joint import JointTest, model_test, task_test, term_contrasts
-from metareg.inference.mixed.model import MixedModel
-from metareg.inference.mixed.variation import TaskVariation, task_variation
-from metareg.inference.mixed.whitened import Jackknife, confounded_columns, jackknife
+from metareg.inference.mixed_errors import Jackknife, confounded_columns, jackknife
 from metareg.inference.refit import t_quantile
+from metareg.mixed.joint import JointTest, model_test, task_test, term_contrasts
+from metareg.mixed.model import MixedModel
+from metareg.mixed.variation import TaskVariation, task_variation
 from metareg.models.fitted import Fitted
 from metareg.models.mixed.solve import MixedEstimate, MixedSpec, check_sizes, mixed_rows, random_names, solve
 from metareg.models.mixed.terms import Term, terms_of
-from metareg.models.random import RandomAdapted, RandomFitted
 from metareg.models.spats.solve import Findings
 from metareg.models.spats.support import support_relations, working_design
 from metareg.models.spec import PenalisedSpec
+from metareg.models.with_random import RandomAdapted, RandomFitted
 
 _NEARLY_FLAT = 1e-6  # far above the rounding at which a response counts as constant
 

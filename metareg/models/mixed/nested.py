@@ -5,7 +5,7 @@ import pandas as pd
 
 from metareg._types import Floats
 from metareg.errors import DataError, OptionError
-from metareg.inference.mixed.model import MixedModel, MixedRows, fit_mixed_model
+from metareg.mixed.model import MixedModel, MixedRows, fit_mixed_model
 from metareg.models.mixed.fitted import MixedFitted
 from metareg.models.mixed.solve import mixed_rows
 

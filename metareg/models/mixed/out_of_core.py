@@ -8,9 +8,9 @@ import numpy as np
 from metareg._types import Ints
 from metareg.design.arrays import Design
 from metareg.design.prepare import Request
-from metareg.design.table import Table
+from metareg.design.table.columns import Table
 from metareg.errors import OptionError
-from metareg.inference.mixed.variation import task_variation
+from metareg.mixed.variation import task_variation
 from metareg.models.mixed.fitted import MixedFitted
 from metareg.models.mixed.solve import MixedSpec, check_sizes, fit_data, mixed_rows
 from metareg.models.partitioned import Partitioned

@@ -10,16 +10,16 @@ from metareg._checks import flag, one_of
 from metareg._types import Floats
 from metareg._words import clip, count
 from metareg.design.arrays import Design
+from metareg.design.formula.recipe import INTERCEPT
 from metareg.design.prepare import Request
-from metareg.design.recipe import INTERCEPT
 from metareg.design.schema import Schema
 from metareg.design.spread import check_reach
 from metareg.errors import DataError, FormulaError, LimitError
 from metareg.families import get_family
-from metareg.inference.mixed.model import MixedData, MixedModel, MixedRows, fit_mixed_model, reduced
+from metareg.mixed.model import MixedData, MixedModel, MixedRows, fit_mixed_model, reduced
 from metareg.models.fitted import Solved
-from metareg.models.random import check_random_sizes, fixed_columns
 from metareg.models.spec import Spec, option
+from metareg.models.with_random import check_random_sizes, fixed_columns
 from metareg.solvers.mixed.criterion import aliased_columns
 from metareg.solvers.mixed.records import Pattern
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from metareg._types import Ints
-from metareg.design.evaluate import columns_in
+from metareg.design.formula.evaluate import columns_in
 from metareg.design.schema import Schema
 from metareg.design.syntax import parse_expression, quote
 

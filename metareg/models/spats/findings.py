@@ -6,8 +6,7 @@ import numpy as np
 
 from metareg._types import Ints
 from metareg.families import Gaussian
-from metareg.inference.relations import Relations, link_p_values
-from metareg.inference.relations_differences import (
+from metareg.inference.relations.differences import (
     LEVEL,
     NEGLIGIBLE,
     Differences,
@@ -15,8 +14,9 @@ from metareg.inference.relations_differences import (
     comparable,
     compare_slopes,
 )
+from metareg.inference.relations.links import Relations, link_p_values
 from metareg.models.fitted import Solved
-from metareg.solvers.spats.problem import Problem
+from metareg.solvers.spats.problem import SpatsProblem
 from metareg.solvers.spats.rows import Rows
 from metareg.tuning.spats import SpatsTuning
 
@@ -75,7 +75,7 @@ class Findings:
         return found[:0] if self.differ is False else found
 
 
-def with_tests(findings: Findings, problem: Problem, seed: int, observed: Rows | None = None) -> Findings:
+def with_tests(findings: Findings, problem: SpatsProblem, seed: int, observed: Rows | None = None) -> Findings:
     """``observed`` are the binary or count rows, where the problem's own hold their working response."""
     found, ridge = findings.relations, findings.settings.lam_common or np.inf
     loss = problem.loss if isinstance(problem.rows.family, Gaussian) else problem.common(ridge).loss

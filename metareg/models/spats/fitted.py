@@ -10,9 +10,9 @@ from metareg._types import Floats, Ints
 from metareg.design.arrays import Cases, Design, NovelRows
 from metareg.errors import OptionError
 from metareg.models.fitted import PenalisedFitted, Solved
-from metareg.models.novel import AdaptedTasks
+from metareg.models.new_task.adapted import AdaptedTasks
+from metareg.models.spats.adapt import NEEDS_ROWS, SpatsAdapted, adapt, adapt_tasks
 from metareg.models.spats.findings import Findings
-from metareg.models.spats.novel import NEEDS_ROWS, SpatsAdapted, adapt, adapt_tasks
 from metareg.models.spats.solve import SpatsEstimate, solve, tested
 from metareg.models.spats.spec import SpatsSpec
 from metareg.tuning.folds import random_places
@@ -75,7 +75,7 @@ class SpatsFitted(PenalisedFitted):
         settings = self.estimate.findings.settings
         chosen = {"sparsity": settings.sparsity, "clusters": settings.clusters, "lam_common": settings.lam_common}
         fixed: dict[str, Any] = {name: value for name, value in chosen.items() if value is not None}
-        again = self.of(design, replace(self.spec.serial, lam=self.solved.lam, **fixed))
+        again = self.of(design, replace(self.spec.on_one_thread, lam=self.solved.lam, **fixed))
         return list(zip(*again.findings.relations.pairs(), strict=True))
 
     def to_save(self, rows: bool) -> Self:

@@ -9,8 +9,8 @@ from metareg._runtime import serial_blas
 from metareg._types import Floats
 from metareg.design.arrays import Design
 from metareg.families import Gaussian
-from metareg.inference.relations import find_links
-from metareg.inference.relations_novel import TaskPrior, task_prior
+from metareg.inference.relations.links import find_links
+from metareg.inference.relations.new_task import TaskPrior, task_prior
 from metareg.models.fitted import Linear, Solved
 from metareg.models.spats.features import Expansion, Features
 from metareg.models.spats.findings import Findings, Settings, with_tests
@@ -18,7 +18,7 @@ from metareg.models.spats.levels import LevelVariance, level_variance
 from metareg.models.spats.rows import Prepared, make_folds, make_rows
 from metareg.models.spats.spec import Candidate, SpatsSpec, candidates, check_bars, given_covariance, structure_names
 from metareg.solvers.spats.kernel_loss import KernelLoss
-from metareg.solvers.spats.problem import Answer, Problem, make_problem
+from metareg.solvers.spats.problem import Answer, SpatsProblem, make_problem
 from metareg.solvers.spats.rows import Rows
 from metareg.solvers.spats.structures import off_diagonal
 from metareg.tuning.spats import SpatsTuning, default_ridge, mean_auc, tune
@@ -49,7 +49,7 @@ class Found:
     """The problem as it was last solved, and its answer."""
 
     findings: Findings
-    problem: Problem
+    problem: SpatsProblem
     answer: Answer
     random: LevelVariance | None
 

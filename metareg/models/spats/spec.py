@@ -12,7 +12,7 @@ from metareg._checks import flag, one_of, positive, whole
 from metareg._types import Floats
 from metareg._words import clip, listing
 from metareg.design.schema import Schema
-from metareg.design.values import key
+from metareg.design.table.values import key
 from metareg.errors import OptionError
 from metareg.models.spec import CV_RULES, PenalisedSpec, option
 from metareg.solvers.spats.structures import CLUSTER_FLOOR, Bounded, Fixed, Precision, Structure, penalised

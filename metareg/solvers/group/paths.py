@@ -13,10 +13,10 @@ import numpy as np
 from metareg._types import Bools, Floats, Ints
 from metareg.families import Family, Gaussian
 from metareg.intercepts import Intercept
+from metareg.solvers.glm.irls import Irls, Outcome, Step, finite_levels
 from metareg.solvers.group import kernels
 from metareg.solvers.group.descent import PENALTIES, GroupSolution, solve_path
 from metareg.solvers.group.problem import GroupProblem, group_problem
-from metareg.solvers.irls import Irls, Outcome, Step, finite_levels
 
 # The null model sets the largest useful lam, so it is solved far past any ``tol``.
 _NULL_GAP = 1e-11

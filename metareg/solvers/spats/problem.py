@@ -10,7 +10,7 @@ import numpy as np
 
 from metareg._types import Bools, Floats
 from metareg.families import Gaussian
-from metareg.solvers.irls import Irls, Outcome, Step, finite_levels
+from metareg.solvers.glm.irls import Irls, Outcome, Step, finite_levels
 from metareg.solvers.spats.loss import TaskLoss
 from metareg.solvers.spats.losses import make_loss
 from metareg.solvers.spats.precision import solve_any
@@ -37,7 +37,7 @@ class Answer:
     misfit: float | None
 
 
-class Problem:
+class SpatsProblem:
     """Square loss on the rows marked ``train``, for answers no finer than ``tol``.
 
     ``null`` is the objective with no penalised slope.
@@ -77,7 +77,7 @@ def _answer(loss: TaskLoss, solution: SpatsSolution) -> Answer:
     return Answer(solution, loss, *loss.predict(solution.V, solution.common), misfit)
 
 
-class LogisticProblem(Problem):
+class LogisticProblem(SpatsProblem):
     """``loss`` is the square loss that agrees with the logistic one where there is no slope."""
 
     def __init__(self, rows: Rows, train: Bools, tol: float) -> None:
@@ -167,6 +167,6 @@ class LogisticProblem(Problem):
         return replace(answer, solution=solution, misfit=answer.misfit + change)
 
 
-def make_problem(rows: Rows, tol: float, train: Bools | None = None) -> Problem:
-    kind = Problem if isinstance(rows.family, Gaussian) else LogisticProblem
+def make_problem(rows: Rows, tol: float, train: Bools | None = None) -> SpatsProblem:
+    kind = SpatsProblem if isinstance(rows.family, Gaussian) else LogisticProblem
     return kind(rows, np.ones(len(rows.y), bool) if train is None else train, tol)

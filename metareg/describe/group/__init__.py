@@ -1,0 +1,1 @@
+"""What ``fit_group`` says of itself."""

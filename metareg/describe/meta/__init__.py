@@ -1,0 +1,1 @@
+"""What ``fit_meta``, ``fit_each`` and ``infer`` say of themselves."""

@@ -1,0 +1,1 @@
+"""What ``fit_mixed`` says of itself."""

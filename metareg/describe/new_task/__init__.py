@@ -1,0 +1,1 @@
+"""What the fits of new tasks say of themselves."""

@@ -1,0 +1,124 @@
+"""How a summary speaks of a binary or count response."""
+
+import numpy as np
+
+from metareg._types import Floats
+from metareg._words import clip, listing, number
+from metareg.design.formula.response import is_cbind
+from metareg.design.schema import Schema
+from metareg.design.syntax import Node, parse_expression, spell
+from metareg.design.table.values import key
+from metareg.families import Family
+from metareg.report.wording import Worded, advised
+
+_RATIOS = {"logit": "odds ratio", "log": "rate ratio"}
+_SCALES = {"logit": "log odds", "log": "log rate"}
+_MODELS = {
+    "gaussian": "linear",
+    "binomial": "logistic",
+    "poisson": "Poisson",
+    "negative_binomial": "negative binomial",
+}
+
+
+def response_name(schema: Schema) -> str:
+    """Of successes and failures, the successes."""
+    recipe = schema.recipe
+    node = parse_expression(recipe.response.text)
+    if is_cbind(node):
+        return clip(_plain(node.children[0]), 40)
+    return clip(recipe.response_name if node.kind == "column" else _plain(node), 40)
+
+
+def _plain(node: Node) -> str:
+    return node.value if node.kind == "column" else spell(node).removeprefix("np.")
+
+
+def model_name(family: Family) -> str:
+    """As in "a logistic regression"."""
+    return _MODELS[family.name]
+
+
+def ratio_name(family: Family) -> str | None:
+    """What an exponentiated coefficient is; None for a Gaussian response."""
+    return _RATIOS.get(family.link_name)
+
+
+def scale_name(family: Family) -> str | None:
+    """What the linear predictor is; None for a Gaussian response."""
+    return _SCALES.get(family.link_name)
+
+
+def as_ratios(family: Family, coefficients: Floats) -> Floats:
+    """Coefficients or their limits as they are quoted: exponentiated, unless the response is Gaussian."""
+    if ratio_name(family) is None:
+        return coefficients
+    with np.errstate(over="ignore"):
+        return np.exp(coefficients)
+
+
+def effect(family: Family, estimate: float, lower: float, upper: float) -> str:
+    """One coefficient in a sentence: "odds ratio 1.52, 95% limits 1.10 to 2.09"."""
+    middle, low, high = map(number, as_ratios(family, np.array([estimate, lower, upper])))
+    text = f"{ratio_name(family) or 'slope'} {middle}"
+    return text if np.isnan(lower) else f"{text}, 95% limits {low} to {high}"
+
+
+def outcome(schema: Schema, family: Family) -> str:
+    """What rises when a prediction does. It takes a singular verb."""
+    name, levels = response_name(schema), schema.recipe.response.levels
+    if levels is not None:
+        return f"the chance that {name} is {clip(levels[1], 30)}"
+    if family.link_name == "logit":
+        return f"the chance of {name}"
+    return f"the rate of {name}" if family.link_name == "log" else name
+
+
+def linear_name(schema: Schema, family: Family) -> str:
+    """What a coefficient is a change in."""
+    name = response_name(schema)
+    return name if scale_name(family) is None else f"the {scale_name(family)} of {name}"
+
+
+def response_facts(schema: Schema, family: Family) -> list[tuple[str, str]]:
+    """The Data section's line on a response that is not plainly a measurement."""
+    recipe, coding = schema.recipe, ""
+    two_levels = recipe.classes is not None and recipe.class_values == (0, 1)
+    if recipe.classes is not None and two_levels:
+        zero, one = (clip(key(level), 30) for level in recipe.classes)
+        coding = "" if (zero, one) == ("0", "1") else f": {one} is 1 and {zero} is 0"
+    if family.link_name == "identity":
+        return [("Response", f"two levels, fitted by least squares{coding}")] if two_levels else []
+    if is_cbind(node := parse_expression(recipe.response.text)):
+        successes, failures = (clip(_plain(child), 30) for child in node.children)
+        coding = f": {successes} counts the successes, and {failures} the failures"
+    if family.link_name == "logit":
+        return [("Response", f"binomial, with the logit link{coding}")]
+    return [("Response", f"counts, {model_name(family)} with the log link")]
+
+
+def common_prediction_facts(family: Family) -> list[tuple[str, str]]:
+    """For a model whose tasks have levels of their own. Nothing for a Gaussian response, where the two agree."""
+    if family.link_name == "identity":
+        return []
+    average = "nearer to one half" if family.link_name == "logit" else "higher"
+    text = (
+        f"{ratio_name(family)}s and common predictions are for a typical task, one at the middle level; the average"
+        f" prediction over tasks is {average}"
+    )
+    return [("Typical task", text)]
+
+
+def separation_note(names: list[str]) -> Worded:
+    return advised(
+        f"The response is separated by {listing(names)}: some values go with one outcome alone, so the data put no"
+        " limit on the effect. Its estimate is held finite, and only its sign should be read.",
+        "Merge rare levels, or leave the predictor out with . - name.",
+    )
+
+
+def overdispersion_note(family: Family, dispersion: float, allowed_for: bool) -> Worded:
+    model = "Poisson" if family.name == "poisson" else "binomial"
+    text = f"The response's variance is {number(dispersion, 2)} times what a {model} model allows (overdispersion)."
+    text += " The errors shown allow for that." if allowed_for else " The errors shown are too small."
+    return advised(text, 'family="negative_binomial" models it.' if family.name == "poisson" else "")

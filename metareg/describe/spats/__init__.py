@@ -1,0 +1,1 @@
+"""What ``fit_spats`` says of itself."""

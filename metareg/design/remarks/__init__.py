@@ -1,0 +1,1 @@
+"""What looks wrong in a table that can still be fitted."""

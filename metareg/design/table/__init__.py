@@ -1,0 +1,1 @@
+"""Any kind of frame to columns of numbers or labels."""

@@ -1,0 +1,1 @@
+"""Tests of any predictor that hold although the data chose the controls."""

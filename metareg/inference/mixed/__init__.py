@@ -1,1 +1,0 @@
-"""What follows from a mixed model with one grouping column, in any family."""

@@ -1,0 +1,1 @@
+"""What may be said of how tasks differ and relate under SPATS."""

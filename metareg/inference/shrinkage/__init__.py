@@ -1,0 +1,1 @@
+"""How a least-squares fit draws its tasks toward the common model."""

@@ -1,0 +1,1 @@
+"""The mixed model: its variances, posterior, tests and predictions, in any family."""

@@ -1,0 +1,1 @@
+"""Penalised paths for any family, by iteratively reweighted least squares."""

@@ -1,0 +1,1 @@
+"""The layouts of the saved records, which are the file format."""

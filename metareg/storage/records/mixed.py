@@ -1,0 +1,14 @@
+"""The saved records of ``fit_mixed``."""
+
+from metareg.inference.mixed_errors import Jackknife
+from metareg.models.mixed.fitted import MixedFitted
+from metareg.models.mixed.solve import MixedEstimate, MixedSpec
+from metareg.storage.layout import Layout
+from metareg.storage.records.every_model import FITTED
+
+LAYOUTS = {
+    "mixed": Layout(MixedFitted, FITTED, "spread task_variation task_errors confounded relations"),
+    "mixed_estimate": Layout(MixedEstimate, "model"),
+    "mixed_spec": Layout(MixedSpec, "weights family layer reml errors"),
+    "jackknife": Layout(Jackknife, "vcov:fixed,fixed df:fixed"),
+}
