@@ -45,6 +45,7 @@ class Spec:
     weights: str | None = option(None, column_name)
     family: str = option("gaussian", one_of, choices=list(FAMILIES))
     layer: str | None = option(None, column_name)
+    noise: str = option("common", one_of, choices=("common", "task"))
 
     def __post_init__(self) -> None:
         for each in fields(self):

@@ -30,6 +30,7 @@ def fit_group(
     select: str = "columns",
     standardize: bool = True,
     weights: str | None = None,
+    noise: str = "common",
     folds: int | str | None = None,
     keep: str | Sequence[str] = (),
     layer: str | None = None,
@@ -62,7 +63,7 @@ def fit_group(
         The number of folds (5 by default), or a column that assigns them.
     keep : str or list of str
         Terms that are never penalised. Each task has its own coefficients for them.
-    intercept, standardize, weights, layer, tol, seed, n_jobs, progress
+    intercept, standardize, weights, noise, layer, tol, seed, n_jobs, progress
         As for ``fit_meta``.
 
     Returns
@@ -86,6 +87,7 @@ def fit_group(
         select=select,
         standardize=standardize,
         weights=weights,
+        noise=noise,
         folds=folds,
         keep=keep,
         layer=layer,

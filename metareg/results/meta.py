@@ -35,6 +35,7 @@ def fit_meta(
     errors: str = "task",
     standardize: bool = True,
     weights: str | None = None,
+    noise: str = "common",
     folds: int | str | None = None,
     keep: str | Sequence[str] = (),
     layer: str | None = None,
@@ -74,6 +75,8 @@ def fit_meta(
         Penalise predictors at unit standard deviation. Results are in the data's units either way.
     weights : str, optional
         A column of row weights.
+    noise : {"common", "task"}
+        One noise level for all rows, or one for each task, drawn toward a common one. For the Gaussian family.
     folds : int or str, optional
         The number of folds, or a column that assigns them.
     keep : str or list of str
@@ -111,6 +114,7 @@ def fit_meta(
         intercept=intercept,
         standardize=standardize,
         weights=weights,
+        noise=noise,
         folds=folds,
         keep=keep,
         layer=layer,

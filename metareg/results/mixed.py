@@ -28,6 +28,7 @@ def fit_mixed(
     family: str = "gaussian",
     reml: bool = True,
     weights: str | None = None,
+    noise: str = "common",
     errors: str = "model",
     layer: str | None = None,
 ) -> "MixedFit":
@@ -49,6 +50,8 @@ def fit_mixed(
         Restricted maximum likelihood, for the Gaussian family. The others always use maximum likelihood.
     weights : str, optional
         A column of weights, as in lme4: a Gaussian row's precision, or a proportion's number of trials.
+    noise : {"common", "task"}
+        One noise level for all rows, or one for each task, drawn toward a common one. For the Gaussian family.
     errors : {"model", "task"}
         Standard errors from the likelihood, or from leaving out one task at a time.
     layer : str, optional
@@ -67,7 +70,7 @@ def fit_mixed(
     >>> fit.tidy()["term"].tolist(), fit.varcorr.shape
     (['(Intercept)', 'x1', 'x2'], (2, 2))
     """
-    spec = MixedSpec(family=family, reml=reml, weights=weights, errors=errors, layer=layer)
+    spec = MixedSpec(family=family, reml=reml, weights=weights, noise=noise, errors=errors, layer=layer)
     if type(data).__module__.startswith("dask"):
         from metareg.models.mixed.out_of_core import fit_out_of_core
 

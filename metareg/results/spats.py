@@ -35,6 +35,7 @@ def fit_spats(
     intercept: str | None = None,
     standardize: bool = True,
     weights: str | None = None,
+    noise: str = "common",
     folds: int | str | None = None,
     keep: str | Sequence[str] = (),
     layer: str | None = None,
@@ -74,7 +75,7 @@ def fit_spats(
         For ``structure="cluster"``, the number of directions in which tasks differ freely.
     features : sparse matrix, optional
         Further predictors, with a row for each of ``data``'s.
-    intercept, standardize, weights, folds, keep, layer, tol, seed, n_jobs, progress
+    intercept, standardize, weights, noise, folds, keep, layer, tol, seed, n_jobs, progress
         As for ``fit_meta``. Each task has its own unpenalised coefficients for the terms in ``keep``.
 
     Returns
@@ -91,7 +92,7 @@ def fit_spats(
     """
     spec = SpatsSpec(
         lam=lam, sparsity=sparsity, common=common, structure=structure, kernel=kernel, lam_common=lam_common,
-        clusters=clusters, intercept=intercept, standardize=standardize, weights=weights, folds=folds, keep=keep,
+        clusters=clusters, intercept=intercept, standardize=standardize, weights=weights, noise=noise, folds=folds, keep=keep,
         family=family, layer=layer, tol=tol, seed=seed, n_jobs=n_jobs, progress=progress,
     )  # fmt: skip
     return fit_with(SpatsFit, formula, data, task, spec, features)

@@ -5,7 +5,7 @@ from metareg.models.spec import Call
 from metareg.storage.layout import Layout
 
 FITTED = "schema spec estimate table"
-PENALISED = "weights family layer intercept standardize folds keep tol seed n_jobs progress"
+PENALISED = "weights family layer noise intercept standardize folds keep tol seed n_jobs progress"
 
 LAYOUTS = {
     "call": Layout(Call, "function formula task shown software"),
@@ -14,3 +14,4 @@ LAYOUTS = {
 }
 
 ADDED_IN_2 = {f"{model}_spec": {"family": "gaussian", "layer": None} for model in ("meta", "group", "spats")}
+ADDED_IN_3 = {f"{model}_spec": {"noise": "common"} for model in ("meta", "group", "spats", "mixed")}

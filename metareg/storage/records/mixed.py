@@ -9,6 +9,6 @@ from metareg.storage.records.every_model import FITTED
 LAYOUTS = {
     "mixed": Layout(MixedFitted, FITTED, "spread task_variation task_errors confounded relations"),
     "mixed_estimate": Layout(MixedEstimate, "model"),
-    "mixed_spec": Layout(MixedSpec, "weights family layer reml errors"),
+    "mixed_spec": Layout(MixedSpec, "weights family layer noise reml errors"),
     "jackknife": Layout(Jackknife, "vcov:fixed,fixed df:fixed"),
 }
