@@ -1,5 +1,6 @@
 """The saved records of ``fit_mixed``."""
 
+from metareg.inference.coefficients import NullSpace
 from metareg.inference.mixed_errors import Jackknife
 from metareg.models.mixed.fitted import MixedFitted
 from metareg.models.mixed.solve import MixedEstimate, MixedSpec
@@ -11,4 +12,5 @@ LAYOUTS = {
     "mixed_estimate": Layout(MixedEstimate, "model"),
     "mixed_spec": Layout(MixedSpec, "weights family layer noise reml errors"),
     "jackknife": Layout(Jackknife, "vcov:fixed,fixed df:fixed"),
+    "null_space": Layout(NullSpace, "centre:unpenalised scale:unpenalised basis:unpenalised,_"),
 }
