@@ -1,4 +1,4 @@
-"""Today's code gives the release's answers, and takes every call that the release took."""
+"""Today's code gives the first release's answers, and takes every call that any release took."""
 
 import copy
 import functools
@@ -10,6 +10,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from fixtures.release import questions
+from fixtures.release2 import questions as later_questions
 
 STORED = Path(questions.__file__).parent
 LOADED = 1e-6
@@ -39,7 +40,12 @@ def fresh_answers(name):
 
 @functools.cache
 def interface():
-    return questions.interface()
+    return later_questions.interface()
+
+
+@pytest.fixture(params=["release", "release2"])
+def released(request):
+    return json.loads((STORED.with_name(request.param) / "interface.json").read_text())
 
 
 def agree(released, found, tolerance):
@@ -133,18 +139,18 @@ def test_lost_and_reordered_answers_are_caught():
     assert set(differences(released, found, FRESH)) == {"task_cov[t1]", "coef", "tidy[lower]"}
 
 
-def test_functions_take_the_released_calls():
-    for name, signature in stored("interface")["functions"].items():
+def test_functions_take_the_released_calls(released):
+    for name, signature in released["functions"].items():
         assert breaks(signature, interface()["functions"][name]) == [], name
 
 
-def test_errors_and_warnings_keep_their_bases():
-    for name, bases in stored("interface")["classes"].items():
+def test_errors_and_warnings_keep_their_bases(released):
+    for name, bases in released["classes"].items():
         assert set(bases) <= set(interface()["classes"][name]), name
 
 
-def test_results_keep_their_members():
-    for result, members in stored("interface")["results"].items():
+def test_results_keep_their_members(released):
+    for result, members in released["results"].items():
         found = interface()["results"][result]
         assert set(members) - set(found) == set(), result
         for name, signature in members.items():
@@ -152,12 +158,12 @@ def test_results_keep_their_members():
             assert breaks(signature or [], found[name] or []) == [], (result, name)
 
 
-def test_commands_keep_their_flags():
-    for command, flags in stored("interface")["commands"].items():
+def test_commands_keep_their_flags(released):
+    for command, flags in released["commands"].items():
         found = interface()["commands"][command]
         assert {flag for flag in found if found[flag]["required"]} <= {f for f in flags if flags[f]["required"]}
-        for flag, released in flags.items():
-            assert found[flag]["choices"] == [""] or set(released["choices"]) <= set(found[flag]["choices"]), flag
+        for flag, old in flags.items():
+            assert found[flag]["choices"] == [""] or set(old["choices"]) <= set(found[flag]["choices"]), flag
 
 
 def test_a_signature_may_grow_but_not_change():
