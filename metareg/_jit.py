@@ -15,6 +15,7 @@ from numba.core.runtime import rtsys
 
 # Reordering sums lets LLVM vectorise reductions. The flags that assume no NaN or infinity stay off.
 _FAST_MATH = {"reassoc", "contract", "nsz", "arcp"}
+_LOCATORS = [each for each in CompileResultCacheImpl._locator_classes if "InTree" not in each.__name__]
 
 
 @cache
@@ -29,7 +30,7 @@ class _OutsideThePackage(CompileResultCacheImpl):
     pip would not remove files beside the source, and the folder that they keep alive would still import.
     """
 
-    _locator_classes = tuple(each for each in CompileResultCacheImpl._locator_classes if "InTree" not in each.__name__)
+    _locator_classes = _LOCATORS
 
 
 class _DiskCache(FunctionCache):

@@ -13,7 +13,7 @@ from metareg.design.syntax import quote
 from metareg.design.table.columns import labels_in
 from metareg.design.table.frames import as_pandas
 from metareg.errors import DataError, OptionError
-from metareg.families import get_family
+from metareg.families import FAMILIES, get_family
 from metareg.results.members.predictor import model_of
 from metareg.results.meta import fit_meta
 
@@ -85,7 +85,7 @@ class _MetaEstimator(BaseEstimator):
         options = {name: v for name, v in self.get_params().items() if name not in ("task", "terms")} | options
         if options["intercept"] is None and self.task is None:
             options["intercept"] = "common"
-        if options["family"] == "binomial" and len(np.unique(y[used])) < 2:
+        if get_family(options["family"]).has_trials and len(np.unique(y[used])) < 2:
             raise DataError("y has only one class in the rows that have weight, and a classifier needs two.")
         table = pd.concat([table, pd.DataFrame(added, table.index)], axis=1)
         fit = fit_meta(f"{quote(response)} ~ {self.terms}", table, self._task, progress=False, **options)
@@ -175,7 +175,7 @@ class MetaRegressor(RegressorMixin, _MetaEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.target_tags.positive_only = self.family != "gaussian"
+        tags.target_tags.positive_only = self.family in [name for name, each in FAMILIES.items() if not each.linear]
         return tags
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:

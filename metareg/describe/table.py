@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from metareg._words import listing, number
+from metareg.families import get_family
 from metareg.report.paper import Figure, PaperTable, Row
 
 INTERCEPT = "(Intercept)"
@@ -52,7 +53,7 @@ class Column:
         family = self.statistics.get("family", "gaussian")
         if family == "gaussian":
             return None
-        ratio = "odds ratios" if family == "binomial" else "rate ratios"
+        ratio = f"{get_family(family).mean_name} ratios"
         return ratio if self.ratios else f"log {ratio}"
 
 

@@ -16,6 +16,7 @@ from metareg.design.spread import Spread, check_reach, measure, require_variatio
 from metareg.design.table.columns import Table, column_names, require_columns
 from metareg.design.table.values import key
 from metareg.errors import DataError
+from metareg.families import get_family
 from metareg.intercepts import Intercept
 
 
@@ -100,7 +101,7 @@ class Design(Cases):
 
     def check_response(self) -> None:
         names = pd.Index([self.schema.recipe.response_name])
-        y = self.net.y if self.schema.family == "gaussian" else self.y
+        y = self.net.y if self.schema.distribution.linear else self.y
         spread = measure(y[:, None], self.tasks, self.weights, self.schema.intercept, names)
         require_variation(self.schema, spread, names[0])
 
@@ -150,7 +151,7 @@ def make_design(schema: Schema, table: Table, tasks: Ints | None = None) -> Desi
 def _response(schema: Schema, table: Table, roles: Roles, allow_missing: bool = False) -> Floats:
     y = schema.recipe.y(table, allow_missing)
     has_trials = roles.weights is not None or roles.trials is not None
-    check_range(schema.family, y, schema.recipe.response_name, table.index, has_trials)
+    check_range(schema.distribution, y, schema.recipe.response_name, table.index, has_trials)
     return y
 
 
@@ -174,7 +175,7 @@ def plain_design(
     X: Floats, y: Floats, tasks: Ints, names: list[str], intercept: Intercept = Intercept.TASK, family: str = "gaussian"
 ) -> Design:
     """Of arrays that need no coding, such as simulated ones. A binomial ``y`` is 0 or 1."""
-    classes = pd.Index([0, 1]) if family == "binomial" else None
+    classes = pd.Index([0, 1]) if get_family(family).has_trials else None
     n, labels, sizes = len(y), pd.Index(names), np.bincount(tasks)
     recipe = Recipe(Variable("y"), "y", classes, labels, tuple(names), np.arange(len(names)), (), (), 0, {}, {})
     schema = Schema(
@@ -208,7 +209,7 @@ def novel_rows(schema: Schema, data: Any, needed: Ints, features: Any = None, *,
     roles = replace(schema.roles, weights=weights)
     cases, y = _cases(schema, table, True), _response(schema, table, roles, True)
     # Without their column, Gaussian weights are the average one, and other families' rows count once.
-    average = weights is None and schema.family == "gaussian"
+    average = weights is None and schema.distribution.linear
     w = prior_weights(table, roles) / (1 if average else schema.mean_weight)
     extras = [part for part in (cases.offset, cases.Z) if part is not None]
     parts = [np.where(w == 0, 0, y), w, cases.X[:, needed] @ np.ones(len(needed)), *extras]

@@ -31,7 +31,7 @@ from metareg.design.table.columns import Table, copy_table, require_columns
 from metareg.design.table.frames import check_layer, column_labels
 from metareg.design.table.values import Labels, holds_plain_numbers, key
 from metareg.errors import DataError, FormulaError, MetaregWarning, OptionError
-from metareg.families import get_family
+from metareg.families import Family, get_family
 from metareg.intercepts import Intercept
 
 
@@ -68,7 +68,7 @@ class Request:
         n = int(sizes.sum())
         labels = {str(label): label for label in self.columns.tolist() if not isinstance(label, str)}
         recipe = learn_recipe(self.formula, sample, labels, self.intercept.present, n, numeric or {})
-        recipe = _for_family(recipe, self.family)
+        recipe = _for_family(recipe, get_family(self.family))
         if not len(recipe.names) and not self.allow_empty:
             raise FormulaError(f"The formula {clip(self.formula.text)!r} leaves no predictor in these data.")
         removed = tuple(sorted(self.formula.named.difference(self.plain, self.others)))
@@ -118,14 +118,14 @@ class Request:
         return np.unique(np.array(columns, dtype=int))
 
 
-def _for_family(recipe: Recipe, family: str) -> Recipe:
+def _for_family(recipe: Recipe, family: Family) -> Recipe:
     """Counts and proportions that happen to take two values are not classes."""
-    if family == "gaussian" or recipe.classes is None or (family == "binomial" and recipe.class_values == (0, 1)):
+    if family.linear or recipe.classes is None or (family.has_trials and recipe.class_values == (0, 1)):
         return recipe
     if recipe.response.levels:
         raise DataError(
             f"The response {clip(recipe.response_name)} holds the labels {listing(recipe.response.levels)}, and "
-            f'family="{family}" takes counts. Use family="binomial".'
+            f'family="{family.name}" takes {"counts" if family.counts else "numbers"}. Use family="binomial".'
         )
     return replace(recipe, classes=None)
 
@@ -182,7 +182,7 @@ def read_request(
     given = {"task": task, "weights": weights, "folds": folds if isinstance(folds, str) else None}
     named = {role: _role(header, known, value, role) for role, value in given.items() if value is not None}
     parsed = parse_formula(formula, known, named.values(), response)
-    trials = _trials(parsed, get_family(family).name)
+    trials = _trials(parsed, get_family(family))
     roles = Roles(_task(named.get("task"), parsed.group), named.get("weights"), named.get("folds"), trials)
     if parsed.response == roles.task:
         raise FormulaError(f"{clip(roles.task)!r} cannot be both the response and the task.")
@@ -211,7 +211,7 @@ def choose_intercept(formula: Formula, option: str | None, family: str) -> Inter
     if not formula.intercept:
         return Intercept.NONE
     if option is None:
-        return Intercept.RANDOM if formula.bars or family != "gaussian" else Intercept.TASK
+        return Intercept.RANDOM if formula.bars or not get_family(family).linear else Intercept.TASK
     return Intercept(option)
 
 
@@ -226,10 +226,10 @@ def _task(given: str | None, group: str | None) -> str:
     return name
 
 
-def _trials(formula: Formula, family: str) -> str | None:
+def _trials(formula: Formula, family: Family) -> str | None:
     if not is_cbind(formula.response):
         return None
-    if family != "binomial":
+    if not family.has_trials:
         raise FormulaError(
             'cbind(successes, failures) is a response for family="binomial". For several responses use fit_each.'
         )

@@ -17,6 +17,7 @@ from metareg.design.table.frames import LAYER, as_pandas
 from metareg.design.table.matching import match
 from metareg.design.table.values import Labels, as_numbers, key
 from metareg.errors import DataError
+from metareg.families import Family, get_family
 from metareg.intercepts import Intercept
 
 
@@ -77,9 +78,19 @@ class Schema:
         return random if random is None or self.subset is None else random.among(self.subset)
 
     @property
+    def distribution(self) -> Family:
+        """The family, before any parameter of its own is fitted."""
+        return get_family(self.family)
+
+    @property
     def has_trials(self) -> bool:
         """Whether the response is a share of several trials in a row, which the prior weights then count."""
-        return self.family == "binomial" and self.recipe.classes is None
+        return self.distribution.has_trials and self.recipe.classes is None
+
+    @property
+    def may_be_overdispersed(self) -> bool:
+        """Whether rows can vary more than their family allows. A single trial cannot."""
+        return self.distribution.mean_sets_noise and (self.has_trials or not self.distribution.has_trials)
 
     @property
     def names(self) -> pd.Index:

@@ -16,8 +16,7 @@ from metareg.inference.refit import Refit, refit, share_df
 from metareg.inference.task_rows import TaskRows
 from metareg.intercepts import Intercept
 from metareg.mixed.model import MixedModel, MixedRows
-from metareg.solvers.mixed.criterion import aliased_columns
-from metareg.solvers.mixed.records import covariance_root
+from metareg.solvers.mixed.records import aliased_columns, covariance_root
 
 _OUTSIDE = 1e-4  # the share of a row's length that may lie in the null space; a hundred times what aliasing allows
 _NULL = 1e-12  # an eigenvalue of the columns' correlations that is rounding

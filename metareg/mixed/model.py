@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from metareg._types import Bools, Floats, Ints
-from metareg.families import Family, Gaussian, get_family
+from metareg.families import Family
 from metareg.mixed.posterior import Posterior, gaussian_posterior, linearised_posterior
 from metareg.solvers.mixed.gaussian import solve_sums
 from metareg.solvers.mixed.laplace import LaplaceSolution, conditional_modes, solve_laplace
@@ -102,8 +102,8 @@ class MixedModel:
 
     @property
     def n_parameters(self) -> int:
-        """As R counts them for AIC: fixed effects, covariance parameters, and σ or θ."""
-        own = self.family.name in ("gaussian", "negative_binomial")
+        """As R counts them for AIC: fixed effects, covariance parameters, and σ or the family's own."""
+        own = not self.family.mean_sets_noise
         return int((~self.aliased).sum()) + self.pattern.n_parameters + own
 
     @property
@@ -124,7 +124,7 @@ class MixedModel:
 
 def reduced(data: MixedData, family: Family) -> MixedData:
     """The smallest form of the data that the family's likelihood needs."""
-    return data.sums() if isinstance(data, MixedRows) and isinstance(family, Gaussian) else data
+    return data.sums() if isinstance(data, MixedRows) and family.linear else data
 
 
 def solve_mixed(
@@ -145,22 +145,22 @@ def fit_mixed_model(
     data = reduced(data, family)
     solution = solve_mixed(data, family, pattern, reml=reml, start=start)
     assert solution.aliased is not None
-    family = get_family(family.name, solution.size)
+    family = family.with_size(solution.size)
     if isinstance(data, TaskSums):
         posterior = gaussian_posterior(data, solution.coef, solution.relative_covariance)
-        n_rows, dispersion, residual = data.n_rows, None, solution.sigma**2
+        n_rows, dispersion, mean = data.n_rows, None, np.nan
         sizes = np.diff(data.starts) if pattern.n_columns else np.ones(len(data.starts) - 1)
     else:
         effects = np.zeros((data.n_tasks, 0)) if solution.effects is None else solution.effects
         posterior = _posterior_at(data, family, solution.coef, effects, solution.covariance)
         n_rows, sizes = len(data.y), np.bincount(data.tasks)
         dispersion = _dispersion(data, family, solution, posterior)
-        residual = _link_variance(data, family)
+        mean = float(np.average(data.y, weights=data.weights))
     between = float((data.Z.T @ data.Z * solution.covariance).sum()) / n_rows
     return MixedModel(
         family=family,
         pattern=pattern,
-        reml=reml and isinstance(family, Gaussian),
+        reml=reml and family.linear,
         coef=solution.coef,
         vcov_root=covariance_root(solution.vcov) if solution.vcov_root is None else solution.vcov_root,
         vcov_spread=solution.vcov_spread,
@@ -176,13 +176,13 @@ def fit_mixed_model(
         gap=solution.gap,
         n_rows=n_rows,
         n_tasks=int(np.count_nonzero(sizes)),
-        icc=between / (between + residual),
+        icc=family.share_between(between, solution.sigma, mean),
     )
 
 
 def new_task_posterior(model: MixedModel, rows: MixedRows) -> Posterior:
     """The effects of tasks that the model has not seen, from their rows. A task without rows keeps the prior."""
-    if isinstance(model.family, Gaussian):
+    if model.family.linear:
         return gaussian_posterior(rows.sums(), model.coef, model.relative_covariance)
     fixed = rows.link(model.coef)
     effects = conditional_modes(
@@ -201,16 +201,8 @@ def _posterior_at(rows: MixedRows, family: Family, coef: Floats, effects: Floats
 def _dispersion(rows: MixedRows, family: Family, solution: MixedSolution, posterior: Posterior) -> float | None:
     """Pearson's χ² over the degrees of freedom that the fixed and random effects leave."""
     weights = np.ones(len(rows.y)) if rows.weights is None else rows.weights
-    if family.name == "binomial" and ((rows.y == 0) | (rows.y == 1)).all():
+    if not family.discrete or (family.has_trials and ((rows.y == 0) | (rows.y == 1)).all()):
         return None  # a binary row's variance follows from its mean
     left = len(rows.y) - np.count_nonzero(solution.coef) - posterior.degrees_of_freedom
     squares = family.pearson(rows.y, rows.link(solution.coef, posterior.effects)) ** 2
     return float(weights @ squares / left) if left >= 1 else None
-
-
-def _link_variance(rows: MixedRows, family: Family) -> float:
-    """A row's own variance on the link's scale (Nakagawa, Johnson and Schielzeth, 2017)."""
-    if family.name == "binomial":
-        return np.pi**2 / 3  # the logistic distribution's
-    mean = np.atleast_1d(np.average(rows.y, weights=rows.weights))
-    return float(np.log1p(family.variance(mean) / mean**2)[0]) if mean[0] > 0 else np.inf

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from metareg._types import Floats, Ints
-from metareg.families import Gaussian
+from metareg.families import Family
 from metareg.mixed.model import MixedModel
 from metareg.mixed.posterior import Posterior
 
 _QUANTILE_NODES = 200  # equally likely values of the linear predictor, over which a count's distribution is mixed
+_PRECISION = 1e-5  # of a limit for a measurement, relative
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,44 +67,34 @@ def response_limits(
     model: MixedModel, uncertain: Uncertain, confidence: float, weights: Floats | float = 1.0
 ) -> tuple[Floats, Floats]:
     """Limits for a new response, with any offset already in ``uncertain.link``. Binomial weights count trials."""
-    if isinstance(model.family, Gaussian):
+    if model.family.linear:
         return link_limits(with_noise(model, uncertain, weights), confidence)
     from scipy.special import stdtrit
 
     known = np.isfinite(uncertain.link) & np.isfinite(uncertain.variance)
-    trials = np.broadcast_to(weights if model.family.name == "binomial" else 1.0, known.shape)
+    trials = np.broadcast_to(weights if model.family.has_trials else 1.0, known.shape)
     nodes = stdtrit(_task_df(model), (np.arange(_QUANTILE_NODES) + 0.5) / _QUANTILE_NODES)
     limits = np.full((2, len(known)), np.nan)
     for rows in np.array_split(np.flatnonzero(known), len(known) // 2000 + 1):
         means = model.family.inverse(uncertain.link[rows, None] + np.sqrt(uncertain.variance[rows, None]) * nodes)
         for side, share in enumerate(((1 - confidence) / 2, (1 + confidence) / 2)):
-            limits[side, rows] = _mixture_quantile(model, means, trials[rows], share) / trials[rows]
+            limits[side, rows] = _mixture_quantile(model.family, means, trials[rows], share) / trials[rows]
     return limits[0], limits[1]
 
 
-def _mixture_quantile(model: MixedModel, means: Floats, trials: Floats, share: float) -> Floats:
-    """The least count whose distribution function, averaged over a row's rising ``means``, reaches ``share``."""
-    from scipy.special import bdtr, betainc, pdtr
-
-    family = model.family
-    ends = family.quantile(share, np.minimum(means[:, [0, -1]], 1e12), trials=trials[:, None])
-    low, high = np.rint(ends.T * trials)
-    while len(rows := np.flatnonzero(low < high)):
-        count = (low[rows] + high[rows]) // 2
-        if family.name == "binomial":
-            below = bdtr(count[:, None], np.rint(trials[rows, None]).astype(int), means[rows])
-        elif family.name == "poisson":
-            below = pdtr(count[:, None], means[rows])
-        else:
-            theta = family.theta  # type: ignore[attr-defined]
-            below = betainc(theta, count[:, None] + 1, theta / (theta + means[rows]))
-        reached = below.mean(axis=1) >= share
-        high[rows[reached]], low[rows[~reached]] = count[reached], count[~reached] + 1
+def _mixture_quantile(family: Family, means: Floats, trials: Floats, share: float) -> Floats:
+    """The least value whose distribution function, averaged over a row's rising ``means``, reaches ``share``."""
+    ends = family.quantile(share, np.minimum(means[:, [0, -1]], 1e12), trials=trials[:, None]).T * trials
+    low, high = np.rint(ends) if family.discrete else ends
+    while len(rows := np.flatnonzero(low * (1 + _PRECISION * (not family.discrete)) < high)):
+        middle = (low[rows] + high[rows]) // 2 if family.discrete else (low[rows] + high[rows]) / 2
+        reached = family.below(middle[:, None], means[rows], trials[rows, None]).mean(axis=1) >= share
+        high[rows[reached]], low[rows[~reached]] = middle[reached], middle[~reached] + family.discrete
     return low
 
 
 def _task_df(model: MixedModel) -> float:
     """The variances between tasks rest on this many degrees of freedom at most."""
     if not model.pattern.n_columns:
-        return float(model.n_rows - len(model.coef)) if isinstance(model.family, Gaussian) else np.inf
+        return float(model.n_rows - len(model.coef)) if model.family.linear else np.inf
     return max(model.n_tasks - 1.0, 1.0)

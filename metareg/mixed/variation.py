@@ -7,7 +7,6 @@ import numpy as np
 
 from metareg._runtime import checkpoint
 from metareg._types import Floats
-from metareg.families import get_family
 from metareg.mixed.agreement import agreement_p_value
 from metareg.mixed.model import MixedData, MixedModel, MixedRows, reduced, solve_mixed
 from metareg.solvers.mixed.gaussian import deviance_surface
@@ -73,7 +72,7 @@ def task_variation(model: MixedModel, data: MixedData, level: float = 0.95, *, l
         rises[i], null = _rise(model, data, smaller, others)
         p_values[i] = boundary_p_value(rises[i], pattern.n_parameters - smaller.n_parameters)
         if rows is not None and null is not None and p_values[i] < _SIZE:
-            relative, family = model.relative_covariance[group[0], group[0]], get_family(model.family.name, null.size)
+            relative, family = model.relative_covariance[group[0], group[0]], model.family.with_size(null.size)
             agreement[i] = agreement_p_value(
                 replace(rows, Z=rows.Z[:, others]), family, null, rows.Z[:, group], relative
             )
@@ -98,7 +97,7 @@ def _overall_p_value(model: MixedModel, data: MixedData, rows: MixedRows | None)
     # On orthonormal columns, so that no origin of a slope's predictor matters.
     scaling = model.pattern.scaling(data.Z.T @ data.Z / model.n_rows)
     relative = float((data.Z.T @ data.Z * model.relative_covariance).sum()) / model.n_rows / len(scaling)
-    family = get_family(model.family.name, null.size)
+    family = model.family.with_size(null.size)
     return max(p_value, agreement_p_value(replace(rows, Z=rows.Z[:, :0]), family, null, rows.Z @ scaling, relative))
 
 
@@ -153,12 +152,12 @@ class _Profile:
         inverse = np.linalg.inv(self.basis)
         self.best = pattern.parameters(covariance_root(inverse @ model.covariance @ inverse.T))
         # Rough standard errors of Λ's entries and of log σ, which put the search on one scale.
-        floor = model.n_tasks / model.n_rows * (1 if model.family.name == "gaussian" else 4)
+        floor = model.n_tasks / model.n_rows * (1 if model.family.linear else 4)
         sizes = (inverse @ model.covariance @ inverse.T).diagonal() + floor
         self.scales = np.append(np.zeros(pattern.n_parameters), 1 / np.sqrt(2 * model.n_rows))
         self.scales[owners] = np.sqrt(sizes[rows] / (2 * model.n_tasks))
         self.free = np.arange(len(self.scales)) != self.held
-        self.free[-1] = model.family.name == "gaussian"
+        self.free[-1] = model.family.linear
         self.last = np.append(self.best, np.log(model.sigma))
 
     def distance(self, value: float) -> float:

@@ -15,7 +15,7 @@ from metareg.design.schema import Schema
 from metareg.design.spread import Spread
 from metareg.design.table.columns import Table
 from metareg.errors import OptionError
-from metareg.families import Family, get_family
+from metareg.families import Family
 from metareg.inference.residuals import serial_correlation
 from metareg.models.spec import PenalisedSpec, Spec
 
@@ -51,7 +51,7 @@ class Model:
     @property
     def family(self) -> Family:
         """A model that estimates a parameter of its family gives it here."""
-        return get_family(getattr(self.schema, "family", "gaussian"))
+        return self.schema.distribution
 
     def scores(self, cases: Cases, tasks: Ints | None) -> Floats:
         """The linear predictor, less any offset, in the training ``tasks``; with None, of the common model."""
@@ -157,7 +157,7 @@ class Fitted(Model):
             return 0.0
         design = self.design
         residuals = self.family.pearson(design.y, self.link(design, design.tasks)) * np.sqrt(design.weights)
-        return serial_correlation(residuals, design.tasks, common_scale=self.schema.family != "gaussian")
+        return serial_correlation(residuals, design.tasks, common_scale=not self.schema.distribution.linear)
 
     def scores(self, cases: Cases, tasks: Ints | None) -> Floats:
         if tasks is None:

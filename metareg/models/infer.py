@@ -235,14 +235,14 @@ class _Rows:
 
     @lazy
     def discrete(self) -> bool:
-        return self.fit.schema.family != "gaussian" or self.fit.schema.recipe.classes is not None
+        return self.fit.family.discrete or self.fit.schema.recipe.classes is not None
 
     def _rows_left(self, found: Regression) -> int:
         return self.free_rows - found.rank + (self.problem.level is not None)
 
     def _dispersion(self, columns: Ints, found: Regression) -> float:
         """The variance of a row of the unit response."""
-        if isinstance(self.fit, LikelihoodFitted) and self.fit.schema.family != "gaussian":
+        if isinstance(self.fit, LikelihoodFitted) and not self.fit.schema.distribution.linear:
             # Overdispersion is the rows' own, and does not scale the part of the error that the tasks' levels make.
             levels = float((self.random_share * self.problem.between)[columns].min())
             return (levels + (1 - levels) * self.fit.overdispersion) / self.length[-1] ** 2

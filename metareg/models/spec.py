@@ -16,7 +16,7 @@ from metareg._runtime import Runner
 from metareg._version import __version__
 from metareg._words import clip
 from metareg.design.prepare import Request, read_request
-from metareg.families import FAMILIES
+from metareg.families import FAMILIES, Family
 from metareg.intercepts import Intercept
 
 CV_RULES = ("cv", "cv1se")
@@ -56,6 +56,10 @@ class Spec:
     def request(self, formula: Any, header: Any, task: Any, **more: Any) -> Request:
         """What these options ask of a table with the columns of ``header``."""
         return read_request(formula, header, task, weights=self.weights, family=self.family, layer=self.layer, **more)
+
+    @property
+    def distribution(self) -> Family:
+        return FAMILIES[self.family]
 
     @property
     def runner(self) -> Runner:

@@ -31,7 +31,7 @@ def check_random_sizes(schema: Schema, pattern: Pattern, way_out: str = "") -> N
     if n_tasks == 1:
         raise DataError(f"Column {task!r} holds one task, and a variance between tasks needs at least two. {advice}")
     # A count's mean sets its noise, so there an effect for each row can be told apart: it models overdispersion.
-    own_noise = not (schema.family == "poisson" or schema.has_trials)
+    own_noise = not schema.may_be_overdispersed
     if n == n_tasks and own_noise:
         raise DataError(
             f"Every task in column {task!r} has one row, so differences between tasks cannot be told from noise. "
@@ -54,6 +54,14 @@ def fixed_columns(cases: Cases, index: Ints, intercept: bool) -> Floats:
     chosen = cases.X if whole else cases.X[:, index]
     X[:, int(intercept) :] = chosen if isinstance(chosen, np.ndarray) else chosen.toarray()
     return X
+
+
+def rows_on(design: Design, index: Ints, Z: Floats) -> MixedRows:
+    """The rows of the mixed model on some columns, with the weights as given, so that σ is that of a weight of 1."""
+    schema = design.schema
+    X = fixed_columns(design, index, schema.intercept.present)
+    weights = design.counts if (design.counts != 1).any() else None
+    return MixedRows(X, Z, design.y, design.tasks, len(schema.sizes), weights, design.offset)
 
 
 def _columns(part: RandomPart, index: Ints, cases: Cases) -> tuple[Floats, Floats]:
@@ -81,7 +89,7 @@ def _interval(
         unsure = replace(unsure, link=unsure.link + cases.offset)
     if not new_row:
         return prediction.link_limits(unsure, confidence)
-    if model.family.name != "binomial":
+    if not model.family.has_trials:
         return prediction.response_limits(model, unsure, confidence, schema.mean_weight)
     if not schema.has_trials:
         return prediction.response_limits(model, unsure, confidence)
@@ -169,7 +177,7 @@ class RandomFitted:
         return prediction.known_task(self.mixed, X, Z, tasks)
 
     def half_widths(self, cases: Cases, tasks: Ints | None, confidence: float, new_row: bool) -> Floats | None:
-        if new_row and self.family.link_name != "identity":
+        if new_row and not self.family.linear:
             return None
         lower, upper = self.interval(cases, tasks, confidence, new_row)
         return (upper - lower) / 2

@@ -128,7 +128,7 @@ class GroupFit(RandomMembers, SparseFit):
     def sigma(self) -> float | None:
         """The residual SD that goes with ``varcorr``. None also for a yes-or-no response."""
         levels = self._model.estimate.levels
-        return None if levels is None or self._model.schema.family != "gaussian" else levels.sigma
+        return None if levels is None or not self._model.schema.distribution.linear else levels.sigma
 
     @property
     def icc(self) -> float | None:

@@ -127,7 +127,7 @@ def fit_meta(
         return fit_with(MetaFit, formula, data, task, spec)
     from metareg.models.meta.out_of_core import fit_out_of_core
 
-    return finished(MetaFit, formula, fit_out_of_core(spec, spec.request(formula, data._meta, task), data), 4)
+    return finished(MetaFit, formula, fit_out_of_core(spec, formula, data, task), 4)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -152,7 +152,7 @@ class MetaFit(Infers, RandomMembers, SparseFit):
     @property
     def sigma(self) -> float | None:
         """The residual SD. None outside the Gaussian family, where the mean sets the noise."""
-        if self._model.random is None and self._model.schema.family == "gaussian":
+        if self._model.random is None and self._model.schema.distribution.linear:
             return float(np.sqrt(self._model.variation.noise))
         return super().sigma
 

@@ -74,13 +74,13 @@ def fit_mixed(
     if type(data).__module__.startswith("dask"):
         from metareg.models.mixed.out_of_core import fit_out_of_core
 
-        model = fit_out_of_core(spec, spec.request(formula, data._meta, task), data)
+        model = fit_out_of_core(spec, formula, data, task)
     else:
         table, design = prepare(spec.request(formula, data, task), data)
         model = MixedFitted.of(design, spec, table)
     if not model.mixed.converged:
         warnings.warn(not_converged(model.mixed), ConvergenceWarning, stacklevel=2)
-    for note in urgent_notes(model) if family != "gaussian" else []:
+    for note in [] if model.family.linear else urgent_notes(model):
         warnings.warn(note, MetaregWarning, stacklevel=2)
     return MixedFit(Call.of(fit_mixed, formula, model.schema.roles.task, vars(spec)), model)
 

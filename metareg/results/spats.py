@@ -92,8 +92,8 @@ def fit_spats(
     """
     spec = SpatsSpec(
         lam=lam, sparsity=sparsity, common=common, structure=structure, kernel=kernel, lam_common=lam_common,
-        clusters=clusters, intercept=intercept, standardize=standardize, weights=weights, noise=noise, folds=folds, keep=keep,
-        family=family, layer=layer, tol=tol, seed=seed, n_jobs=n_jobs, progress=progress,
+        clusters=clusters, intercept=intercept, standardize=standardize, weights=weights, noise=noise, folds=folds,
+        keep=keep, family=family, layer=layer, tol=tol, seed=seed, n_jobs=n_jobs, progress=progress,
     )  # fmt: skip
     return fit_with(SpatsFit, formula, data, task, spec, features)
 

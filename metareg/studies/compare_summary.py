@@ -8,7 +8,6 @@ from metareg._words import clip, count, listing, number
 from metareg.describe.sections.common import dropped, response_name
 from metareg.describe.sections.family import model_name, response_facts
 from metareg.design.table.values import key
-from metareg.families import Gaussian, NegativeBinomial
 from metareg.models.spec import Call, spell_option
 from metareg.report import charts
 from metareg.report.summary import Block, Chart, Facts, Grid, Section, Summary
@@ -64,20 +63,20 @@ def describe_comparison(result: Standings, call: Call) -> Summary:
 
 
 def _error_name(result: Standings) -> str:
-    return "MSE" if isinstance(result.family, Gaussian) else "deviance"
+    return "MSE" if result.family.linear else "deviance"
 
 
 def _deviance_name(result: Standings) -> str:
-    return "binomial deviance" if result.family.name == "binomial" else f"{model_name(result.family)} deviance"
+    return "binomial deviance" if result.family.has_trials else f"{model_name(result.family)} deviance"
 
 
 def _deviance_facts(result: Standings) -> list[tuple[str, str]]:
     family = result.family
-    if isinstance(family, Gaussian):
+    if family.linear:
         return []
     text = f"the mean {_deviance_name(result)} of a held-out {'trial' if result.schema.has_trials else 'row'}"
-    if isinstance(family, NegativeBinomial):
-        text += f", at theta = {number(family.theta)} for every model"
+    if family.size:
+        text += f", at {family.parameter} = {number(family.size)} for every model"
     elif result.schema.recipe.classes is not None:
         text += ", which is twice the log loss"
     return [*response_facts(result.schema, family), ("Error", text)]
@@ -169,7 +168,7 @@ def _notes(result: Standings) -> list[str]:
         notes.append(Worded(printed, f"{clip(label)} {fate}, and has no scores.", printed))
     if result.unconverged:
         notes.append(f"Some fits of {listing(result.unconverged)} did not converge, so their errors may be too high.")
-    if isinstance(result.family, Gaussian) and result.schema.recipe.classes is not None:
+    if result.family.linear and result.schema.recipe.classes is not None:
         advice = 'family="binomial" compares logistic models.'
         notes.append(advised("The response has two levels, and was fitted by least squares.", advice))
     if result.contenders[result.tied[0]].kind == "mean" and len(result.table) > 1:

@@ -7,7 +7,6 @@ import numpy as np
 
 from metareg._types import Floats
 from metareg.errors import OptionError
-from metareg.families import NegativeBinomial
 from metareg.intercepts import Intercept
 from metareg.models.meta.likelihood import LikelihoodFitted
 from metareg.models.mixed.random_part import INTERCEPT
@@ -26,7 +25,7 @@ def read_pilot(pilot: Any) -> dict[str, Any]:
     if isinstance(fit, LikelihoodFitted):
         inputs |= _from_likelihood(fit)
         variances = np.nan_to_num(fit.term_figures()["task_sd"]) ** 2
-    elif fit.schema.family != "gaussian" or fit.schema.intercept.random:
+    elif not fit.schema.distribution.linear or fit.schema.intercept.random:
         raise OptionError("A pilot with random intercepts, or a binary one, must be a fit from fit_meta.")
     else:
         inputs |= {"noise": math.sqrt(fit.variation.noise), "intercept_sd": math.sqrt(fit.variation.variances[0])}
@@ -44,7 +43,7 @@ def read_pilot(pilot: Any) -> dict[str, Any]:
 
 def _from_likelihood(fit: LikelihoodFitted) -> dict[str, Any]:
     schema, family = fit.schema, fit.family
-    if family.name == "poisson" and fit.overdispersion > 1:
+    if family.counts and fit.overdispersion > 1:
         raise OptionError(
             "The pilot's counts are overdispersed, so a Poisson plan would be too small. Refit it with "
             'family="negative_binomial".'
@@ -54,14 +53,14 @@ def _from_likelihood(fit: LikelihoodFitted) -> dict[str, Any]:
     if INTERCEPT in fit.part.names:
         centre = _random_means(fit)
         inputs["intercept_sd"] = math.sqrt(max(float(centre @ fit.part.covariance @ centre), 0.0))
-    if family.name == "gaussian":
+    if family.linear:
         return inputs | {"noise": fit.mixed.sigma / math.sqrt(schema.mean_weight)}
     if not schema.recipe.offsets:
         level = fit.common_intercept + float(fit.spread.mean[fit.common[0]] @ fit.common[1])
     else:
         level = float(np.average(fit.link(fit.design, None), weights=fit.design.weights))
     inputs["baseline"] = float(family.inverse(np.array(level)))
-    return inputs | ({"theta": family.theta} if isinstance(family, NegativeBinomial) else {})
+    return inputs | ({"theta": family.size} if family.size else {})
 
 
 def _random_means(fit: LikelihoodFitted) -> Floats:

@@ -5,7 +5,6 @@ from typing import Any
 
 from metareg._words import count, number
 from metareg.describe.sections.family import model_name, scale_name
-from metareg.families import NegativeBinomial
 from metareg.intercepts import Intercept
 from metareg.models.spec import software, spell_option
 from metareg.report import charts
@@ -58,8 +57,9 @@ def _methods(study: Study) -> str:
     if setting.gaussian:
         response = f"The noise had standard deviation {number(setting.noise)}"
     else:
-        theta = f" with theta {number(family.theta)}" if isinstance(family, NegativeBinomial) else ""
-        kind = "binary" if family.name == "binomial" else f"a {model_name(family)} count{theta}"
+        theta = f" with {family.parameter} {number(family.size)}" if family.size else ""
+        noun = "count" if family.counts else "measurement"
+        kind = "binary" if family.has_trials else f"a {model_name(family)} {noun}{theta}"
         response = f"The response was {kind}, with mean {number(study.inputs['baseline'])} in a typical task at x = 0"
     if setting.intercept_sd:
         response += f", and the tasks' levels had standard deviation {number(setting.intercept_sd)}"

@@ -14,7 +14,7 @@ from metareg._types import Floats
 from metareg._words import count
 from metareg.design.arrays import Cases, Design, plain_design
 from metareg.errors import DataError, LimitError
-from metareg.families import FAMILIES, Family, Gaussian
+from metareg.families import FAMILIES, Family
 from metareg.intercepts import Intercept
 from metareg.models.meta.likelihood import fit_design
 from metareg.models.meta.solve import solve
@@ -47,7 +47,7 @@ class Setting:
 
     @property
     def gaussian(self) -> bool:
-        return isinstance(self.family, Gaussian)
+        return self.family.linear
 
     @property
     def spec(self) -> MetaSpec:

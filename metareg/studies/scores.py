@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from metareg._types import Floats, Ints
-from metareg.families import Family, Gaussian
+from metareg.families import Family
 from metareg.inference.refit import t_quantile
 
 
@@ -25,12 +25,12 @@ def paired_error(differences: Floats, weights: Floats, units: Ints) -> float:
 
 
 def difference_variance(family: Family, first: Floats, second: Floats, trials: Floats) -> Floats:
-    """Of each row's difference in deviance between two links, if the true mean lies midway. 0 for the Gaussian.
+    """Of each row's difference in deviance between two links, if the true mean lies midway. 0 for a measurement.
 
     The rows' own spread cannot tell it: a task whose outcomes are by chance all the same has none.
     """
     none, one = np.zeros(len(first)), np.ones(len(first))
-    if isinstance(family, Gaussian):
+    if not family.discrete:
         return none
     at_none, at_one = (family.deviance(y, first) - family.deviance(y, second) for y in (none, one))  # linear in y
     return (at_one - at_none) ** 2 * family.variance((family.inverse(first) + family.inverse(second)) / 2) / trials

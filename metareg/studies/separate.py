@@ -7,7 +7,6 @@ import numpy as np
 
 from metareg._types import Floats, Ints
 from metareg.design.arrays import Cases, Design, NovelRows
-from metareg.families import NegativeBinomial, get_family
 from metareg.intercepts import Intercept
 from metareg.models.pooling import inverse_scale
 from metareg.solvers.lasso.separate import SeparateFit, SeparateLassos
@@ -26,12 +25,12 @@ class Separate:
 
     def __init__(self, design: Design, seed: int, slopes: bool) -> None:
         design = replace(design, schema=replace(design.schema, intercept=Intercept.TASK))
-        self.family, self.unit = get_family(design.schema.family), design.schema.mean_weight
+        self.family, self.unit = design.schema.distribution, design.schema.mean_weight
         self.factor = inverse_scale(design.spread, True) if slopes else np.empty(0)
         order, sizes = np.argsort(design.tasks, kind="stable"), design.schema.sizes
         cases, y, weights, tasks = design.cases_at(order), design.y[order], design.weights[order], design.tasks[order]
         levels = (float(y.std()) or 1.0) * np.sqrt(sizes.max()) * np.geomspace(1, 1e-3, 31)
-        if isinstance(self.family, NegativeBinomial):  # theta as it is about the tasks' means
+        if self.family.parameter:  # theta as it is about the tasks' means
             means = self._solver(cases, y, tasks, weights)(_NO_SLOPES)
             self.family = self.family.refit(y, means.eta, weights)
         if slopes:

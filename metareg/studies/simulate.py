@@ -11,7 +11,7 @@ from metareg._types import Floats, Ints
 from metareg._words import count, listing
 from metareg.design.limits import check_size
 from metareg.errors import OptionError
-from metareg.families import FAMILIES, Binomial, Family, Gaussian, NegativeBinomial, get_family
+from metareg.families import FAMILIES, Family, get_family
 
 SETTINGS = ("gaussian", "uniform", "mixture", "correlated", "task_correlated", "dependent")
 _NOISE, _THETA = 0.1, 2.0  # the defaults
@@ -115,7 +115,7 @@ def simulate(
     shape = (intercept_sd, correlation, setting, perturbation, distribution, level)
     X, y, task, slopes, _ = draw_study(T, size, p, k, effect, noise, task_sd, whole("seed", seed, 0), *shape)
     names = name_predictors(p)
-    y = y if isinstance(distribution, Gaussian) else y.astype(np.int64)
+    y = y.astype(np.int64) if distribution.discrete else y
     data = pd.concat([pd.DataFrame({"task": task + 1, "y": y}), pd.DataFrame(X, columns=names, copy=False)], axis=1)
     coef = pd.Series(np.where(np.arange(p) < k, effect / (2 if setting == "mixture" else 1), 0.0), names, name="coef")
     return Simulation(data, coef, names[: k if effect else 0], slopes)
@@ -124,18 +124,18 @@ def simulate(
 def read_family(name: Any, baseline: Any, theta: Any, noise: float | None) -> tuple[Family, float]:
     """The family with its theta, and the baseline on the link's scale. None stands for an argument not given."""
     family = get_family(name, _THETA if theta is None else positive("theta", theta))
-    if theta is not None and not isinstance(family, NegativeBinomial):
+    if theta is not None and family.parameter is None:
         raise OptionError(f'theta belongs to family="negative_binomial", not "{name}".')
-    if noise is not None and not isinstance(family, Gaussian):
+    if noise is not None and not family.linear:
         raise OptionError(
             f'noise belongs to family="gaussian": under "{name}" the mean fixes a row\'s variance. For overdispersed '
             'counts, use family="negative_binomial" with theta.'
         )
     if baseline is None:
         return family, 0.0
-    if isinstance(family, Gaussian):
+    if family.linear:
         return family, between("baseline", baseline, -np.inf, np.inf)
-    check = fraction if isinstance(family, Binomial) else positive
+    check = fraction if family.has_trials else positive
     return family, float(family.link(np.array(check("baseline", baseline))))
 
 
@@ -162,7 +162,7 @@ def draw_study(
     if setting in SETTINGS[3:]:
         _mix(X, deviations, setting, perturbation, random)
     task = np.repeat(np.arange(T), size)
-    gaussian = isinstance(family, Gaussian)
+    gaussian = family.linear
     eta = noise * draw(T * size) if gaussian else np.zeros(T * size)
     levels = level + intercept_sd * draw(T)
     eta += levels[task]
@@ -171,7 +171,7 @@ def draw_study(
     if gaussian:
         return X, eta, task, slopes, levels
     mean = family.inverse(eta)
-    if mean.max() > _MOST_COUNT:
+    if family.counts and mean.max() > _MOST_COUNT:
         raise OptionError(
             f"Some mean counts are past {_MOST_COUNT:.0e}. The effects are logs of ratios: make them smaller."
         )

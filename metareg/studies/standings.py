@@ -8,7 +8,7 @@ import pandas as pd
 from metareg._types import Bools, Floats, Ints
 from metareg.design.arrays import Design
 from metareg.design.schema import Schema
-from metareg.families import Family, Gaussian, get_family
+from metareg.families import Family
 from metareg.inference.refit import t_quantile
 from metareg.studies.contenders import KINDS, Contender
 from metareg.studies.scores import clearly_positive, difference_variance, nmse, paired_error
@@ -95,7 +95,7 @@ def tabulate(
     y, weights = design.y[rows], design.weights[rows]
     scored, tasks = np.unique(design.tasks[rows], return_inverse=True)
     links = {label: np.concatenate([each.links for each in done]) for label, done in outcomes.items()}
-    family = _scoring_family(get_family(design.schema.family), y, list(links.values()), weights)
+    family = _scoring_family(design.schema.distribution, y, list(links.values()), weights)
     losses = {label: family.deviance(y, eta) for label, eta in links.items()}
     errors = {label: float(np.average(values, weights=weights)) for label, values in losses.items()}
     lowest = min(errors, key=errors.__getitem__)
@@ -107,13 +107,13 @@ def tabulate(
             # Scores from different fits are never ranked against each other.
             auc = mean_auc(y, links[label], weights, tasks * plan.count + plan.fold[rows], tasks)
             return {"auc": np.nan if auc is None else auc}
-        if isinstance(family, Gaussian):
+        if family.linear:
             return {"nmse": nmse(y, losses[label], tasks, weights)}
         return {"mse": float(np.average((y - family.inverse(links[label])) ** 2, weights=weights))}
 
     table = {
         label: {
-            "mse" if isinstance(family, Gaussian) else "deviance": errors[label],
+            "mse" if family.linear else "deviance": errors[label],
             "difference": errors[label] - errors[lowest],
             "se": paired_error(losses[label] - losses[lowest], weights, units),
             **second_score(label),

@@ -90,7 +90,7 @@ def _fair_starts(data: GroupData, penalty: str, ratios: Floats) -> Floats:
     varies = (sd > 1e-14 * np.abs(data.X[0])) & (sizes > 0)
     sizes = sizes[varies if data.kept is None else varies & ~data.kept]
     # On a yes-or-no response, least squares has much the same gradient at zero as the logistic loss.
-    offset = data.offset if data.family.link_name == "identity" else 0.0
+    offset = data.offset if data.family.linear else 0.0
     even = replace(data, intercept=Intercept.TASK, scale=np.where(varies, sd, np.inf), offset=offset).problem()
     return np.array([largest_lam(even, penalty, ratio) for ratio in ratios]) * min(sizes, default=0.0)
 

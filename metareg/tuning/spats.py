@@ -206,7 +206,7 @@ class _Search:
             curve = self.weights @ own
             rise, noise = fold_curve(own[:, -1] - own[:, np.argmin(curve)], self.weights)
             # A binary row says so little that its curve can drift up for a while before the tasks' own slopes pay.
-            waits = self.rows.family.name == "binomial" and curve.min() > 0.99 * curve[0]
+            waits = self.rows.family.has_trials and curve.min() > 0.99 * curve[0]
             return not (_past_best(curve, 5 if waits else 2) or rise > 3 * noise)
 
         ends = range(1, len(lams) + 1)
@@ -224,7 +224,7 @@ class _Search:
         if common is not None and (gains := np.nanmin(mean, axis=1) < (1 - _NEGLIGIBLE) * common).any():
             eligible = eligible[gains]
         at_best = errors[:, eligible, np.nanargmin(mean[eligible], axis=1)]
-        return int(eligible[self.first_near_best(at_best, spare=self.rows.family.name == "gaussian")])
+        return int(eligible[self.first_near_best(at_best, spare=self.rows.family.linear)])
 
     def pruned_errors(
         self, candidates: Sequence[Structure], lams: Floats, ridges: Floats, common: float, one_se: bool

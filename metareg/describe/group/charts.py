@@ -82,7 +82,7 @@ def tuning_charts(fit: GroupFitted, order: Ints) -> list[Chart]:
         axes.set_xlabel(name)
 
     path = f"Each predictor's root mean square slope over the tasks, as {name} falls. The dashed line marks the choice."
-    loss = "mean squared error" if fit.schema.family == "gaussian" else "deviance"
+    loss = "mean squared error" if fit.schema.distribution.linear else "deviance"
     curve = "Cross-validated error, with a band of one standard error."
     if len(tuning.lams) > 1:
         curve += " There is a line for each ratio of the own parts' λ to the shared part's; the chosen one is blue."

@@ -12,7 +12,7 @@ from metareg.describe.sections.common import dropped, row_notes, share, used
 from metareg.describe.sections.family import as_ratios, model_name, ratio_name, scale_name
 from metareg.describe.sections.terms import support_labels
 from metareg.design.schema import Schema
-from metareg.families import Family, get_family
+from metareg.families import Family
 from metareg.models.meta.each import Network
 from metareg.models.meta.spec import MetaSpec
 from metareg.models.spec import Call
@@ -30,7 +30,7 @@ def describe_each(each: Network, call: Call) -> Summary:
     edges["kept"] = np.concatenate([part.kept for part in each.parts.values()])
     edges["predictor"] = _readable(each)
     edges = edges.iloc[np.lexsort((-edges["standardized"].abs(), edges["unclear"]))]
-    family, selects = get_family(spec.family), "." not in spec.keep
+    family, selects = spec.distribution, "." not in spec.keep
     facts: list[tuple[str, str]] = [(Worded("lambda", "Penalty (λ)"), _penalty(spec))] if selects else []
     if schema := _schema(each):
         facts[:0] = [("Used", used(schema)), ("Dropped", dropped(schema.census, schema.n))]
@@ -45,7 +45,7 @@ def describe_each(each: Network, call: Call) -> Summary:
         Section("Responses", [Grid(header, rows, total=len(models), source="glance()")], printed=False),
         Section("Data", [Facts(facts)] if facts else []),
     ]
-    kind = "" if spec.family == "gaussian" else f"{model_name(family)} "
+    kind = "" if spec.distribution.linear else f"{model_name(family)} "
     return Summary(
         f"{'Meta sparse' if selects else 'Pooled'} {kind}regressions of {count(len(models), 'response')}",
         str(call).replace("fit_each(", "fit_each(responses, ", 1),

@@ -11,7 +11,6 @@ from metareg.describe.sections.common import response_name
 from metareg.describe.sections.family import as_ratios, outcome, ratio_name, scale_name
 from metareg.describe.sections.random_effects import p_text
 from metareg.describe.sections.terms import term_labels
-from metareg.families import get_family
 from metareg.models.discoveries import Discoveries, adjusted_level
 from metareg.models.infer import COLLINEAR, ONE_TASK, WITHIN_CONSTANT
 from metareg.models.spec import Call
@@ -120,12 +119,12 @@ def _finding(found: Discoveries) -> str:
         subject = f"The one {noun} tested is not" if tested == 1 else f"None of the {tested:,} {noun}s tested is"
         return f"{subject} a discovery {rate}. That does not show that there is no effect.{doubt}"
     verb = "is a discovery" if len(passed) == 1 else "are discoveries"
-    about = f" for {outcome(found.schema, get_family(found.schema.family))}" if found.responses is None else ""
+    about = f" for {outcome(found.schema, found.schema.distribution)}" if found.responses is None else ""
     return f"Of {count(tested, noun)} tested{about}, {len(passed):,} {verb} {rate}: {listing(_names(passed))}.{doubt}"
 
 
 def _test_blocks(found: Discoveries) -> list[Block]:
-    table, family = _ranked(found), get_family(found.schema.family)
+    table, family = _ranked(found), found.schema.distribution
     worth = (table["discovery"] | table["selected"]).to_numpy().copy()
     worth[np.flatnonzero(~worth & table["p_value"].notna())[: None if found.named else _RUNNERS_UP]] = True
     top = table[worth | ((~worth).sum() == 1)].iloc[:REPORTED_ROWS]
@@ -156,7 +155,7 @@ def _adjusted_section(found: Discoveries) -> list[Section]:
     passed = _ranked(found).dropna(subset="lower_adjusted").iloc[:REPORTED_ROWS]
     if passed.empty:
         return []
-    limits = as_ratios(get_family(found.schema.family), passed[["lower_adjusted", "upper_adjusted"]].to_numpy())
+    limits = as_ratios(found.schema.distribution, passed[["lower_adjusted", "upper_adjusted"]].to_numpy())
     rows = [[name, *map(number, values)] for name, values in zip(_labels(found, passed), limits, strict=True)]
     level = adjusted_level(found.table, found.fdr)
     caption = (
@@ -177,7 +176,7 @@ def _charts(found: Discoveries, top: pd.DataFrame) -> list[Block]:
     if len(top):
         middle, low, high = top[["estimate", "lower", "upper"]].to_numpy().T * top["sd"].to_numpy()
         what = clip(response_name(found.schema), 20) if found.responses is None else "the response"
-        label = f"Change in {scale_name(get_family(found.schema.family)) or what} for one SD"
+        label = f"Change in {scale_name(found.schema.distribution) or what} for one SD"
         draw = partial(charts.intervals, _labels(found, top), middle, low, high, ~top["discovery"].to_numpy(), label)
         caption = (
             f"The effect of one standard deviation of each predictor, with {_percent(found.level)} limits. Filled "
@@ -261,7 +260,7 @@ def _methods(found: Discoveries, call: Call) -> str:
         how = "in the regression on all predictors"
     else:
         how = "by double selection (Belloni, Chernozhukov and Hansen)"
-    if found.schema.family != "gaussian":
+    if not found.schema.distribution.linear:
         how += ", on the fit's final weighted least-squares step"
     if found.errors == "task":
         errors = "came from leaving out one task at a time, with degrees of freedom from the tasks' shares of each term"

@@ -41,7 +41,7 @@ def rule(spec: MetaSpec, tuning: MetaTuning | None = None) -> str:
 
 
 def objective(fit: MetaFitted) -> str:
-    value, gaussian = number(fit.solved.objective, 5), fit.schema.family == "gaussian"
+    value, gaussian = number(fit.solved.objective, 5), fit.schema.distribution.linear
     loss, words = (
         ("RSS / 2n", "half the mean squared error") if gaussian else ("deviance / 2n", "half the mean deviance")
     )
@@ -78,7 +78,7 @@ def penalty_sentences(spec: MetaSpec) -> list[str]:
 
 
 def _selection(fit: MetaFitted) -> str:
-    lam, gaussian = number(fit.solved.lam), fit.schema.family == "gaussian"
+    lam, gaussian = number(fit.solved.lam), fit.schema.distribution.linear
     choice = f"with λ = {lam} ({rule(fit.spec, fit.estimate.tuning)})."
     if fit.spec.lam == "auto":
         choice = (

@@ -80,7 +80,7 @@ def _likelihood_notes(fit: LikelihoodFitted) -> list[str]:
 def _other_models(fit: MetaFitted, earlier: list[str]) -> list[str]:
     """Where another family or kind of intercept would serve better."""
     schema, found = fit.schema, []
-    if schema.family == "gaussian" and schema.recipe.classes is not None:
+    if schema.distribution.linear and schema.recipe.classes is not None:
         text = "The response has two values, and least squares can predict beyond them."
         found.append(advised(text, 'family="binomial" gives chances and odds ratios.'))
     if len(schema.sizes) == 1 and fit.errors == "task" and len(fit.common[0]):
@@ -92,7 +92,7 @@ def _other_models(fit: MetaFitted, earlier: list[str]) -> list[str]:
         )
         found.append(advised(text, 'intercept="random" or "task" gives each task its own.'))
     small = len(schema.sizes) >= _ENOUGH_TASKS and schema.sizes.mean() <= _FEW_ROWS
-    if schema.intercept.by_task and schema.family == "binomial" and schema.sizes.mean() <= 4 * _FEW_ROWS:
+    if schema.intercept.by_task and schema.distribution.has_trials and schema.sizes.mean() <= 4 * _FEW_ROWS:
         text = "With few binary rows a task, an intercept for each one biases the slopes away from zero."
         found += [] if schema.has_trials else [advised(text, 'intercept="random" avoids that.')]
     elif schema.intercept.by_task and small and not any('intercept="random"' in note for note in earlier):

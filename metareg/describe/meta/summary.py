@@ -39,7 +39,7 @@ def describe_meta(fit: MetaFitted, call: Call, report: bool) -> Summary:
         Section("Overlap with the predictors left out", rival_blocks(fit), printed=False),
     ]
     sections.insert(len(sections) if report else 0, describe.data_section(fit))
-    kind = "" if schema.family == "gaussian" else f"{family_words.model_name(fit.family)} "
+    kind = "" if schema.distribution.linear else f"{family_words.model_name(fit.family)} "
     title = f"{'Pooled' if keeps_all(schema) else 'Meta sparse'} {kind}regression of {response_name(schema)}"
     return Summary(title, str(call), _finding(fit), sections, notes(fit), methods(fit, call))
 
@@ -108,7 +108,7 @@ def _ratio(fit: MetaFitted) -> str:
     schema, index, order = fit.schema, fit.common[0], by_strength(fit)
     alone = ~schema.terms[index].duplicated(keep=False)
     at = order[(alone & ~fit.unclear)[order]][:1]
-    if schema.family == "gaussian" or not len(at) or schema.recipe.entangled:
+    if schema.distribution.linear or not len(at) or schema.recipe.entangled:
         return ""
     _, lower, upper = fit.limits(0.95)
     subject = support_labels(schema, index)[at[0]]
@@ -136,7 +136,7 @@ def _doubts(fit: MetaFitted) -> str:
 
 def _explained(fit: MetaFitted) -> str:
     intercept, part = fit.schema.intercept, share(fit.estimate.explained)
-    measure = "variation" if fit.schema.family == "gaussian" else "deviance"
+    measure = "variation" if fit.schema.distribution.linear else "deviance"
     if intercept.by_task:
         return f"The common model explains {part} of the {measure} within tasks."
     if fit.random is not None:
@@ -189,7 +189,7 @@ def _likelihood_facts(fit: LikelihoodFitted) -> list[tuple[str, str]]:
     """With free levels, the likelihood at hand is that of the model that stands in for new tasks."""
     schema = fit.schema
     has_levels = fit.random is not None or schema.intercept.by_task
-    rows = _intercept(fit, " in a typical task" if has_levels and schema.family != "gaussian" else "")
+    rows = _intercept(fit, " in a typical task" if has_levels and not schema.distribution.linear else "")
     if has_levels:
         rows += family_words.common_prediction_facts(fit.family)
     if schema.intercept.by_task:
@@ -221,7 +221,7 @@ def _tuning_charts(fit: MetaFitted) -> list[Block]:
         label = "Extended BIC"
         caption = "The best criterion among the subsets of each λ's predictors. Lower is better, and 0 is no selection."
         if tuning.curve_error is not None:
-            label = f"Held-out mean {'squared error' if schema.family == 'gaussian' else 'deviance'}"
+            label = f"Held-out mean {'squared error' if schema.distribution.linear else 'deviance'}"
             caption = f"Cross-validated error in {count(tuning.n_folds, 'fold')}, with a band of one standard error."
         draw = partial(charts.curve, tuning.lams, tuning.curve, tuning.curve_error, fit.solved.lam, label)
         blocks.append(Chart("tuning", caption, draw))

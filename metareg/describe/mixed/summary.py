@@ -165,7 +165,7 @@ def _task_sections(fit: MixedFitted) -> list[Section]:
 
 
 def _method(model: MixedModel) -> str:
-    if model.family.link_name != "identity":
+    if not model.family.linear:
         return "maximum likelihood, with Laplace's approximation"
     return "restricted maximum likelihood (REML)" if model.reml else "maximum likelihood"
 
@@ -191,7 +191,7 @@ def urgent_notes(fit: MixedFitted) -> list[str]:
     notes: list[str] = []
     if model.separated:
         notes.append(family_words.separation_note(_fixed_labels(fit, model.separated)))
-    if model.dispersion is not None and model.family.name != "negative_binomial" and fit.spec.errors == "model":
+    if model.dispersion is not None and model.family.mean_sets_noise and fit.spec.errors == "model":
         left = model.n_rows - len(model.coef) - model.posterior.degrees_of_freedom
         if model.dispersion > _WORTH_A_NOTE**2 and chdtrc(left, left * model.dispersion) < _FALSE_NOTE:
             note = family_words.overdispersion_note(model.family, model.dispersion, allowed_for=False)
@@ -214,7 +214,7 @@ def _notes(fit: MixedFitted) -> list[str]:
             f"Dropped, being a sum of earlier predictors: {listing(term_names(schema, dropped))}. The earlier ones "
             "carry the effect."
         )
-    if model.family.link_name == "identity" and model.sigma < _EXACT * _response_scale(fit):
+    if model.family.linear and model.sigma < _EXACT * _response_scale(fit):
         notes.append(
             "The model fits the response exactly, so its errors and tests mean nothing. Check for a predictor that "
             "holds the response, or for a response that is constant within tasks."

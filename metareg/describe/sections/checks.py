@@ -33,12 +33,10 @@ def check_sections(fit: Fitted) -> list[Section]:
     if fit.table is None:
         return []
     rows = FittedRows(fit)
-    by_family = {
-        "identity": lambda: [*_against_fitted(rows), *_quantiles(rows), *residual_charts(fit)],
-        "logit": lambda: [_calibration(rows), *residual_charts(fit)],
-        "log": lambda: [*_against_fitted(rows), _counts(rows), *residual_charts(fit)],
-    }
-    blocks = [*_lines(rows), *_levels(rows), *by_family[fit.family.link_name]()]
+    family, blocks = fit.family, [*_lines(rows), *_levels(rows)]
+    blocks += [_calibration(rows)] if family.has_trials else _against_fitted(rows)
+    blocks += [*(_quantiles(rows) if family.linear else []), *([_counts(rows)] if family.counts else [])]
+    blocks += residual_charts(fit)
     return [Section("Checks of the model", blocks, printed=False), *influence_sections(rows)]
 
 
@@ -67,7 +65,7 @@ def _against_fitted(rows: FittedRows) -> list[Chart]:
     fit, e, link = rows.fit, rows.evened, rows.link[rows.spare]
     if not len(e):
         return []
-    name, gaussian = response_name(fit.schema), fit.family.link_name == "identity"
+    name, gaussian = response_name(fit.schema), fit.family.linear
     trouble = [_bend_words(tests.bend(e, link, rows.weights[rows.spare]), "the fitted values")]
     if gaussian and (ratio := tests.spread_ratio(e, link)):
         larger, smaller = ("highest", "lowest") if ratio > 1 else ("lowest", "highest")
@@ -133,7 +131,7 @@ def _levels(rows: FittedRows) -> list[Chart]:
 def _own_levels(rows: FittedRows) -> tuple[Floats, Floats, float]:
     """Each task's departure from the common model, by its own rows alone."""
     departures = rows.response - rows.fit.scores(rows.fit.design, None)
-    dispersion = None if rows.fit.family.link_name == "identity" else 1.0
+    dispersion = None if rows.fit.family.linear else 1.0
     return tests.task_levels(departures, rows.weights, rows.tasks, dispersion)
 
 
@@ -171,7 +169,7 @@ def _lines(rows: FittedRows) -> list[Chart]:
     intercepts = totals(tasks, others) / schema.sizes
     shown = np.argsort(-schema.sizes, kind="stable")[:_MOST_LINES]
     caption = f"{response_name(schema)} against {name}, with each task's fitted line."
-    y, gaussian = rows.y, fit.family.link_name == "identity"
+    y, gaussian = rows.y, fit.family.linear
     if np.ptp(others - intercepts[tasks]) > 1e-8 * np.ptp(rows.link):
         caption += " Other predictors are held at the task's average" + (", for points too." if gaussian else ".")
         y = y - (others - intercepts[tasks]) if gaussian else y

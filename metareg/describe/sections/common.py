@@ -211,7 +211,7 @@ def methods_opening(fit: Fitted) -> str:
         text += f" ({lost:,} more {'was' if lost == 1 else 'were'} dropped for a missing value or zero weight)"
     if schema.roles.weights:
         text += f", weighted by {clip(schema.roles.weights, 30)}"
-    if fit.family.link_name != "identity":
+    if not fit.family.linear:
         text += f", by {family_words.model_name(fit.family)} regression"
     text += f", with {levels(schema)}."
     if schema.recipe.offsets:
@@ -265,7 +265,7 @@ def residual_charts(fit: Fitted) -> list[Chart]:
 
 def _draw_residuals(fit: Fitted, axes: Any) -> None:
     schema, codes = fit.schema, fit.design.tasks
-    gaussian = fit.family.link_name == "identity"
+    gaussian = fit.family.linear
     residuals = fit.design.y - fit.fitted if gaussian else FittedRows(fit).pearson
     shown = np.arange(len(schema.sizes))
     if len(shown) > charts.MOST_ROWS:

@@ -11,15 +11,6 @@ from metareg.design.table.values import key
 from metareg.families import Family
 from metareg.report.wording import Worded, advised
 
-_RATIOS = {"logit": "odds ratio", "log": "rate ratio"}
-_SCALES = {"logit": "log odds", "log": "log rate"}
-_MODELS = {
-    "gaussian": "linear",
-    "binomial": "logistic",
-    "poisson": "Poisson",
-    "negative_binomial": "negative binomial",
-}
-
 
 def response_name(schema: Schema) -> str:
     """Of successes and failures, the successes."""
@@ -36,17 +27,17 @@ def _plain(node: Node) -> str:
 
 def model_name(family: Family) -> str:
     """As in "a logistic regression"."""
-    return _MODELS[family.name]
+    return family.title
 
 
 def ratio_name(family: Family) -> str | None:
     """What an exponentiated coefficient is; None for a Gaussian response."""
-    return _RATIOS.get(family.link_name)
+    return None if family.linear else f"{family.mean_name} ratio"
 
 
 def scale_name(family: Family) -> str | None:
     """What the linear predictor is; None for a Gaussian response."""
-    return _SCALES.get(family.link_name)
+    return None if family.linear else f"log {family.mean_name}"
 
 
 def as_ratios(family: Family, coefficients: Floats) -> Floats:
@@ -69,9 +60,9 @@ def outcome(schema: Schema, family: Family) -> str:
     name, levels = response_name(schema), schema.recipe.response.levels
     if levels is not None:
         return f"the chance that {name} is {clip(levels[1], 30)}"
-    if family.link_name == "logit":
+    if family.has_trials:
         return f"the chance of {name}"
-    return f"the rate of {name}" if family.link_name == "log" else name
+    return name if family.linear else f"the {family.mean_name} of {name}"
 
 
 def linear_name(schema: Schema, family: Family) -> str:
@@ -87,21 +78,21 @@ def response_facts(schema: Schema, family: Family) -> list[tuple[str, str]]:
     if recipe.classes is not None and two_levels:
         zero, one = (clip(key(level), 30) for level in recipe.classes)
         coding = "" if (zero, one) == ("0", "1") else f": {one} is 1 and {zero} is 0"
-    if family.link_name == "identity":
+    if family.linear:
         return [("Response", f"two levels, fitted by least squares{coding}")] if two_levels else []
     if is_cbind(node := parse_expression(recipe.response.text)):
         successes, failures = (clip(_plain(child), 30) for child in node.children)
         coding = f": {successes} counts the successes, and {failures} the failures"
-    if family.link_name == "logit":
+    if family.has_trials:
         return [("Response", f"binomial, with the logit link{coding}")]
-    return [("Response", f"counts, {model_name(family)} with the log link")]
+    return [("Response", f"{'counts' if family.counts else 'positive'}, {model_name(family)} with the log link")]
 
 
 def common_prediction_facts(family: Family) -> list[tuple[str, str]]:
     """For a model whose tasks have levels of their own. Nothing for a Gaussian response, where the two agree."""
-    if family.link_name == "identity":
+    if family.linear:
         return []
-    average = "nearer to one half" if family.link_name == "logit" else "higher"
+    average = "nearer to one half" if family.has_trials else "higher"
     text = (
         f"{ratio_name(family)}s and common predictions are for a typical task, one at the middle level; the average"
         f" prediction over tasks is {average}"

@@ -55,7 +55,7 @@ def _with_random_effects(rows: FittedRows, plain: Working) -> Working:
     fit = rows.fit
     if not isinstance(fit, RandomFitted):
         return plain
-    unit = fit.schema.mean_weight if fit.family.link_name == "identity" else 1.0
+    unit = fit.schema.mean_weight if fit.family.linear else 1.0
     return replace(plain, Z=fit.mixed_rows().Z, relative_covariance=fit.mixed.relative_covariance * unit)
 
 
@@ -94,7 +94,7 @@ def _blocks(
 def _reported(rows: FittedRows, influence: Influence, index: Ints) -> Floats:
     """Outside the Gaussian family least squares gives the moves, but not quite the likelihood's own estimates."""
     fit = rows.fit
-    if fit.family.link_name == "identity" or not isinstance(fit, RandomFitted):
+    if fit.family.linear or not isinstance(fit, RandomFitted):
         return influence.estimate
     estimate = fit.refit.estimate if isinstance(fit, SparseFitted) else fit.linear.common
     return estimate[np.isin(fit.linear.index, index)]

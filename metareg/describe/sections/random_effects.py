@@ -11,7 +11,6 @@ from metareg.describe.sections.common import share, task_names, tasks
 from metareg.design.formula.recipe import INTERCEPT
 from metareg.design.readable import readable_random
 from metareg.design.schema import Schema
-from metareg.families import Gaussian, NegativeBinomial
 from metareg.mixed.variation import TaskVariation
 from metareg.models.mixed.random_part import RandomPart
 from metareg.report import charts
@@ -67,7 +66,7 @@ def variation_sentences(part: RandomPart, variation: TaskVariation, schema: Sche
     shown, disputed, sentences = variation.shown, variation.disputed, []
     rest = [not (clear or doubt) for clear, doubt in zip(shown, disputed, strict=True)]
     if variation.any_shown:
-        scale = "" if isinstance(part.model.family, Gaussian) else f" on the {part.model.family.link_name} scale"
+        scale = "" if part.model.family.linear else f" on the {part.model.family.link_name} scale"
         aspects = f" in {_aspects(part, shown)}" if any(shown) else ""
         sentences.append(
             f"Tasks differ{aspects}; {share(part.model.icc)} of the unexplained variance{scale} lies between them."
@@ -97,7 +96,7 @@ def random_section(part: RandomPart, variation: TaskVariation, schema: Schema) -
         sd, limits = variation.sd[i] * unit, [variation.lower[i] * unit, variation.upper[i] * unit]
         p = variation.cautious_p_values[i]
         rows.append([label, number(sd**2, 4), number(sd, 4), *(map(number, limits) if has_limits else []), p_text(p)])
-    if isinstance(model.family, Gaussian):
+    if model.family.linear:
         rows.append(["Residual", number(model.sigma**2, 4), number(model.sigma, 4), *[""] * (len(header) - 3)])
     caption = f"Between the {tasks(schema)}. "
     if has_limits:
@@ -172,13 +171,13 @@ def _draw_effects(part: RandomPart, schema: Schema, column: int, axes: Any) -> N
 def likelihood_facts(part: RandomPart) -> list[tuple[str, str]]:
     """Rows for a summary's facts of the fit."""
     model = part.model
-    name = "REML criterion" if model.reml else "deviance"
+    criterion = "REML criterion" if model.reml else "deviance"
     facts = [
-        ("Log-likelihood", f"{model.loglik:,.2f} ({name} {model.deviance:,.2f})"),
+        ("Log-likelihood", f"{model.loglik:,.2f} ({criterion} {model.deviance:,.2f})"),
         ("AIC, BIC", f"{model.aic:,.2f} and {model.bic:,.2f}, for {count(model.n_parameters, 'parameter')}"),
     ]
-    if isinstance(model.family, NegativeBinomial):
-        facts.append(("Theta", f"{number(model.family.theta)}, in variance = mean + mean^2 / theta"))
+    if name := model.family.parameter:
+        facts.append((name.capitalize(), f"{number(model.family.size)}, in variance = {model.family.variance_text}"))
     elif model.dispersion is not None:
         facts.append(("Dispersion", f"{number(model.dispersion)} by Pearson's residuals; the family assumes 1"))
     return facts

@@ -30,7 +30,7 @@ class FittedRows:
     def prior(self) -> Floats:
         """Weights of mean 1 for a Gaussian response; otherwise as given, since they count trials."""
         weights = self.fit.design.weights
-        return weights if self.fit.family.link_name == "identity" else weights * self.fit.schema.mean_weight
+        return weights if self.fit.family.linear else weights * self.fit.schema.mean_weight
 
     @lazy
     def weights(self) -> Floats:

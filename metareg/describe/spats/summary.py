@@ -60,7 +60,7 @@ def describe_spats(fit: SpatsFitted, call: Call, report: bool) -> Summary:
 
 
 def _is_logistic(fit: SpatsFitted) -> bool:
-    return fit.schema.family == "binomial"
+    return fit.schema.distribution.has_trials
 
 
 def _by_size(fit: SpatsFitted) -> Ints:

@@ -9,6 +9,7 @@ from metareg.design.formula.evaluate import Evaluator, columns_in
 from metareg.design.syntax import Node, parse_expression, spell
 from metareg.design.table.columns import Table
 from metareg.errors import DataError
+from metareg.families import Family
 
 # A count that went through arithmetic, such as rate × exposure, is this near to a whole number.
 _WHOLE = 1e-7
@@ -59,22 +60,19 @@ def stated_trials(text: str, table: Table) -> Floats | None:
     return np.rint(values)
 
 
-def check_range(family: str, y: Floats, name: str, rows: pd.Index, has_trials: bool) -> None:
+def check_range(family: Family, y: Floats, name: str, rows: pd.Index, has_trials: bool) -> None:
     """Refuse a response that the ``family`` cannot give. Missing values pass."""
     name = clip(name)
     subject = f"The response {name}"
-    if family == "binomial":
+    if family.has_trials:
         advice = (
             'family="binomial" takes 0 and 1, or two labels. Compare with a value, as in '
             f"({name} == {np.nanmax(y, initial=1):g}) ~ ., or give counts as cbind(successes, failures) ~ ."
         )
-        _refuse((y < 0) | (y > 1), y, subject, rows, advice)
+        _refuse(family.impossible(y), y, subject, rows, advice)
         if not has_trials:
             advice = "A proportion needs its number of trials: name that column with weights=, or write cbind(yes, no)."
             _refuse((y > 0) & (y < 1), y, subject, rows, advice)
-    elif family != "gaussian":
-        advice = (
-            f'family="{family}" takes counts: 0, 1, 2 and so on. For a rate, fit the count with '
-            '+ offset(log(exposure)); for a measurement, use family="gaussian".'
-        )
-        _refuse(_no_count(y), y, subject, rows, advice)
+    else:
+        bad = _no_count(y) if family.counts else family.impossible(y)
+        _refuse(bad, y, subject, rows, f'family="{family.name}" takes {family.takes}.')

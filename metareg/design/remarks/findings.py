@@ -16,6 +16,7 @@ from metareg.design.remarks.survey import Numbers, Survey, copies, missing_codes
 from metareg.design.syntax import Node, quote
 from metareg.design.table.columns import Table
 from metareg.design.table.values import Labels, as_numbers, holds_plain_numbers, key, spells_number
+from metareg.families import get_family
 
 _TOTAL = re.compile(r"(grand |sub-?)?totals?:?|sum:?|summe|gesamt|合計|合计", re.IGNORECASE)
 _AVERAGE = re.compile(r"(all|overall|mean|average):?", re.IGNORECASE)
@@ -46,7 +47,7 @@ def remarks_on_table(
 
 
 def _unlogged_offsets(recipe: Recipe, family: str, table: Table) -> Iterator[Remark]:
-    if family not in ("poisson", "negative_binomial"):
+    if get_family(family).link_name != "log":
         return
     for name in recipe.offset_sources:
         if quote(name) in recipe.offsets:
@@ -78,7 +79,7 @@ def _remarks(
         *_row_counters([name for name in row_counters(parts) if name not in formula.named]),
         *_summed_response(formula),
         *_numbers_as_categories(recipe),
-        *(_counts(recipe, parts) if one_response and family == "gaussian" else ()),
+        *(_counts(recipe, parts) if one_response and get_family(family).linear else ()),
     )
 
 

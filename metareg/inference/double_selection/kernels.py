@@ -4,8 +4,9 @@ import numpy as np
 
 from metareg._jit import kernel
 from metareg._types import Bools, Floats, Ints
-from metareg.inference.refit import LOST
 
+# With less than this share of a direction left, the task that was left out alone informed it.
+LOST = 1e-8
 # The controls need only be about right, so the Lasso stops at this share of its penalty.
 _TOLERANCE = 1e-2
 # A column that others nearly reproduce would otherwise send its penalty to 0.

@@ -6,8 +6,7 @@ import numpy as np
 
 from metareg._runtime import checkpoint
 from metareg._types import Floats, Ints
-from metareg.inference.double_selection.kernels import orthonormalise, task_moves
-from metareg.inference.refit import LOST
+from metareg.inference.double_selection.kernels import LOST, orthonormalise, task_moves
 from metareg.solvers.free_terms import inverse_root
 
 

@@ -15,7 +15,6 @@ import numpy as np
 
 from metareg._runtime import checkpoint
 from metareg._types import Bools, Floats, Ints
-from metareg.families import Gaussian
 from metareg.inference.relations.linearised import linearised
 from metareg.intercepts import Intercept
 from metareg.solvers.free_terms import inverse_root
@@ -262,7 +261,7 @@ def compare_slopes(rows: Rows, related: bool) -> Differences | None:
 
     None where the rows are too few for least squares to fit the common slopes.
     """
-    gaussian = isinstance(rows.family, Gaussian)
+    gaussian = rows.family.linear
     within = _within(rows if gaussian else linearised(rows))
     if within is None:
         return None

@@ -10,7 +10,6 @@ from dataclasses import replace
 import numpy as np
 
 from metareg._runtime import checkpoint
-from metareg.families import Binomial
 from metareg.intercepts import Intercept
 from metareg.solvers.glm.irls import Outcome
 from metareg.solvers.spats.levels import FreeTerms
@@ -32,7 +31,7 @@ def linearised(rows: Rows) -> Rows:
     link, leverage = family.start(rows.y, counts), np.zeros(len(rows.y))
     for _ in range(_MOST_STEPS):
         checkpoint()
-        trials = counts + leverage if isinstance(family, Binomial) else counts
+        trials = counts + leverage if family.has_trials else counts
         weights, response = family.working((counts * rows.y + leverage / 2) / trials, link)
         weights, response = weights * trials * told, response - offset
         free = FreeTerms(rows, weights, rows.by_task(weights)[rows.tasks])

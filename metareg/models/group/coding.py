@@ -6,7 +6,6 @@ import numpy as np
 
 from metareg._types import Floats, Ints
 from metareg.design.arrays import Design
-from metareg.families import get_family
 from metareg.models.group.spec import GroupSpec
 from metareg.models.pooling import pool_design, term_blocks
 from metareg.solvers.free_terms import Kept
@@ -60,7 +59,7 @@ def code(design: Design, spec: GroupSpec) -> Coding:
 
     weights = None if (design.counts == 1).all() else design.counts
     offset = 0.0 if design.offset is None else design.offset
-    family = get_family(schema.family)
+    family = schema.distribution
     data = GroupData(X, design.y, design.tasks, schema.intercept, weights, kept, scale, family=family, offset=offset)
     if not blocks:
         return Coding(data, centre, scale, schema.keep)

@@ -30,7 +30,7 @@ def evidence(design: Design, columns: Ints, n_candidates: int) -> Ints:
     rows = _Rows(design)
     for j in design.schema.keep:
         rows.control_for(rows.centred(design.X[:, j]))
-    if design.offset is not None and design.schema.family != "gaussian":
+    if design.offset is not None and not design.schema.distribution.linear:
         rows.control_for(rows.centred(design.offset))
     grades = np.full(len(columns), NOT_SHOWN)
     for at, j in enumerate(columns[:_MOST_TESTED]):
@@ -50,7 +50,7 @@ class _Rows:
         self.design, self.sizes = design, design.schema.sizes
         self.order = np.argsort(design.tasks, kind="stable")
         self.tasks = design.tasks[self.order]
-        self.left = self.centred(design.net.y if design.schema.family == "gaussian" else design.y)
+        self.left = self.centred(design.net.y if design.schema.distribution.linear else design.y)
         self.whole = self._sums(self.left**2)
         self.basis: list[Floats] = []
 

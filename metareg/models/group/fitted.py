@@ -206,6 +206,6 @@ def _separates(x: Floats, y: Floats, groups: Ints) -> bool:
 
 def fit_design(design: Design, spec: GroupSpec, table: Table | None = None) -> GroupFitted:
     """Solve, and give the kind of fitted model that the design calls for."""
-    if design.schema.family == "binomial":
+    if design.schema.distribution.has_trials:
         return LogisticGroupFitted.of(design, spec, table)
     return (WhitenedGroupFitted if design.schema.intercept.random else GroupFitted).of(design, spec, table)

@@ -51,14 +51,13 @@ def estimate_levels(data: GroupData) -> Levels:
     rows = MixedRows(X, Z, data.y, data.tasks, int(data.tasks.max()) + 1, data.weights, offset)
     model = fit_mixed_model(rows, data.family, Pattern((1,), n_slopes))
     variance = float(model.covariance[0, 0])
-    noise = model.sigma**2 if data.family.link_name == "identity" else np.pi**2 / 3  # the logistic distribution's
-    return Levels(variance, model.sigma, variance / (variance + noise or 1.0), model.converged)
+    return Levels(variance, model.sigma, data.family.share_between(variance, model.sigma), model.converged)
 
 
 def _strongest(data: GroupData) -> Ints:
     """The penalised columns that would enter first under free intercepts, in whole blocks."""
     assert data.kept is not None
-    offset = data.offset if data.family.link_name == "identity" else 0.0
+    offset = data.offset if data.family.linear else 0.0
     scores = entry_scores(replace(data, intercept=Intercept.TASK, offset=offset).problem(), "l12")
     block = np.arange(len(scores)) if data.widths is None else np.cumsum(data.widths > 0) - 1
     order = np.argsort(-scores, kind="stable")

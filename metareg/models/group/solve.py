@@ -150,7 +150,7 @@ def _in_data_units(design: Design, coding: Coding, fit: GroupPoint) -> tuple[Lin
 
 def _level(design: Design, coding: Coding, model: Linear) -> float | None:
     """The common model meets the tasks' mean level where their levels are taken."""
-    by_task, gaussian = design.schema.intercept.by_task, design.schema.family == "gaussian"
+    by_task, gaussian = design.schema.intercept.by_task, design.schema.distribution.linear
     if gaussian and not coding.centre.any():
         return None if by_task else float(model.intercepts.mean())
     centre = (design.spread.mean if by_task else coding.centre)[model.index]

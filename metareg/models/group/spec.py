@@ -24,7 +24,7 @@ class GroupSpec(PenalisedSpec):
     def __post_init__(self) -> None:
         check_penalty(self.penalty, self.lam_sparse)
         super().__post_init__()
-        if self.family not in ("gaussian", "binomial"):
+        if not (self.distribution.linear or self.distribution.has_trials):
             raise OptionError(
-                f'fit_group takes family="gaussian" or "binomial". For counts, use fit_meta(family="{self.family}").'
+                f'fit_group takes family="gaussian" or "binomial". For the others, use fit_meta(family="{self.family}").'
             )

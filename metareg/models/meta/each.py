@@ -69,7 +69,7 @@ class Responses:
     def shareable(self, names: list[str]) -> list[str]:
         """The responses whose own design would be the shared one less their column, on the same rows."""
         terms, plain, data = self.request.formula.terms, set(self.request.plain), self.data
-        if data.columns.has_duplicates or self.spec.family != "gaussian":  # each such response has its own checks
+        if data.columns.has_duplicates or not self.spec.distribution.linear:  # each such response has its own checks
             return []
         built = [term for term in terms if len(term) > 1 or not isinstance(term[0], str)]
         sources = {column for term in built for factor in term for column in factor_columns(factor)}
@@ -171,7 +171,7 @@ def _part(design: Design, spec: MetaSpec) -> Part:
     fit = fit_design(design, spec)
     (index, coef), names = fit.common, design.schema.names
     y_sd = np.sqrt(np.cov(design.y, aweights=design.weights, ddof=0))
-    standardized = coef * fit.spread.sd[index] / (y_sd if spec.family == "gaussian" else 1.0)
+    standardized = coef * fit.spread.sd[index] / (y_sd if spec.distribution.linear else 1.0)
     return Part(
         replace(fit.estimate, coef=coef),
         names[index].tolist(),

@@ -69,7 +69,7 @@ class MetaFitted(SparseFitted):
 
     @stored
     def witness(self) -> float | None:
-        if self.gamma is None or self.schema.family != "gaussian" or not self.is_lasso:
+        if self.gamma is None or not self.schema.distribution.linear or not self.is_lasso:
             return None
         return witness(self.loss, self.selected, self.candidates, self.solved.lam, self.spec.tol)
 
@@ -95,7 +95,7 @@ class MetaFitted(SparseFitted):
 
         It is "family", "penalty", "no gamma", "gamma", "witness" or "lam".
         """
-        if self.schema.family != "gaussian":
+        if not self.schema.distribution.linear:
             return "family"
         if not self.is_lasso:
             return "penalty"

@@ -11,15 +11,16 @@ import numpy as np
 from metareg._types import Floats, Ints
 from metareg.design.arrays import Design
 from metareg.errors import DataError
-from metareg.families import Family, get_family
-from metareg.mixed.model import MixedRows, solve_mixed
+from metareg.families import Family
+from metareg.mixed.model import solve_mixed
+from metareg.models.alternation import Round, alternate
 from metareg.models.meta.effects import Effects
 from metareg.models.meta.estimate import MetaEstimate, summarise_path
 from metareg.models.meta.pooled import Folds, fold_of_rows, plan_folds
 from metareg.models.meta.spec import MetaSpec, penalty_of
 from metareg.models.meta.whitened import whitened_loss
 from metareg.models.pooling import inverse_scale
-from metareg.models.with_random import fixed_columns
+from metareg.models.with_random import rows_on
 from metareg.models.working import Working
 from metareg.solvers.free_terms import Kept
 from metareg.solvers.glm.path import GivenEffects, GlmPath, GlmProblem
@@ -48,13 +49,6 @@ class _Fit:
     converged: bool
 
 
-def mixed_rows(design: Design, index: Ints, effects: Effects) -> MixedRows:
-    """The rows of the mixed model on a support, with weights in the caller's units."""
-    X = fixed_columns(design, index, design.schema.intercept.present)
-    n_tasks = len(design.schema.sizes)
-    return MixedRows(X, effects.columns(design), design.y, design.tasks, n_tasks, design.counts, design.offset)
-
-
 def linearised(design: Design, family: Family, eta: Floats, Z: Floats, covariance: Floats) -> Working:
     weights, response = family.working(design.y, eta)
     response = response if design.offset is None else response - design.offset
@@ -69,7 +63,7 @@ def dispersion_of(
     It is 1 at least, and where the family leaves no room. Rows count by their information, as they do in a score.
     Pearson's ratio counts them alike, and so falls short where larger means are the more overdispersed.
     """
-    if family.name != "poisson" and not design.schema.has_trials:
+    if not design.schema.may_be_overdispersed:
         return 1.0, False
     weights = design.counts * family.information(eta)
     # A task's own effects take up this share of each of its rows' variance.
@@ -79,7 +73,7 @@ def dispersion_of(
         prior = np.einsum("ij,ij->i", Z @ covariance, Z) * weights
         taken = prior / (1 + np.bincount(design.tasks, prior)[design.tasks])
     # A binomial weight counts trials, but a Poisson one repeats its row.
-    repeats = design.counts if family.name == "poisson" else np.ones(len(weights))
+    repeats = np.ones(len(weights)) if family.has_trials else design.counts
     expected = weights @ (1 - taken) * max(1 - rank / max(design.schema.n_free, 1), 1e-3)
     if expected <= 0:
         return 1.0, False
@@ -94,7 +88,7 @@ class _Search:
         self.design, self.spec, self.penalty = design, spec, penalty_of(schema, spec)
         self.effects = Effects.of(schema)
         self.Z = self.effects.columns(design)
-        self.has_variances = bool(self.Z.shape[1]) or schema.family == "negative_binomial"
+        self.has_variances = bool(self.Z.shape[1]) or schema.distribution.parameter is not None
         self.factor = inverse_scale(spread, spec.standardize)
         self.scale = np.where(spread.constant, np.inf, spread.scale(spec.standardize))
         self.keep, self.candidates = schema.keep[~spread.constant[schema.keep]], spread.candidates(schema.keep)
@@ -119,15 +113,15 @@ class _Search:
     def fit(self, index: Ints, near: _Fit | None = None) -> _Fit:
         """The likelihood's maximum on a support."""
         design = self.design
-        family = get_family(design.schema.family) if near is None else near.family
+        family = design.schema.distribution if near is None else near.family
         if design.schema.intercept.by_task:
             return self._fit_free_levels(index, family)
-        rows = mixed_rows(design, index, self.effects)
+        rows = rows_on(design, index, self.Z)
         found = solve_mixed(rows, family, self.effects.pattern, start=None if near is None else near.covariance)
         first = len(found.coef) - len(index)
         return _Fit(
             index, found.coef[first:], np.array([found.coef[:first].sum()]), rows.link(found.coef, found.effects),
-            get_family(family.name, found.size), found.covariance, found.deviance,
+            family.with_size(found.size), found.covariance, found.deviance,
             int(np.count_nonzero(found.coef[first:])), found.converged,
         )  # fmt: skip
 
@@ -137,7 +131,7 @@ class _Search:
             path = self.problem(family, none, design.counts, only=index).path(np.ones(1), self.spec.tol)
             eta = self.eta(path, np.arange(len(design.y)))[0]
             before, family = family, family.refit(design.y, eta, design.counts)
-            if np.allclose(list(vars(family).values()), list(vars(before).values()), rtol=1e-3):
+            if np.isclose(family.size or 0, before.size or 0, rtol=1e-3):
                 break
         deviance = -2 * family.loglik(design.y, eta, design.counts)
         coef, levels, converged = path.coef[0] * self.factor[index], self.levels(path, 0), bool(path.converged[0])
@@ -159,7 +153,7 @@ class _Search:
         """As if each row counted that many times less. What the tasks' levels say is not weakened by it."""
         if dispersion == 1 or not self.Z.shape[1]:
             return fit.deviance / dispersion
-        rows = replace(mixed_rows(self.design, fit.index, self.effects), weights=self.design.counts / dispersion)
+        rows = replace(rows_on(self.design, fit.index, self.Z), weights=self.design.counts / dispersion)
         return solve_mixed(rows, fit.family, self.effects.pattern, start=fit.covariance).deviance
 
     def explained(self, fit: _Fit) -> float:
@@ -192,18 +186,21 @@ class _Search:
         def charge(fit: _Fit) -> float:
             return terms.charge(terms.among(fit.index), fit.rank - null.rank, ebic)
 
-        # At the empty model an effect passes for overdispersion, so the first proposal allows for none.
-        best, fit, seen, spread = null, null, [null.index.tolist()], 1.0
-        for _ in range(_ROUNDS):
-            index = self.proposal(fit, spread)
-            if index.tolist() in seen:
-                break
-            seen.append(index.tolist())
-            fit = self.fit(index, fit)
-            spread = self.dispersion(fit)[0]
+        best = null
+
+        def judged(proposed: Round[_Fit, None]) -> _Fit:
+            nonlocal best
+            fit = self.fit(proposed.support, proposed.given)
             shared = self.between(best, fit)
             gain = self.quasi_deviance(best, shared) - self.quasi_deviance(fit, shared)
             best = fit if gain > charge(fit) - charge(best) else best
+            return fit
+
+        def propose(fit: _Fit) -> tuple[Ints, None]:
+            # At the empty model an effect passes for overdispersion, so the first proposal allows for none.
+            return self.proposal(fit, 1.0 if fit is null else self.dispersion(fit)[0]), None
+
+        alternate(null.index, null, propose, judged)
         return best
 
     def by_cross_validation(self, given: _Fit, folds: Folds, lams: Floats) -> Curves:
@@ -237,16 +234,16 @@ class _Search:
 
     def at_lam(self, lam: float, given: _Fit) -> tuple[GlmPath, _Fit]:
         """The path to ``lam``, at the variances of the support that it ends on."""
-        seen = [given.index.tolist()]
-        for _ in range(_ROUNDS):
+
+        def along(given: _Fit) -> tuple[Ints, GlmPath]:
             problem = self.problem(given.family, given.covariance, self.design.counts)
             path = problem.path(grid_to(problem.largest, lam), self.spec.tol, stop_early=False)
-            index = np.union1d(self.keep, path.index[path.coef[-1] != 0])
-            if not self.has_variances or index.tolist() in seen:
-                break
-            seen.append(index.tolist())
-            given = self.fit(index, given)
-        return path, given
+            return np.union1d(self.keep, path.index[path.coef[-1] != 0]), path
+
+        if not self.has_variances:
+            return along(given)[1], given
+        last = alternate(given.index, given, along, lambda each: self.fit(each.support, each.given))
+        return last.found, last.given
 
     def end_of(self, path: GlmPath, given: _Fit) -> _Fit:
         """The path's last point, in the place of a fit."""

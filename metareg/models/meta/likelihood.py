@@ -9,7 +9,6 @@ from metareg._types import Floats, Ints
 from metareg.design.arrays import Cases, Design
 from metareg.design.table.columns import Table
 from metareg.errors import OptionError
-from metareg.families import get_family
 from metareg.inference.incoherence import Incoherence, incoherence
 from metareg.inference.mixed_errors import confounded_columns, jackknife, whitened_rows
 from metareg.inference.refit import Refit, refit, with_unaided
@@ -21,7 +20,7 @@ from metareg.mixed.variation import TaskVariation, task_variation
 from metareg.models.fitted import Limits, Linear, linear
 from metareg.models.meta.effects import Effects
 from metareg.models.meta.fitted import MetaFitted
-from metareg.models.meta.generalised import dispersion_of, linearised, mixed_rows
+from metareg.models.meta.generalised import dispersion_of, linearised
 from metareg.models.meta.solve import is_least_squares
 from metareg.models.meta.spec import MetaSpec
 from metareg.models.meta.whitened import InMemory, restandardised, rows_pool
@@ -30,6 +29,7 @@ from metareg.models.pooling import inverse_scale
 from metareg.models.sparse_mixed import SparseMixedFitted
 from metareg.models.spats.solve import Findings
 from metareg.models.spats.support import support_relations
+from metareg.models.with_random import rows_on
 from metareg.models.working import Working
 from metareg.solvers.free_terms import Kept
 from metareg.solvers.lasso.pooled import GramPool, RowsPool
@@ -54,22 +54,22 @@ class LikelihoodFitted(SparseMixedFitted, MetaFitted):
 
     @derived
     def support_rows(self) -> MixedRows:
-        return mixed_rows(self.design, self.estimate.index, self.effects)
+        return rows_on(self.design, self.estimate.index, self.effects.columns(self.design))
 
     @derived
     def support_data(self) -> MixedData:
-        return reduced(self.support_rows, get_family(self.schema.family))
+        return reduced(self.support_rows, self.schema.distribution)
 
     @derived
     def unpenalised(self) -> MixedModel:
         start = None if self.estimate.covariance is None else self.estimate.covariance / self.schema.mean_weight
-        return fit_mixed_model(self.support_data, get_family(self.schema.family), self.effects.pattern, start=start)
+        return fit_mixed_model(self.support_data, self.schema.distribution, self.effects.pattern, start=start)
 
     @stored
     def overdispersion(self) -> float:
         """How many times the responses vary more than their family says, if clearly so; else 1."""
         model, rows = self.unpenalised, self.support_rows
-        if self.schema.family == "gaussian":
+        if self.schema.distribution.linear:
             return 1.0
         eta = rows.link(model.coef, model.effects)
         ratio, clear = dispersion_of(self.design, model.family, eta, rows.Z, model.covariance, len(self.estimate.index))
@@ -137,7 +137,7 @@ class LikelihoodFitted(SparseMixedFitted, MetaFitted):
         return self.mixed.vcov
 
     def left_out_variance(self) -> float:
-        if self.schema.family != "gaussian":
+        if not self.schema.distribution.linear:
             return 0.0
         return min(self.hidden_variance, self.mixed.sigma**2 / self.schema.mean_weight)
 
@@ -148,7 +148,7 @@ class LikelihoodFitted(SparseMixedFitted, MetaFitted):
     @derived
     def working(self) -> Working:
         design, model, rows = self.design, self.unpenalised, self.support_rows
-        if self.schema.family != "gaussian":
+        if not self.schema.distribution.linear:
             return linearised(design, model.family, rows.link(model.coef, model.effects), rows.Z, model.covariance)
         return Working(
             design, design.net.y, design.weights, rows.Z, model.relative_covariance * self.schema.mean_weight
@@ -157,7 +157,7 @@ class LikelihoodFitted(SparseMixedFitted, MetaFitted):
     @derived
     def pool(self) -> GramPool | RowsPool:
         working, factor = self.working, inverse_scale(self.spread, self.spec.standardize)
-        if self.schema.family != "gaussian" or working.relative_covariance is None:
+        if not self.schema.distribution.linear or working.relative_covariance is None:
             return rows_pool(working, factor, np.zeros_like(working.tasks))
         source = InMemory(self.design.net, self.spread, None)
         return restandardised(source.pool(self.effects, working.relative_covariance, factor), self.spread)

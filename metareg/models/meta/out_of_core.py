@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from dask.dataframe.utils import make_meta
 
 from metareg._types import Bools, Floats, Ints
 from metareg.design.arrays import Design
 from metareg.design.formula.evaluate import recode
-from metareg.design.prepare import Request
 from metareg.design.schema import Schema
 from metareg.design.spread import Spread
 from metareg.design.table.columns import Table
@@ -39,8 +39,9 @@ MAX_PREDICTORS = 2_000
 MAX_FOLDS = 100
 
 
-def fit_out_of_core(spec: MetaSpec, request: Request, data: Any) -> MetaFitted:
-    if spec.family != "gaussian":
+def fit_out_of_core(spec: MetaSpec, formula: str, data: Any, task: Any) -> MetaFitted:
+    request = spec.request(formula, make_meta(data), task)
+    if not spec.distribution.linear:
         raise OptionError(f'family="{spec.family}" revisits every row many times, so it needs a table in memory.')
     _check_width(len(request.plain))
     parts = Partitioned(request, data)

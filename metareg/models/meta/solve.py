@@ -14,7 +14,7 @@ from metareg.solvers.lasso.pooled import SumsPool
 
 
 def is_least_squares(schema: Schema) -> bool:
-    return schema.family == "gaussian" and not is_mixed(schema)
+    return schema.distribution.linear and not is_mixed(schema)
 
 
 def solve(design: Design, spec: MetaSpec) -> MetaEstimate:
@@ -25,7 +25,7 @@ def solve(design: Design, spec: MetaSpec) -> MetaEstimate:
 def solve_in_stages(design: Design, spec: MetaSpec) -> tuple[MetaEstimate, dict[str, Any]]:
     """Also gives what was found on the way, under the names that the fitted model has for it."""
     check_effects(design.schema)
-    if design.schema.family != "gaussian":
+    if not design.schema.distribution.linear:
         design.check_response()
         return select_generalised(design, spec), {}
     pool, spread, folds = pool_folds(design.net, spec)

@@ -18,6 +18,7 @@ from metareg.design.schema import Schema
 from metareg.design.spread import Spread
 from metareg.errors import DataError
 from metareg.intercepts import Intercept
+from metareg.models.alternation import alternate
 from metareg.models.meta.effects import Effects
 from metareg.models.meta.estimate import MetaEstimate
 from metareg.models.meta.pooled import Folds, fold_of_rows, select
@@ -77,30 +78,29 @@ def _alternate(source: Source, spec: MetaSpec) -> tuple[MetaEstimate, GramPool |
     sample = np.zeros(n_tasks, dtype=bool)
     sample[np.linspace(0, n_tasks - 1, min(n_tasks, _MOST_TASKS)).astype(int)] = True
     index, fixed = schema.keep[~spread.constant[schema.keep]], fixed_slopes(schema, spec)
-    effects = _effects_of(source, fixed, index, np.ones(len(index)))
-    supports, found = [index.tolist()], []
-    for _ in range(_ROUNDS):
-        sums, pattern = source.sums(index, effects, sample), effects.pattern
-        rough = n_tasks >= _ROUGH_FROM
-        covariance = rough_covariance(sums, pattern) if rough else solve_sums(sums, pattern).relative_covariance
-        pool = None  # the last round's may be as large as the design
-        pool = restandardised(source.pool(effects, covariance, factor), spread)
-        estimate = select(schema, spec, pool, spread, None)[0]
-        index = estimate.index
-        if index.tolist() == supports[-1]:
-            return replace(estimate, effects=effects, covariance=covariance), pool
-        effects = _effects_of(source, fixed, index, estimate.coef)
-        found.append(replace(estimate, effects=effects))
-        if index.tolist() in supports:  # in a cycle, a predictor leaves once its slope may vary: take the fewest
-            return min(found[supports.index(index.tolist()) :], key=lambda each: len(each.index)), pool
-        supports.append(index.tolist())
+    pools: list[GramPool | RowsPool] = []
+
+    def variances(index: Ints, coef: Floats) -> tuple[Effects, Floats]:
         if len(index) + 2 >= schema.n:
             raise DataError(
                 f"{len(index):,} selected predictors leave no row to estimate the random effects from. "
                 'Use a larger lam, or intercept="task".'
             )
-    assert pool is not None
-    return found[-1], pool
+        effects = _effects_of(source, fixed, index, coef)
+        sums, pattern, rough = source.sums(index, effects, sample), effects.pattern, n_tasks >= _ROUGH_FROM
+        return effects, rough_covariance(sums, pattern) if rough else solve_sums(sums, pattern).relative_covariance
+
+    def selection(given: tuple[Effects, Floats]) -> tuple[Ints, MetaEstimate]:
+        pools.clear()  # the last round's may be as large as the design
+        pools.append(restandardised(source.pool(*given, factor), spread))
+        estimate = select(schema, spec, pools[0], spread, None)[0]
+        return estimate.index, estimate
+
+    first = variances(index, np.ones(len(index)))
+    last = alternate(index, first, selection, lambda each: variances(each.support, each.found.coef), _ROUNDS)
+    if last.settled:
+        return replace(last.found, effects=last.given[0], covariance=last.given[1]), pools[0]
+    return replace(last.found, effects=_effects_of(source, fixed, last.support, last.found.coef)), pools[0]
 
 
 def _effects_of(source: Source, fixed: Bools, index: Ints, coef: Floats) -> Effects:

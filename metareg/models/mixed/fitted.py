@@ -39,7 +39,7 @@ class MixedFitted(RandomFitted, Fitted):
     @classmethod
     def of(cls, design: Design, spec: Any, table: Table | None = None) -> Self:
         check_sizes(design.schema)
-        y = design.net.y if spec.family == "gaussian" else design.y
+        y = design.net.y if spec.distribution.linear else design.y
         if np.ptp(y) <= _NEARLY_FLAT * np.abs(y).max():  # the full check costs a tenth of a large fit
             design.check_response()
         return cls(design.schema, spec, solve(design, spec), table, {"design": design})

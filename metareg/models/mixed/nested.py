@@ -47,7 +47,7 @@ def _require_same_rows(small: MixedFitted, large: MixedFitted) -> None:
 
 def _require_nested(small: MixedModel, few: MixedRows, large: MixedModel, many: MixedRows) -> None:
     families = small.family.name, large.family.name
-    if families[0] != families[1] and families != ("poisson", "negative_binomial"):
+    if families[0] != families[1] and families[0] not in large.family.holds:
         raise OptionError(f"A {families[0]} fit is no special case of a {families[1]} one, so there is no test.")
     offsets = few.link(np.zeros(len(small.coef))) - many.link(np.zeros(len(large.coef)))
     fixed = _spans(many.X[:, ~large.aliased], np.column_stack([few.X, offsets]))

@@ -4,10 +4,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from dask.dataframe.utils import make_meta
 
 from metareg._types import Ints
 from metareg.design.arrays import Design
-from metareg.design.prepare import Request
 from metareg.design.table.columns import Table
 from metareg.errors import OptionError
 from metareg.mixed.variation import task_variation
@@ -26,8 +26,9 @@ class _Piece:
     moments: pooled.Sums  # for the columns' spreads
 
 
-def fit_out_of_core(spec: MixedSpec, request: Request, data: Any) -> MixedFitted:
-    if spec.family != "gaussian":
+def fit_out_of_core(spec: MixedSpec, formula: str, data: Any, task: Any) -> MixedFitted:
+    request = spec.request(formula, make_meta(data), task)
+    if not spec.distribution.linear:
         raise OptionError(
             f'family="{spec.family}" goes over the rows at every step, so on a Dask DataFrame only "gaussian" is '
             "offered. Call .compute() on the columns that the formula uses, or on a sample of the tasks."

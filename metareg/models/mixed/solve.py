@@ -15,13 +15,11 @@ from metareg.design.prepare import Request
 from metareg.design.schema import Schema
 from metareg.design.spread import check_reach
 from metareg.errors import DataError, FormulaError, LimitError
-from metareg.families import get_family
 from metareg.mixed.model import MixedData, MixedModel, MixedRows, fit_mixed_model, reduced
 from metareg.models.fitted import Solved
 from metareg.models.spec import Spec, option
-from metareg.models.with_random import check_random_sizes, fixed_columns
-from metareg.solvers.mixed.criterion import aliased_columns
-from metareg.solvers.mixed.records import Pattern
+from metareg.models.with_random import check_random_sizes, rows_on
+from metareg.solvers.mixed.records import Pattern, aliased_columns
 
 # Each step costs the square of each of these. At the limits a fit to a thousand tasks takes minutes.
 MAX_FIXED = 3_000
@@ -69,14 +67,8 @@ def pattern_of(schema: Schema) -> Pattern:
 
 
 def mixed_rows(design: Design) -> MixedRows:
-    """With the weights as the user gave them, so that σ is that of a row of weight 1."""
-    schema = design.schema
-    X = fixed_columns(design, np.arange(len(schema.names)), schema.intercept.present)
-    Z = np.ones((len(X), 1)) if design.Z is None else design.Z
-    weighted = schema.mean_weight != 1 or (design.weights != 1).any()
-    return MixedRows(
-        X, Z, design.y, design.tasks, len(schema.sizes), design.counts if weighted else None, design.offset
-    )
+    Z = np.ones((len(design.y), 1)) if design.Z is None else design.Z
+    return rows_on(design, np.arange(len(design.schema.names)), Z)
 
 
 def check_sizes(schema: Schema) -> None:
@@ -110,7 +102,7 @@ def _check_random_columns(Z: Floats, schema: Schema) -> None:
 
 def fit_data(data: MixedData, schema: Schema, spec: MixedSpec) -> MixedEstimate:
     """From rows, or from the tasks' sums."""
-    family = get_family(spec.family)
+    family = spec.distribution
     data = reduced(data, family)
     _check_random_columns(data.Z, schema)
     return MixedEstimate(fit_mixed_model(data, family, pattern_of(schema), reml=spec.reml))
@@ -119,5 +111,5 @@ def fit_data(data: MixedData, schema: Schema, spec: MixedSpec) -> MixedEstimate:
 def solve(design: Design, spec: MixedSpec) -> MixedEstimate:
     check_sizes(design.schema)
     check_reach(np.maximum(design.X.max(axis=0), -design.X.min(axis=0)), design.schema.names)
-    data = reduced(mixed_rows(design), get_family(spec.family))  # lets go of the rows' copy, where sums will do
+    data = reduced(mixed_rows(design), spec.distribution)  # lets go of the rows' copy, where sums will do
     return fit_data(data, design.schema, spec)

@@ -12,7 +12,6 @@ from metareg._types import Floats, Ints
 from metareg.design.arrays import Cases, NovelRows
 from metareg.design.schema import Schema
 from metareg.errors import LimitError, OptionError
-from metareg.families import get_family
 from metareg.inference.relations.new_task import new_task_weights, new_task_weights_logistic
 from metareg.inference.shrinkage.new_tasks import TaskModel, TaskModels
 from metareg.models.new_task.adapted import Adapted, AdaptedTasks
@@ -104,7 +103,7 @@ class _Posterior:
 
 
 def _posterior(schema: Schema, model: SpatsEstimate, kernel: Any, novel: NovelRows, tasks: Ints) -> _Posterior:
-    centred, gaussian = _is_centred(schema), schema.family == "gaussian"
+    centred, gaussian = _is_centred(schema), schema.distribution.linear
     line, T, m = model.linear, len(model.levels), int(tasks.max()) + 1
     offsets, rows = line.intercepts - centred * model.levels, model.features.scaled(novel.X)
     shifts, departures, weights = np.empty(m), np.empty((m, T)), np.empty(len(tasks))
@@ -122,7 +121,7 @@ def _posterior(schema: Schema, model: SpatsEstimate, kernel: Any, novel: NovelRo
             shifts[some], weights[at] = new_task_weights(*pairs, novel.y[at] - mean[at], root, model.prior)
         else:
             trials = novel.weights[at].ravel() * schema.mean_weight
-            outcome = Outcome(get_family(schema.family), novel.y[at].ravel(), trials)
+            outcome = Outcome(schema.distribution, novel.y[at].ravel(), trials)
             shifts[some], weights[at] = new_task_weights_logistic(*pairs, outcome, mean[at], model.prior)
         departures[some] = np.einsum("mi,mit->mt", weights[at], D) / divisor
     departures -= departures.mean(axis=1, keepdims=True)

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from metareg._types import Ints
-from metareg.families import Gaussian
 from metareg.inference.relations.differences import (
     LEVEL,
     NEGLIGIBLE,
@@ -78,7 +77,7 @@ class Findings:
 def with_tests(findings: Findings, problem: SpatsProblem, seed: int, observed: Rows | None = None) -> Findings:
     """``observed`` are the binary or count rows, where the problem's own hold their working response."""
     found, ridge = findings.relations, findings.settings.lam_common or np.inf
-    loss = problem.loss if isinstance(problem.rows.family, Gaussian) else problem.common(ridge).loss
+    loss = problem.loss if problem.rows.family.linear else problem.common(ridge).loss
     p_values = link_p_values(found, loss, findings.solved.lam, ridge, seed)
     loss.release()
     common = findings.settings.lam_common is not None

@@ -6,7 +6,7 @@ import numpy as np
 
 from metareg._types import Floats
 from metareg.errors import DataError
-from metareg.families import Gaussian
+from metareg.families import Binomial, Gaussian
 from metareg.solvers.mixed.gaussian import solve_gaussian
 from metareg.solvers.mixed.laplace import solve_laplace
 from metareg.solvers.mixed.records import Pattern
@@ -22,9 +22,8 @@ class LevelVariance:
 
     @property
     def icc(self) -> float:
-        """The logistic law's own variance stands in for the noise of a binary response."""
-        noise = np.pi**2 / 3 if self.sigma is None else self.sigma**2
-        return self.variance / (self.variance + noise) if self.variance else 0.0
+        family = Binomial() if self.sigma is None else Gaussian()
+        return family.share_between(self.variance, self.sigma or 0.0)
 
     def stiffen(self, rows: Rows) -> Rows:
         """The rows with this prior on their levels. A squared error is twice a log loss, in units of σ²."""
@@ -37,11 +36,11 @@ def level_variance(rows: Rows, scores: Floats | float = 0.0) -> LevelVariance:
     if rows.n_tasks == 1:
         raise DataError('A random intercept needs two tasks or more, and there is one. Use intercept="common".')
     ones, counts = np.ones((len(rows.y), 1)), rows.weights * rows.mean_weight
-    if len(rows.y) == rows.n_tasks and (isinstance(rows.family, Gaussian) or counts.max() <= 1):
+    if len(rows.y) == rows.n_tasks and (rows.family.linear or counts.max() <= 1):
         raise DataError(
             'Every task has one row, so a random intercept cannot be told from the noise. Use intercept="common".'
         )
-    if isinstance(rows.family, Gaussian):
+    if rows.family.linear:
         if np.ptp(rows.y - scores) <= 1e-12 * np.ptp(rows.y):
             return LevelVariance(0.0, 0.0)
         found = solve_gaussian(ones, ones, rows.y - scores, rows.tasks, rows.n_tasks, Pattern((1,)), weights=counts)

@@ -9,7 +9,6 @@ from metareg._types import Floats, Ints
 from metareg._words import count
 from metareg.design.arrays import Design
 from metareg.errors import LimitError
-from metareg.families import get_family
 from metareg.models.spats.features import Features, check_kernel_matrix
 from metareg.models.spats.spec import SpatsSpec
 from metareg.solvers.spats.losses import MAX_KERNEL_ROWS, prefers_kernel
@@ -91,10 +90,10 @@ def make_rows(design: Design, spec: SpatsSpec) -> Prepared:
         centre = implicit = features.centre
     kept_centre = spread.mean[kept] * intercept.random
     keep = (keep if isinstance(keep, np.ndarray) else keep.toarray()) - kept_centre
-    net = design.net if schema.family == "gaussian" else design
+    net = design.net if schema.distribution.linear else design
     rows = Rows(
         X, net.y[order], design.tasks[order], design.weights[order], keep, intercept,
-        kernel is not None and bool(len(columns)), implicit, get_family(schema.family),
+        kernel is not None and bool(len(columns)), implicit, schema.distribution,
         None if net.offset is None else net.offset[order], schema.mean_weight,
     )  # fmt: skip
     return Prepared(rows, features, order, kept, centre, kept_centre)

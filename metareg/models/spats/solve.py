@@ -8,7 +8,6 @@ import numpy as np
 from metareg._runtime import serial_blas
 from metareg._types import Floats
 from metareg.design.arrays import Design
-from metareg.families import Gaussian
 from metareg.inference.relations.links import find_links
 from metareg.inference.relations.new_task import TaskPrior, task_prior
 from metareg.models.fitted import Linear, Solved
@@ -176,7 +175,7 @@ def _in_data_units(design: Design, prepared: Prepared, found: Found, spec: Spats
 
 def _noise(rows: Rows, answer: Answer, tuning: SpatsTuning | None) -> float:
     """The variance of an average row, on the scale of the linear predictor."""
-    if not isinstance(rows.family, Gaussian):
+    if not rows.family.linear:
         return 1 / max(float(np.mean(rows.weights * rows.family.information(answer.link))) * rows.mean_weight, 1e-6)
     error = float(np.average((rows.y - answer.link) ** 2, weights=rows.weights))
     if tuning is not None:

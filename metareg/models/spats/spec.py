@@ -96,17 +96,17 @@ class SpatsSpec(PenalisedSpec):
         object.__setattr__(self, "sparsity", _sparsity(self.sparsity, structure_names(self.structure)))
         if self.lam_common is not None and not self.common:
             raise OptionError("lam_common penalises the common part, and common=False leaves none. Drop one of them.")
-        if self.family not in ("gaussian", "binomial"):
+        if not (self.distribution.linear or self.distribution.has_trials):
             raise OptionError(
-                f'fit_spats takes family="gaussian" or "binomial", not "{self.family}". For counts use fit_meta, '
+                f'fit_spats takes family="gaussian" or "binomial", not "{self.family}". For that use fit_meta, '
                 "whose task_cov relates the tasks, or fit np.log1p of the count here."
             )
-        if self.family == "binomial" and self.keep:
+        if self.distribution.has_trials and self.keep:
             raise OptionError(
                 'With family="binomial", fit_spats does not take keep: each task would have its own unpenalised '
                 "slopes, which are infinite where its rows are separated. Leave those terms penalised, or use fit_meta."
             )
-        if self.family == "binomial" and structure_names(self.structure) == ("precision",):
+        if self.distribution.has_trials and structure_names(self.structure) == ("precision",):
             raise OptionError(
                 'structure="precision" is offered for square loss only. With family="binomial" the nearest is '
                 'structure="sparse".'

@@ -8,7 +8,7 @@ from metareg._runtime import serial_blas
 from metareg._types import Floats
 from metareg.design.arrays import Design
 from metareg.design.schema import Schema
-from metareg.families import Family, Gaussian
+from metareg.families import Family
 from metareg.intercepts import Intercept
 from metareg.models.spats.findings import Findings, with_tests
 from metareg.models.spats.rows import make_folds, make_rows
@@ -52,5 +52,5 @@ def support_relations(design: Design, other: PenalisedSpec, family: Family, work
         spec = replace(spec, lam=top, sparsity=1.0)
     with serial_blas:
         found = find(design, prepared, spec)
-        own_rows = None if isinstance(family, Gaussian) else replace(make_rows(observed, spec).rows, family=family)
+        own_rows = None if family.linear else replace(make_rows(observed, spec).rows, family=family)
         return with_tests(found.findings, found.problem, spec.seed, own_rows)

@@ -42,7 +42,7 @@ class Predictor(Result):
         if type == "class":
             raise OptionError('Classes have no intervals. Leave out either interval or type="class".')
         new_row = one_of("interval", interval, ("prediction", "confidence")) == "prediction"
-        if new_row and type == "link" and model.family.link_name != "identity":
+        if new_row and type == "link" and not model.family.linear:
             raise OptionError(
                 'A new row has no value on the link\'s scale. Use interval="confidence", or type="score".'
             )
@@ -54,7 +54,7 @@ class Predictor(Result):
 
     def _classes(self, scores: Floats, index: pd.Index) -> pd.Series:
         recipe = self._model.schema.recipe
-        if recipe.classes is None or self._model.family.link_name == "log":
+        if recipe.classes is None or not (self._model.family.linear or self._model.family.has_trials):
             raise OptionError(
                 f'type="class" needs a two-level response, and {recipe.response_name} is not fitted as one.'
             )
@@ -65,7 +65,7 @@ class Predictor(Result):
         """As in broom, the standard errors stay on the link's scale."""
         if not flag("exponentiate", exponentiate):
             return table
-        if self._model.family.link_name == "identity":
+        if self._model.family.linear:
             raise OptionError("exponentiate gives odds ratios and rate ratios, and needs a binomial or count family.")
         columns = table.columns.intersection(["estimate", "refit", "common", "lower", "upper"])
         with np.errstate(over="ignore"):

@@ -5,8 +5,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from metareg.families import Gaussian, NegativeBinomial
-
 
 class RandomMembers:
     """For a result whose model has ``common_intercept``, and ``random``: a ``RandomPart`` or None."""
@@ -44,7 +42,7 @@ class RandomMembers:
     @property
     def sigma(self) -> float | None:
         """The residual SD of a row of weight 1. None outside the Gaussian family, where the mean sets the noise."""
-        return self._figure("sigma") if isinstance(self._figure("family"), Gaussian) else None
+        return self._figure("sigma") if self._model.family.linear else None
 
     @property
     def icc(self) -> float | None:
@@ -93,7 +91,8 @@ class RandomMembers:
             "family": family.name,
             "reml": part.model.reml,
             **{name: getattr(self, name) for name in ("loglik", "aic", "bic", "sigma", "icc")},
-            "theta": family.theta if isinstance(family, NegativeBinomial) else None,
+            "theta": None,
+            **vars(family),
             "dispersion": part.model.dispersion,
             "singular": part.model.rank < len(part.names),
         }

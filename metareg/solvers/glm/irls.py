@@ -44,7 +44,7 @@ class Outcome:
         that this can hide is added.
         """
         family, y = self.family, self.y
-        slope = np.clip(-residual, family.lower - y, family.upper - y)
+        slope = np.clip(-residual, *family.slope_range(y))
         rows = family.conjugate(y, slope) - slope * eta + np.abs(slope + residual) * (1 + np.abs(eta))
         return float(self.weights @ np.where(self.weights > 0, rows, 0.0))
 
@@ -54,7 +54,7 @@ class Outcome:
         The part is a Kullback-Leibler divergence between two fitted means, and so at most their χ² distance.
         """
         family, mean = self.family, self.y - residual
-        if mean.min() < family.lower or mean.max() > family.upper or family.name == "negative_binomial":
+        if mean.min() < family.lower or mean.max() > family.upper or not family.canonical:
             return np.inf
         fitted = family.inverse(eta)
         variance = family.variance(fitted)

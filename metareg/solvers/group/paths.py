@@ -48,7 +48,7 @@ class GroupData:
         )  # fmt: skip
 
     def paths(self, rows: Ints | None = None) -> "Paths":
-        return SquarePaths(self, rows) if isinstance(self.family, Gaussian) else IrlsPaths(self, rows)
+        return SquarePaths(self, rows) if self.family.linear else IrlsPaths(self, rows)
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,7 +11,7 @@ import numpy as np
 from metareg._jit import kernel
 from metareg._runtime import checkpoint
 from metareg._types import Floats, Ints
-from metareg.families import Family, Gaussian
+from metareg.families import Family
 from metareg.solvers.glm.irls import Irls, IrlsSolution, Outcome, Step, finite_levels
 
 _TOLERANCE = 1e-6  # of the duality gap, as a share of the loss without slopes
@@ -107,7 +107,7 @@ class SeparateLassos:
         self.outcome = Outcome(family, y, weights * ~unbounded[tasks])
         self.coef, self.eta = np.zeros((n_tasks, 1 + X.shape[1])), offset
         self.held_levels: Floats = np.zeros(n_tasks)
-        if not isinstance(family, Gaussian):
+        if not family.linear:
             levels = finite_levels(family, y, weights, tasks, offset, n_tasks)
             self.coef[:, 0], self.held_levels = levels * ~unbounded, levels * unbounded
             self.eta = offset + self.coef[tasks, 0]
@@ -131,7 +131,7 @@ class SeparateLassos:
             return float(lams @ np.abs(coef.reshape(shape)[:, 1:]).sum(axis=1))
 
         found: Step | IrlsSolution
-        if isinstance(outcome.family, Gaussian):
+        if outcome.family.linear:
             found = least_squares(outcome.weights, outcome.y, self.coef)
         else:
             found = Irls(outcome).solve(least_squares, penalty, self.coef.ravel(), self.eta, self.goal)

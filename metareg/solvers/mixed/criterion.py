@@ -14,35 +14,15 @@ import numpy as np
 import scipy  # loads its submodules on first use
 
 from metareg._runtime import checkpoint
-from metareg._types import Bools, Floats, Ints
+from metareg._types import Floats, Ints
 from metareg.solvers.mixed.kernels import add_pulls, apply_derivatives, whiten_heads
 from metareg.solvers.mixed.records import Pattern
 from metareg.solvers.mixed.sums import TaskSums, starts_of, task_chunks
 
-# A column is a sum of earlier ones if they leave it this share of its square. Cross-products carry about 1e-15.
-ALIASED = 1e-11
 # This share of y's square is added to the residuals', so that an exact fit has a finite criterion.
 RESIDUAL_FLOOR = 1e-14
 _KEPT_CHUNKS = 8
 _POOL_FROM = 300  # tasks; with fewer, finding those of one size costs more than it saves
-
-
-def aliased_columns(gram: Floats) -> Bools:
-    """Which columns are sums of earlier ones, from their cross-products."""
-    aliased = np.zeros(len(gram), dtype=bool)
-    if not len(gram):
-        return aliased
-    squares = gram.diagonal()
-    root, failed = scipy.linalg.lapack.dpotrf(gram)
-    if not failed and (root.diagonal() ** 2 > ALIASED * squares).all():
-        return aliased
-    root = np.zeros_like(gram)
-    for j in range(len(gram)):
-        rest = gram[j:, j] - root[j:, :j] @ root[j, :j]
-        aliased[j] = rest[0] <= ALIASED * squares[j]
-        if not aliased[j]:
-            root[j:, j] = rest / np.sqrt(rest[0])
-    return aliased
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,9 +6,9 @@ import numpy as np
 
 from metareg._types import Bools, Floats, Ints
 from metareg.errors import DataError
-from metareg.solvers.mixed.criterion import Criterion, aliased_columns
+from metareg.solvers.mixed.criterion import Criterion
 from metareg.solvers.mixed.newton import minimise, near_minimum
-from metareg.solvers.mixed.records import MixedSolution, Pattern
+from metareg.solvers.mixed.records import MixedSolution, Pattern, aliased_columns
 from metareg.solvers.mixed.sums import TaskSums, task_sums
 
 TOLERANCE = 1e-9  # on the deviance: the variances are then within 1e-4 of a standard error

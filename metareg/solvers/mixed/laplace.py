@@ -1,8 +1,8 @@
 """Generalised linear mixed models by Laplace's approximation, as glmer fits them.
 
 The model is link(E y) = Xβ + Z u_t + offset with u_t ~ N(0, ΛΛᵀ), for X (n, p), Z (n, q) and task codes below
-``n_tasks`` in any order. β, Λ and the negative binomial's θ maximise the approximate likelihood together. With q = 0 it
-is a plain GLM. The search runs on orthonormal columns, so the units and origins of X and Z do not matter.
+``n_tasks`` in any order. β, Λ and any parameter of the family maximise the approximate likelihood together. With
+q = 0 it is a plain GLM. The search runs on orthonormal columns, so the units and origins of X and Z do not matter.
 """
 
 from collections.abc import Callable
@@ -10,20 +10,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from metareg._types import Bools, Floats, Ints
+from metareg._types import Floats, Ints
 from metareg.errors import DataError
-from metareg.families import Binomial, Family, NegativeBinomial
-from metareg.solvers.mixed.laplace_criterion import MIN_ALPHA, Criterion, Point, Rows, alpha_of, width_of
-from metareg.solvers.mixed.laplace_kernels import find_modes
+from metareg.families import Family
+from metareg.solvers.mixed.laplace_criterion import Criterion, Point, Rows
 from metareg.solvers.mixed.laplace_newton import TOLERANCE, Minimum, minimise
-from metareg.solvers.mixed.records import MixedSolution, Pattern, covariance_root
+from metareg.solvers.mixed.records import MixedSolution, Pattern, aliased_columns, covariance_root
 
 # A separating column gets a normal prior with this SD for its effect on η across two SDs, or across its two values.
 # That is the scaling of Gelman, Jakulin, Pittau and Su, and twice their Cauchy scale, as a normal's tails are thin.
 PRIOR_SD = 5.0
 # On the way to infinity each Newton step moves some η by about 1. At a true minimum the last moves it by 1e-3 or less.
 _DIVERGING = 0.3
-_ALIASED = 1e-12  # the share of a column's variance that the earlier ones must leave, above a Gram matrix's rounding
 _CHUNK_ROWS = 4096
 _START_REACH = 5.0  # on the link's scale; a start that goes further from the mean is usually wrong
 _LEAST_START = 0.1  # for a scaled SD: 0 is a stationary point, and a search is slow to leave it
@@ -83,11 +81,10 @@ def profile_laplace(
     """
     problem = _Problem(X, Z, y, tasks, n_tasks, pattern, family, weights, offset)
     problem.hold(list(solution.separated))
-    whole, last = problem.criterion, problem.first_point(solution)
-    criterion = Criterion(whole.X, whole.Z, whole.rows, Pattern(), family)
-    criterion.precision, criterion.prior_map = whole.precision, whole.prior_map
-    constant = criterion.constant() - whole.prior(last.vector[whole.of_coef])
-    vector, modes = np.delete(last.vector, whole.of_factor), last.modes
+    criterion, last = problem.criterion, problem.first_point(solution)
+    constant = criterion.constant() - criterion.prior(last.vector[criterion.of_coef])
+    vector, modes = np.delete(last.vector, criterion.of_factor), last.modes
+    criterion.free(Pattern())
 
     def profile(root: Floats) -> tuple[float, Floats]:
         nonlocal vector, modes
@@ -98,7 +95,7 @@ def profile_laplace(
         found = minimise(criterion, point)
         point = criterion.at(found.point.vector + found.step * found.converged, found.point.modes) or found.point
         vector, modes = point.vector, point.modes
-        return 2 * (point.value + constant), 2 * problem.from_effects.T @ point.by_factor
+        return 2 * (point.value + constant), 2 * problem.from_effects.T @ point.found.by_factor
 
     return profile
 
@@ -115,13 +112,12 @@ def conditional_modes(
 ) -> Floats:
     """Each task's most likely u_t, (T, q), given the rest of the model. A task without rows gets 0."""
     rows, root = Rows.of(y, tasks, n_tasks, weights, eta_fixed), covariance_root(covariance)
-    A, q = rows.sort(Z) @ root, len(root)
-    modes, steps = np.zeros((2, n_tasks, q))
-    work = (np.empty(len(y)), steps, np.zeros((n_tasks, q, q)))
-    arrived = find_modes(A, rows.y, rows.weights, rows.starts, alpha_of(family), width_of(A), rows.offset, modes, *work)
-    if not arrived or not np.isfinite(steps).all():
+    criterion = Criterion(np.empty((len(y), 0)), rows.sort(Z), rows, Pattern(), family)
+    with np.errstate(all="ignore"):
+        found = criterion.find(family, rows.offset, root, criterion.no_modes())
+    if found is None or not np.isfinite(found.value):
         raise _overflow()
-    return (modes + steps) @ root.T
+    return (found.modes + found.state[1]) @ root.T
 
 
 def _overflow() -> DataError:
@@ -159,7 +155,8 @@ class _Problem:
             self.uncentre[0] -= (origin + centre) / X[0, 0]
         gram = X.T @ X / len(X) if weights is None else (X.T * self.shares) @ X
         self.spread = np.sqrt(np.diag(gram))
-        self.aliased, root = _independent(gram)
+        self.aliased = aliased_columns(gram)
+        root = np.linalg.cholesky(gram[np.ix_(~self.aliased, ~self.aliased)])
         self.to_centred = np.zeros((len(gram), len(root)))
         self.to_centred[~self.aliased] = np.linalg.inv(root).T
         self.from_centred = self.to_centred.T @ gram
@@ -182,7 +179,7 @@ class _Problem:
         earlier = start if isinstance(start, MixedSolution) else None
         covariance = start.covariance if isinstance(start, MixedSolution) else start
         q = criterion.Z.shape[1]
-        vector, modes = np.zeros(criterion.size), np.zeros((len(criterion.rows.starts) - 1, q))
+        vector, modes = np.zeros(criterion.size), criterion.no_modes()
         warm_coef = earlier is not None and len(earlier.coef) == len(self.uncentre)
         warm_factor = covariance is not None and covariance.shape == (q, q)
         if not (warm_coef and warm_factor):
@@ -195,9 +192,8 @@ class _Problem:
         vector[criterion.of_factor] = criterion.pattern.parameters(factor)
         if earlier is not None and earlier.effects is not None and earlier.effects.shape == modes.shape:
             modes = np.ascontiguousarray(earlier.effects @ np.linalg.solve(factor, self.from_effects).T)
-        if isinstance(criterion.family, NegativeBinomial):
-            theta = earlier.size if earlier is not None and earlier.size else criterion.family.theta
-            vector[-1] = max(theta**-0.5, _LEAST_START)
+        if size := (earlier and earlier.size) or criterion.family.size:
+            vector[-1] = max(size**-0.5, _LEAST_START)
         point = criterion.at(vector, modes)
         if point is None and start is not None:
             return self.first_point(None)
@@ -251,39 +247,18 @@ class _Problem:
             gap=found.gap,
             iterations=found.iterations,
             rank=rank,
-            size=float(1 / (vector[-1] ** 2 + MIN_ALPHA)) if criterion.has_theta else None,
+            size=criterion.family_at(vector).size,
             effects=modes @ root.T,
             aliased=self.aliased,
             separated=tuple(np.flatnonzero(criterion.precision).tolist()),
         )
 
 
-def _independent(gram: Floats) -> tuple[Bools, Floats]:
-    """Which columns are sums of earlier ones, and the Cholesky factor of the rest."""
-    aliased = np.zeros(len(gram), dtype=bool)
-    while True:
-        kept = np.flatnonzero(~aliased)
-        root = covariance_root(gram[np.ix_(kept, kept)])
-        lost = np.diag(root) ** 2 <= _ALIASED * np.diag(gram)[kept]
-        if not lost.any():
-            return aliased, root
-        aliased[kept[np.argmax(lost)]] = True
-
-
 def _rough_fit(criterion: Criterion) -> tuple[Floats, Floats]:
     """β by least squares on the link's scale, and a diagonal Λ from the moments of its residuals by task."""
     X, Z, rows = criterion.X, criterion.Z, criterion.rows
     shares = rows.weights / rows.weights.sum()
-    if isinstance(criterion.family, Binomial):
-        # A single trial has no logit. Take the logit's tangent at the mean, stretched as in discriminant analysis.
-        mean = float(np.clip(shares @ rows.y, 1e-3, 1 - 1e-3))
-        tangent = (rows.y - mean) / (mean * (1 - mean))
-        slopes = (shares * tangent) @ X
-        unexplained = 1 - mean * (1 - mean) * (slopes @ slopes)
-        stretch = 1 / max(unexplained, np.abs(X @ slopes).max() / _START_REACH, 0.1)
-        response = np.log(mean / (1 - mean)) + stretch * tangent - rows.offset
-    else:
-        response = np.log(rows.y + 0.5) - rows.offset
+    response = criterion.family.rough_link(rows.y, shares, X, _START_REACH) - rows.offset
     coef = (shares * response) @ X
     residuals = response - X @ coef
     weighted = Z * shares[:, None]

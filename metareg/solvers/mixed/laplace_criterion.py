@@ -1,23 +1,27 @@
 """Minus the Laplace log-likelihood as a function of one vector, with its gradient and Hessian.
 
-The vector holds β, then the pattern's parameters of Λ, then for the negative binomial s, with 1/θ = s² + 1/θ_max.
-Like Λ's diagonal, s needs no bound, and the Poisson limit is an ordinary minimum at 0.
+The vector holds β, then the pattern's parameters of Λ, then for a family with a parameter of its own s, with
+1/size = s² + 1/size_max. Like Λ's diagonal, s needs no bound, and the negative binomial's Poisson limit is an ordinary
+minimum at 0.
 """
 
 from collections.abc import Sized
 from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
+from metareg._moments import totals
 from metareg._runtime import checkpoint
 from metareg._types import Floats, Ints
-from metareg.families import THETA_RANGE, Binomial, Family, NegativeBinomial
-from metareg.solvers.mixed.laplace_kernels import LOGISTIC, find_modes, hessian_terms, value_and_gradient
+from metareg.families.base import SIZE_RANGE, Family
+from metareg.solvers.mixed.laplace_kernels import hessian_terms, step_modes, value_and_gradient
 from metareg.solvers.mixed.records import Pattern
 
-MIN_ALPHA = 1 / THETA_RANGE[1]
+# Far above its mode a count's η falls by about 1 a step, so this reaches down from the largest η.
+MAX_MODE_STEPS = 1000
 _RUN_ROWS = 2048  # the Hessian's work arrays for this many rows stay in cache, and are enough for BLAS
-_STIRLING_THETA = 300.0  # from here two terms of Stirling's series are exact to 1e-10, and log-gammas begin to cancel
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,13 +42,17 @@ class Rows:
         offset = np.zeros(len(y)) if offset is None else offset
         return cls(_arranged(y, order), _arranged(weights, order), _arranged(offset, order), starts, order)
 
+    @property
+    def sizes(self) -> Ints:
+        return np.diff(self.starts).astype(np.intp)
+
     def sort(self, values: Floats) -> Floats:
         """A fresh C-ordered copy of an array by row, in the order of these rows."""
         return _arranged(values, self.order)
 
     def sums(self, values: Floats) -> Floats:
         """Each task's sum of sorted ``values`` (n, m), as (T, m)."""
-        filled = np.diff(self.starts) > 0
+        filled = self.sizes > 0
         sums = np.zeros((len(filled), values.shape[1]))
         sums[filled] = np.add.reduceat(values, self.starts[:-1][filled].astype(np.intp))
         return sums
@@ -62,60 +70,79 @@ def _arranged(values: Floats, order: Ints | None) -> Floats:
     return np.ascontiguousarray(values[order], dtype=float)
 
 
-def alpha_of(family: Family) -> float:
-    """The number by which the kernels know a family."""
-    if isinstance(family, NegativeBinomial):
-        return 1 / family.theta
-    return LOGISTIC if isinstance(family, Binomial) else 0.0
-
-
 def width_of(Z: Floats) -> Sized:
     """How the kernels are told q. Only the usual widths repay a compilation of their own."""
     q = Z.shape[1]
     return (0,) * q if q in (1, 2) else np.empty(q)
 
 
+class Slopes(NamedTuple):
+    """A family's derivatives at each row, times its weight. The kernels name them."""
+
+    r: Floats
+    h: Floats
+    omega: Floats
+    h_1: Floats
+    omega_1: Floats
+    omega_2: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Modes:
+    """The effects' modes at one β and Λ, and what they give the criterion. The arrays are named in the kernels."""
+
+    modes: Floats
+    eta: Floats
+    mean: Floats
+    slopes: Slopes
+    value: float  # the criterion less the rows' losses
+    leverage: Floats
+    along: Floats
+    by_eta: Floats
+    by_factor: Floats
+    state: tuple  # whatever else the Hessian needs
+
+
 @dataclass(frozen=True, eq=False)
 class Point:
-    """The criterion at one vector, and what its Hessian needs. The arrays are named in the kernels."""
+    """The criterion at one vector."""
 
     vector: Floats
     value: float
     gradient: Floats
-    factor: Floats
-    by_factor: Floats
-    alpha: float
-    A: Floats
-    state: tuple[Floats, ...]  # mean, by_eta, modes, adjoints, by_h, by_m
-
-    @property
-    def mean(self) -> Floats:
-        return self.state[0]
+    found: Modes
 
     @property
     def modes(self) -> Floats:
-        return self.state[2]
+        return self.found.modes
 
 
 class Criterion:
     """The criterion of sorted rows. Λ is ``fixed_factor`` if the pattern is empty."""
 
     def __init__(self, X: Floats, Z: Floats, rows: Rows, pattern: Pattern, family: Family) -> None:
-        self.X, self.Z, self.rows, self.pattern, self.family = np.asfortranarray(X), Z, rows, pattern, family
+        self.X, self.Z, self.rows, self.family = np.asfortranarray(X), Z, rows, family
         self.fixed_factor = np.zeros((Z.shape[1], Z.shape[1]))
-        self.has_theta = isinstance(family, NegativeBinomial)
+        self.has_size = family.parameter is not None
         self.of_coef = slice(X.shape[1])
-        self.of_factor = slice(X.shape[1], X.shape[1] + pattern.n_parameters)
-        self.size = self.of_factor.stop + self.has_theta
+        self.free(pattern)
         self.precision = np.zeros(X.shape[1])  # of a normal prior on each β
         self.prior_map = np.eye(X.shape[1])  # from the vector's β to the β that the prior is on
+        self.values, self.frequencies = rows.y, rows.weights
+        if self.has_size:  # the terms that are free of η then change with every step
+            self.values, which = np.unique(rows.y, return_inverse=True)
+            self.frequencies = totals(which, rows.weights)
         # The value sums terms of about this size, each rounded.
-        self.rounding = 1e-14 * float(rows.weights @ (1 + rows.y)) * (1 + np.log1p(rows.y.max()))
-        if self.has_theta:
-            self.counts, which = np.unique(rows.y, return_inverse=True)
-            self.frequencies = np.bincount(which, rows.weights)
-        firsts = np.searchsorted(rows.starts, np.arange(0, len(rows.y), _RUN_ROWS, dtype=np.uint64))
-        self.runs = sorted({*firsts.tolist(), len(rows.starts) - 1})
+        counts = rows.y if family.discrete else np.ones(len(rows.y))
+        self.rounding = 1e-14 * float(rows.weights @ (1 + counts)) * (1 + np.log1p(counts.max()))
+
+    def free(self, pattern: Pattern) -> None:
+        """Say which entries of Λ the vector holds."""
+        self.pattern, self.of_factor = pattern, slice(self.X.shape[1], self.X.shape[1] + pattern.n_parameters)
+        self.size = self.of_factor.stop + self.has_size
+
+    def family_at(self, vector: Floats) -> Family:
+        return self.family.with_size(1 / (vector[-1] ** 2 + 1 / SIZE_RANGE[1])) if self.has_size else self.family
 
     def prior(self, coef: Floats) -> float:
         """The prior's part of the value."""
@@ -123,102 +150,107 @@ class Criterion:
 
     def constant(self) -> float:
         """What the value lacks of minus the log-likelihood."""
-        y, weights = self.rows.y, self.rows.weights
-        if isinstance(self.family, Binomial):
-            shares = (y > 0) & (y < 1)
-            if not shares.any():
-                return 0.0
-            y, weights = y[shares], weights[shares]
-            return -self.family.loglik(y, np.zeros(len(y)), weights) - float(weights.sum() * np.log(2))
-        from scipy.special import gammaln
-
-        return float(weights @ gammaln(y + 1))
+        return 0.0 if self.has_size else self.family.constant(self.values, self.frequencies)[0]
 
     def at(self, vector: Floats, modes: Floats) -> Point | None:
         """The point, searching from these modes; None where the numbers overflow."""
         checkpoint()
-        rows, coef = self.rows, vector[self.of_coef]
-        (n, q), n_tasks = self.Z.shape, len(modes)
+        (y, weights), coef, family = (self.rows.y, self.rows.weights), vector[self.of_coef], self.family_at(vector)
         factor = self.pattern.factor(vector[self.of_factor]) if self.pattern.n_columns else self.fixed_factor
-        alpha = vector[-1] ** 2 + MIN_ALPHA if self.has_theta else alpha_of(self.family)
-        A = self.Z * factor[0, 0] if q == 1 else self.Z @ factor
-        eta, modes = self.X @ coef + rows.offset, modes.copy()
-        mean, steps, by_h = np.empty(n), np.empty((n_tasks, q)), np.zeros((n_tasks, q, q))
-        shared = (rows.y, rows.weights, rows.starts, alpha, width_of(A), eta, modes, mean, steps, by_h)
-        if not find_modes(A, *shared):
-            return None
-        by_m, adjoints, by_eta, by_factor = np.zeros_like(by_h), np.empty_like(steps), np.empty(n), np.zeros((q, q))
-        value, by_alpha = value_and_gradient(A, self.Z, *shared, by_m, adjoints, by_eta, by_factor)
-        if not np.isfinite(value):
+        with np.errstate(all="ignore"):
+            found = self.find(family, self.X @ coef + self.rows.offset, factor, modes.copy())
+            value = np.inf if found is None else found.value + weights @ family.loss(y, found.eta, found.mean)
+        if found is None or not np.isfinite(value):
             return None
         gradient = np.empty(self.size)
-        gradient[self.of_coef] = by_eta @ self.X
-        gradient[self.of_factor] = self.pattern.gradient(by_factor)
-        if self.has_theta:
-            rising, by_rising = _log_rising(self.counts, 1 / alpha)
-            value -= self.frequencies @ rising
-            gradient[-1] = 2 * vector[-1] * (by_alpha + self.frequencies @ by_rising / alpha**2)
+        gradient[self.of_coef] = found.by_eta @ self.X
+        gradient[self.of_factor] = self.pattern.gradient(found.by_factor)
+        if self.has_size:
+            constant, slope = family.constant(self.values, self.frequencies)
+            by_loss, by_log = family.by_dispersion(y, found.eta, found.mean)
+            moved = found.slopes.omega * found.leverage / 2 + found.slopes.r * found.along
+            value += constant
+            gradient[-1] = 2 * vector[-1] * (slope + weights @ by_loss + (moved * by_log).sum())
         if self.precision.any():
             value += self.prior(coef)
             gradient[self.of_coef] += (self.precision * (self.prior_map @ coef)) @ self.prior_map
-        state = (mean, by_eta, modes, adjoints, by_h, by_m)
-        return Point(vector, float(value), gradient, factor, by_factor, alpha, A, state)
+        return Point(vector, float(value), gradient, found)
+
+    def newton_terms(self, family: Family, eta: Floats) -> tuple[Floats, Floats, Floats]:
+        """Each row's mean, r and h."""
+        y, weights, mean = self.rows.y, self.rows.weights, family.inverse(eta)
+        return mean, weights * family.score_at(y, mean), weights * family.curvature_at(y, mean)
+
+    def no_modes(self) -> Floats:
+        return np.zeros((len(self.rows.starts) - 1, self.Z.shape[1]))
+
+    def find(self, family: Family, eta: Floats, factor: Floats, modes: Floats) -> Modes | None:
+        """From the fixed part ``eta`` and a guess at the ``modes``, both of which it overwrites."""
+        (n, q), n_tasks, starts = self.Z.shape, len(modes), self.rows.starts
+        A = self.Z * factor[0, 0] if q == 1 else self.Z @ factor
+        eta += np.einsum("ij,ij->i", A, modes.repeat(self.rows.sizes, axis=0))
+        arrived, steps, by_h = np.zeros(n_tasks, dtype=bool), np.empty((n_tasks, q)), np.zeros((n_tasks, q, q))
+        for _ in range(MAX_MODE_STEPS):
+            mean, r, h = self.newton_terms(family, eta)
+            step_modes(A, r, h, starts, width_of(A), arrived, eta, modes, steps, by_h)
+            if arrived.all():
+                break
+        else:
+            return None
+        slopes = Slopes(r, h, *family.bends(self.rows.y, mean, h))
+        by_m, adjoints, by_factor = np.zeros_like(by_h), np.empty_like(steps), np.zeros((q, q))
+        leverage, along, by_eta = np.empty((3, n))
+        given = (A, self.Z, r, h, slopes.omega, slopes.omega_1, starts, width_of(A), modes, steps, by_h)
+        value = value_and_gradient(*given, by_m, adjoints, leverage, along, by_eta, by_factor)
+        state = (A, steps, adjoints, by_h, by_m)
+        return Modes(modes, eta, mean, slopes, value, leverage, along, by_eta, by_factor, state)
 
     def hessian(self, point: Point) -> tuple[Floats, Floats]:
         """The Hessian, and the derivative of the modes in the vector, (T × q, size)."""
-        cell_rows, cell_columns, owners = self.pattern.entries
-        (n_tasks, q), p, rows = point.modes.shape, self.X.shape[1], self.rows
+        (cell_rows, cell_columns, owners), found, starts = self.pattern.entries, point.found, self.rows.starts
+        (n_tasks, q), p, (A, _, *state), slopes = point.modes.shape, self.X.shape[1], found.state, found.slopes
         P = p + len(owners)
         total, d_modes = np.zeros((P, P)), np.zeros((n_tasks, q, P))
-        whole = (self.X.T, point.A, self.Z, rows.y, rows.weights)
-        fixed = (point.alpha, width_of(self.Z), cell_rows, cell_columns, *point.state[:2])
-        work = np.empty(2 * P * int(np.diff(rows.starts[self.runs]).max()))
-        for first, last in zip(self.runs, self.runs[1:], strict=False):
+        fixed = (width_of(A), cell_rows, cell_columns, *slopes[:3], slopes.omega_1, found.by_eta)
+        on_eta = slopes.h + slopes.omega_2 * found.leverage / 2 - slopes.h_1 * found.along
+        firsts = np.searchsorted(starts, np.arange(0, len(A), _RUN_ROWS, dtype=np.uint64))
+        for first, last in pairwise(sorted({*firsts.tolist(), n_tasks})):
             checkpoint()
-            n = int(rows.starts[last] - rows.starts[first])
-            d_eta, weighted = work[: 2 * P * n].reshape(2, P, n)
-            d_m = np.empty((last - first, q * (q + 1) // 2, P))
-            by_task = [each[first:last] for each in (*point.state[2:], d_modes)]
-            hessian_terms(*whole, rows.starts[first : last + 1], *fixed, *by_task, d_eta, weighted, d_m, total)
-            d_m = d_m.reshape(len(d_m) * d_m.shape[1], P)
+            run, n = slice(starts[first], starts[last]), int(starts[last] - starts[first])
+            d_eta, on_a, d_m = np.empty((P, n)), np.empty((q, n)), np.empty((last - first, q * (q + 1) // 2, P))
+            by_task = [each[first:last] for each in (point.modes, *state, d_modes)]
+            hessian_terms(self.X.T, A, self.Z, starts[first : last + 1], *fixed, *by_task, d_eta, on_a, d_m, total)
+            weighted, d_m = d_eta * on_eta[run], d_m.reshape(len(d_m) * d_m.shape[1], P)
+            weighted[p:] += 2 * self.Z[run].T[cell_rows] * on_a[cell_columns]
             total += d_eta @ weighted.T - d_m.T @ d_m
         d_modes = d_modes.reshape(n_tasks * q, P)
         total = (total + total.T) / 2 + d_modes.T @ d_modes
         if self.precision.any():
-            total[:p, :p] += self._prior_information()
-        if self.pattern.shared or self.has_theta:
+            total[:p, :p] += self.prior_information()
+        if self.pattern.shared or self.has_size:
             spread = np.eye(self.size)[np.concatenate([np.arange(p), p + owners])]
             total, d_modes = spread.T @ total @ spread, d_modes @ spread
-        if self.has_theta:  # one difference of exact gradients gives s's row
-            moved = point.vector.copy()
-            moved[-1] += 1e-4 * max(abs(moved[-1]), 1e-2)
-            if near := self.at(moved, point.modes):
-                total[-1] = total[:, -1] = (near.gradient - point.gradient) / (moved[-1] - point.vector[-1])
+        if self.has_size:
+            total[-1] = total[:, -1] = self.difference(point, -1, 1e-4 * max(abs(point.vector[-1]), 1e-2))[0]
         return total, d_modes
 
+    def difference(self, point: Point, entry: int, step: float) -> tuple[Floats, Floats]:
+        """The derivatives of the gradient and of the modes in one entry, from a difference of exact gradients."""
+        moved = point.vector.copy()
+        moved[entry] += step
+        near = self.at(moved, point.modes) or point
+        return (near.gradient - point.gradient) / step, (near.modes - point.modes).ravel() / step
+
     def information(self, point: Point) -> Floats:
-        """The expected information on β at a fixed Λ and θ, (p, p)."""
-        mean, by_m = point.mean, point.state[-1]
-        variance = mean * (1 - mean) if point.alpha == LOGISTIC else mean / (1 + point.alpha * mean)
-        weighted = self.X * (self.rows.weights * variance)[:, None]
-        information = weighted.T @ self.X + self._prior_information()
-        if point.A.any():
-            crossed = np.stack([self.rows.sums(weighted * a[:, None]) for a in point.A.T], axis=1)
+        """The information on β at a fixed Λ and size, (p, p)."""
+        A, *_, by_m = point.found.state
+        weighted = self.X * point.found.slopes.omega[:, None]
+        information = weighted.T @ self.X + self.prior_information()
+        if A.any():
+            crossed = np.stack([self.rows.sums(weighted * a[:, None]) for a in A.T], axis=1)
             white = (by_m @ crossed).reshape(point.modes.size, len(information))
             information -= white.T @ white
         return information
 
-    def _prior_information(self) -> Floats:
+    def prior_information(self) -> Floats:
         return (self.prior_map.T * self.precision) @ self.prior_map
-
-
-def _log_rising(y: Floats, theta: float) -> tuple[Floats, Floats]:
-    """log Γ(y + θ) − log Γ(θ) − y log θ, and its derivative in θ."""
-    from scipy.special import digamma, gammaln
-
-    top = y + theta
-    if theta < _STIRLING_THETA:
-        return gammaln(top) - gammaln(theta) - y * np.log(theta), digamma(top) - digamma(theta) - y / theta
-    growth = np.log1p(y / theta)
-    value = (top - 0.5) * growth - y - y / (12 * theta * top)
-    return value, growth - y / theta + y / (2 * theta * top) + (1 / theta**2 - 1 / top**2) / 12

@@ -4,8 +4,12 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
+import scipy  # loads its submodules on first use
 
 from metareg._types import Bools, Floats, Ints
+
+# A column is a sum of earlier ones if they leave it this share of its square. Cross-products carry about 1e-15.
+ALIASED = 1e-11
 
 
 @dataclass(frozen=True)
@@ -104,6 +108,24 @@ def _entries(pattern: Pattern) -> tuple[Ints, Ints, Ints]:
     cells += [(j, j) for j in range(sum(pattern.blocks), pattern.n_columns)]
     rows, columns = np.array(cells, dtype=np.int64).reshape(-1, 2).T.copy()
     return rows, columns, np.array(owners, dtype=np.int64)
+
+
+def aliased_columns(gram: Floats) -> Bools:
+    """Which columns are sums of earlier ones, from their cross-products."""
+    aliased = np.zeros(len(gram), dtype=bool)
+    if not len(gram):
+        return aliased
+    squares = gram.diagonal()
+    root, failed = scipy.linalg.lapack.dpotrf(gram)
+    if not failed and (root.diagonal() ** 2 > ALIASED * squares).all():
+        return aliased
+    root = np.zeros_like(gram)
+    for j in range(len(gram)):
+        rest = gram[j:, j] - root[j:, :j] @ root[j, :j]
+        aliased[j] = rest[0] <= ALIASED * squares[j]
+        if not aliased[j]:
+            root[j:, j] = rest / np.sqrt(rest[0])
+    return aliased
 
 
 def covariance_root(covariance: Floats) -> Floats:

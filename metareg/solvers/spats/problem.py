@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from metareg._types import Bools, Floats
-from metareg.families import Gaussian
 from metareg.solvers.glm.irls import Irls, Outcome, Step, finite_levels
 from metareg.solvers.spats.loss import TaskLoss
 from metareg.solvers.spats.losses import make_loss
@@ -168,5 +167,5 @@ class LogisticProblem(SpatsProblem):
 
 
 def make_problem(rows: Rows, tol: float, train: Bools | None = None) -> SpatsProblem:
-    kind = SpatsProblem if isinstance(rows.family, Gaussian) else LogisticProblem
+    kind = SpatsProblem if rows.family.linear else LogisticProblem
     return kind(rows, np.ones(len(rows.y), bool) if train is None else train, tol)

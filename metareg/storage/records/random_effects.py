@@ -1,6 +1,6 @@
 """The saved records of a fit's random part."""
 
-from metareg.families import Binomial, Gaussian, NegativeBinomial, Poisson
+from metareg.families import FAMILIES
 from metareg.mixed.model import MixedModel
 from metareg.mixed.posterior import Posterior
 from metareg.mixed.variation import TaskVariation
@@ -11,10 +11,7 @@ from metareg.storage.layout import Layout
 from metareg.storage.records.new_task import ADAPTED, ADAPTED_TASKS
 
 LAYOUTS = {
-    "gaussian": Layout(Gaussian, ""),
-    "binomial": Layout(Binomial, ""),
-    "poisson": Layout(Poisson, ""),
-    "negative_binomial": Layout(NegativeBinomial, "theta"),
+    **{name: Layout(type(family), family.parameter or "") for name, family in FAMILIES.items()},
     "pattern": Layout(Pattern, "blocks shared"),
     "mixed_model": Layout(
         MixedModel,
