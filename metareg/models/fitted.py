@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from metareg._lazy import derived, stored
-from metareg._types import Floats, Ints
+from metareg._types import Bools, Floats, Ints
 from metareg.design.arrays import Cases, Design, NovelRows
 from metareg.design.prepare import redesign
 from metareg.design.schema import Schema
@@ -16,7 +16,9 @@ from metareg.design.spread import Spread
 from metareg.design.table.columns import Table
 from metareg.errors import OptionError
 from metareg.families import Family
+from metareg.inference.coefficients import Coefficients, NullSpace
 from metareg.inference.residuals import serial_correlation
+from metareg.models.estimable import beyond_the_data, constant_directions, null_space_of
 from metareg.models.spec import PenalisedSpec, Spec
 
 Limits = tuple[Floats, Floats]
@@ -73,6 +75,10 @@ class Model:
             return None
         link = self.link(cases, tasks)
         return link - half, link + half
+
+    def cannot_predict(self, cases: Cases) -> Bools:
+        """The rows whose prediction the training rows leave open."""
+        return np.zeros(len(cases.index), dtype=bool)
 
     def to_save(self, rows: bool) -> "Model":
         """The model as a file should hold it, so that no later release works a part out differently."""
@@ -158,6 +164,35 @@ class Fitted(Model):
         design = self.design
         residuals = self.family.pearson(design.y, self.link(design, design.tasks)) * np.sqrt(design.weights)
         return serial_correlation(residuals, design.tasks, common_scale=not self.schema.distribution.linear)
+
+    @property
+    def unpenalised_columns(self) -> Ints:
+        return self.schema.keep
+
+    @stored
+    def null_space(self) -> NullSpace:
+        """Of the unpenalised columns."""
+        if self.table is None and "design" not in self.known:
+            return constant_directions(self.schema, self.spread, self.unpenalised_columns)
+        return null_space_of(self.design, self.spread, self.unpenalised_columns)
+
+    def cannot_predict(self, cases: Cases) -> Bools:
+        if not len(self.unpenalised_columns):
+            return super().cannot_predict(cases)
+        return beyond_the_data(self.null_space, self.unpenalised_columns, cases)
+
+    @property
+    def coefficients(self) -> Coefficients:
+        """The intercept and the support's common coefficients, free of any penalty."""
+        raise OptionError(
+            "This needs common coefficients with a covariance, which a fit that gives each task its own slopes lacks. "
+            "fit_meta and fit_mixed have them."
+        )
+
+    @property
+    def refit_vcov(self) -> Floats | None:
+        """The covariance of ``coefficients``, for a fit without a random part that has one."""
+        return None
 
     def scores(self, cases: Cases, tasks: Ints | None) -> Floats:
         if tasks is None:

@@ -14,7 +14,7 @@ from metareg.errors import OptionError
 from metareg.storage.values import Malformed, Record
 
 # The stored members of every fitted model.
-_EVERY_MODELS = ("spread", "serial")
+_EVERY_MODELS = ("spread", "serial", "null_space")
 # Looked up whole, since what NumPy makes of these annotations differs from version to version.
 _ARRAYS = {Floats: np.floating, Ints: np.integer, Bools: np.bool_}
 

@@ -9,6 +9,7 @@ from metareg._lazy import derived, stored
 from metareg._types import Bools, Floats, Ints
 from metareg.design.arrays import Cases, Design
 from metareg.design.table.columns import Table
+from metareg.inference.coefficients import Coefficients, of_least_squares
 from metareg.inference.incoherence import linf_bound, witness
 from metareg.models.fitted import Linear
 from metareg.models.meta.estimate import MetaEstimate
@@ -66,6 +67,15 @@ class MetaFitted(SparseFitted):
         if tasks is None:
             return super().half_widths(cases, tasks, confidence, new_row)
         return self.known_half_widths(cases, tasks, confidence, new_row)
+
+    @derived
+    def coefficients(self) -> Coefficients:
+        return of_least_squares(self.task_rows, self.schema.intercept, self.errors, self.spread.sd[self.common[0]])
+
+    @stored
+    def refit_vcov(self) -> Floats | None:
+        has_rows = self.table is not None or "design" in self.known or "task_rows" in self.known
+        return self.coefficients.covariance if has_rows and self.random is None else None
 
     @stored
     def witness(self) -> float | None:

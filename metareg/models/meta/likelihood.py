@@ -9,6 +9,7 @@ from metareg._types import Floats, Ints
 from metareg.design.arrays import Cases, Design
 from metareg.design.table.columns import Table
 from metareg.errors import OptionError
+from metareg.inference.coefficients import Coefficients, of_free_levels, of_mixed_model
 from metareg.inference.incoherence import Incoherence, incoherence
 from metareg.inference.mixed_errors import confounded_columns, jackknife, whitened_rows
 from metareg.inference.refit import Refit, refit, with_unaided
@@ -17,6 +18,7 @@ from metareg.intercepts import Intercept
 from metareg.mixed.model import MixedData, MixedModel, MixedRows, fit_mixed_model, new_task_posterior, reduced
 from metareg.mixed.posterior import gaussian_posterior
 from metareg.mixed.variation import TaskVariation, task_variation
+from metareg.models.estimable import null_space_of
 from metareg.models.fitted import Limits, Linear, linear
 from metareg.models.meta.effects import Effects
 from metareg.models.meta.fitted import MetaFitted
@@ -136,6 +138,12 @@ class LikelihoodFitted(SparseMixedFitted, MetaFitted):
             return jackknife(self.support_rows, self.unpenalised).vcov
         return self.mixed.vcov
 
+    @derived
+    def coefficients(self) -> Coefficients:
+        model = self.unpenalised
+        null = null_space_of(self.design, self.spread, self.estimate.index, int(model.aliased.sum()))
+        return of_mixed_model(model, null, self.vcov, self.support_rows if self.spec.errors == "task" else None)
+
     def left_out_variance(self) -> float:
         if not self.schema.distribution.linear:
             return 0.0
@@ -240,6 +248,16 @@ class FreeLevelsFitted(LikelihoodFitted):
     def refit(self) -> Refit:
         found = refit(self.task_rows, Intercept.TASK, self.spec.errors, self.overdispersion)
         return replace(found, estimate=self.estimate.coef) if self.spec.lam == "auto" else found
+
+    @derived
+    def coefficients(self) -> Coefficients:
+        index, found = (
+            self.estimate.index,
+            refit(self.task_rows, Intercept.TASK, self.errors, self.overdispersion, True),
+        )
+        level = self.common_intercept + self.spread.mean[index] @ (self.common[1] - self.refit.estimate)
+        found = replace(found, estimate=self.refit.estimate)
+        return of_free_levels(found, level, self.task_rows, self.errors, self.spread.sd[index])
 
     def interval(self, cases: Cases, tasks: Ints | None, confidence: float, new_row: bool) -> Limits:
         if tasks is None:

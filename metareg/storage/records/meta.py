@@ -9,13 +9,14 @@ from metareg.storage.layout import Layout
 from metareg.storage.records.every_model import FITTED, PENALISED
 from metareg.storage.records.selection import SPARSE_MEMBERS
 
-_LIKELIHOOD = f"{SPARSE_MEMBERS} witness linf_bound loss_noise vcov mixed overdispersion task_variation confounded"
+_META = f"{SPARSE_MEMBERS} witness refit_vcov"
+_LIKELIHOOD = f"{_META} linf_bound loss_noise vcov mixed overdispersion task_variation confounded"
 
 LAYOUTS = {
     "meta_likelihood": Layout(LikelihoodFitted, FITTED, _LIKELIHOOD),
     "meta_free_levels": Layout(FreeLevelsFitted, FITTED, _LIKELIHOOD),
     "meta_effects": Layout(Effects, "pattern named slopes:s centre:s scale:s"),
-    "meta": Layout(MetaFitted, FITTED, f"{SPARSE_MEMBERS} linear witness"),
+    "meta": Layout(MetaFitted, FITTED, f"{_META} linear"),
     "meta_estimate": Layout(MetaEstimate, "solved index:k coef:k explained tuning effects levels:_ covariance:_,_"),
     "meta_spec": Layout(MetaSpec, f"{PENALISED} lam select l1_ratio penalty_factor errors"),
     "meta_tuning": Layout(MetaTuning, "lams:L index:m coef:L,m curve:L curve_error:L fold_kind n_folds"),
