@@ -36,7 +36,7 @@ STUDIES = {  # family, mean level, whether tasks are uneven and predictors corre
 def draw(
     name: str, level: float, uneven: bool, slope: bool, *, n: int = N, n_tasks: int = T, p: int = P
 ) -> pd.DataFrame:
-    rng, family = np.random.default_rng(0), get_family(name, theta=2.0)
+    rng, family = np.random.default_rng(0), get_family(name, size=2.0)
     tasks = rng.choice(n_tasks, n, p=rng.dirichlet(np.ones(n_tasks))) if uneven else np.arange(n) * n_tasks // n
     X = rng.normal(size=(n, p))
     if uneven:

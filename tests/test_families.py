@@ -17,7 +17,7 @@ PEERS = {
 
 @pytest.fixture(params=FAMILIES)
 def case(request):
-    family, rng = get_family(request.param, theta=2.5), np.random.default_rng(0)
+    family, rng = get_family(request.param, size=2.5), np.random.default_rng(0)
     eta, weights = rng.normal(size=200), rng.integers(1, 6, size=200).astype(float)
     return family, family.draw(rng, family.inverse(eta), trials=weights), eta, weights
 

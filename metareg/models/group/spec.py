@@ -26,5 +26,5 @@ class GroupSpec(PenalisedSpec):
         super().__post_init__()
         if not (self.distribution.linear or self.distribution.has_trials):
             raise OptionError(
-                f'fit_group takes family="gaussian" or "binomial". For the others, use fit_meta(family="{self.family}").'
+                f'fit_group takes family="gaussian" or "binomial". For others, use fit_meta(family="{self.family}").'
             )
