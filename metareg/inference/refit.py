@@ -79,6 +79,14 @@ class Refit:
         p_values = self.p_values if self.unaided is None else self.unaided
         return ~(p_values * family < _FALSE_ALARM)
 
+    def widened(self, factors: Floats) -> "Refit":
+        """With each term's error multiplied."""
+        unaided = self.unaided
+        if unaided is not None and (factors != 1).any():
+            unaided = t_tail(t_quantile(unaided / 2, self.term_df), factors, self.term_df)
+        covariance = None if self.covariance is None else self.covariance * np.outer(factors, factors)
+        return replace(self, error=self.error * factors, unaided=unaided, covariance=covariance)
+
     def without_first(self) -> "Refit":
         """The slopes alone, where the first column was an intercept's."""
         by_term = ("estimate", "error", "own_df", "leader", "leader_share", "unaided")

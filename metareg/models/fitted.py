@@ -17,9 +17,11 @@ from metareg.design.table.columns import Table
 from metareg.errors import OptionError
 from metareg.families import Family
 from metareg.inference.coefficients import Coefficients, NullSpace
+from metareg.inference.noise_levels import NoiseLevels
 from metareg.inference.residuals import serial_correlation
 from metareg.models.estimable import beyond_the_data, constant_directions, null_space_of
 from metareg.models.spec import PenalisedSpec, Spec
+from metareg.models.task_noise import TaskNoise, weighted
 
 Limits = tuple[Floats, Floats]
 
@@ -49,6 +51,13 @@ class Model:
     """Whatever predicts: a model of the training tasks, or of a new one."""
 
     schema: Schema
+    task_noise: TaskNoise | None = field(default=None, kw_only=True)
+    """Under ``noise="task"``. A new task's model has that task's level here."""
+
+    @property
+    def as_given(self) -> Schema:
+        """The schema under the caller's weights alone."""
+        return self.schema if self.task_noise is None else replace(self.schema, mean_weight=self.task_noise.mean_weight)
 
     @property
     def family(self) -> Family:
@@ -80,6 +89,24 @@ class Model:
         """The rows whose prediction the training rows leave open."""
         return np.zeros(len(cases.index), dtype=bool)
 
+    def limits_for(self, cases: Cases, tasks: Ints | None, confidence: float, new_row: bool) -> Limits | None:
+        """``interval``, but that a new row has its own task's noise where tasks have their own."""
+        if self.task_noise is None or not new_row:
+            return self.interval(cases, tasks, confidence, new_row)
+        if (limits := self.mean_given_support(cases, tasks, confidence)) is None:
+            return None
+        middle, noise = (limits[0] + limits[1]) / 2, self.levels_of(tasks).half_widths(confidence)
+        half = np.hypot(limits[1] - middle, noise if tasks is None else noise[tasks])
+        return middle - half, middle + half
+
+    def mean_given_support(self, cases: Cases, tasks: Ints | None, confidence: float) -> Limits | None:
+        """Limits for ``link`` that leave out whatever passes for noise."""
+        return self.interval(cases, tasks, confidence, False)
+
+    def levels_of(self, tasks: Ints | None) -> NoiseLevels:
+        assert self.task_noise is not None
+        return self.task_noise.own.levels
+
     def to_save(self, rows: bool) -> "Model":
         """The model as a file should hold it, so that no later release works a part out differently."""
         raise NotImplementedError
@@ -102,8 +129,25 @@ class Fitted(Model):
 
     @classmethod
     def of(cls, design: Design, spec: Any, table: Table | None = None) -> Self:
+        if spec.noise != "task":
+            return cls.as_weighted(design, spec, table)
+        design.check_response()
+        noise = cls.find_noise(design, spec)
+        return cls.as_weighted(weighted(design, noise.weights), spec, table).with_noise(noise)
+
+    @classmethod
+    def as_weighted(cls, design: Design, spec: Any, table: Table | None = None) -> Self:
+        """The fit under the design's own weights."""
         design.check_response()
         return cls(design.schema, spec, cls.solve(design, spec), table, {"design": design})
+
+    @classmethod
+    def find_noise(cls, design: Design, spec: Any) -> TaskNoise:
+        raise NotImplementedError
+
+    def with_noise(self, noise: TaskNoise) -> Self:
+        """A fit to rows that were weighted by ``noise``, told so."""
+        return replace(self, task_noise=noise)
 
     @property
     def solved(self) -> Solved:
@@ -145,7 +189,15 @@ class Fitted(Model):
 
     @derived
     def design(self) -> Design:
-        return redesign(self.schema, self.own_table())
+        design = redesign(self.as_given, self.own_table())
+        return design if self.task_noise is None else weighted(design, self.task_noise.weights)
+
+    def unweighted(self, design: Design) -> Design:
+        """Any of the training rows, under the caller's weights alone."""
+        if self.task_noise is None:
+            return design
+        at = self.schema.task_labels.get_indexer(design.schema.task_labels)
+        return weighted(design, 1 / self.task_noise.weights[at])
 
     @stored
     def spread(self) -> Spread:
@@ -217,6 +269,26 @@ class Fitted(Model):
     def adapt(self, novel: NovelRows) -> Model:
         """The model of a new task."""
         raise NotImplementedError
+
+    def adapted(self, novel: NovelRows, *options: Any) -> Any:
+        """``adapt``, or for many tasks ``adapt_tasks``, to rows that were read with ``as_given``."""
+        adapt = self.adapt if novel.tasks is None else self.adapt_tasks  # type: ignore[attr-defined]
+        if (noise := self.task_noise) is None:
+            return adapt(novel, *options)
+        novel, noise = noise.of_new_tasks(novel, novel.y - self.link(novel, None), self.schema)
+        return replace(adapt(novel, *options), task_noise=noise)
+
+    def widening(self, errors: str) -> Floats:
+        """For each of the support's standard errors: above 1 where the tasks' weights were estimated."""
+        index = self.common[0]
+        return np.ones(len(index)) if self.task_noise is None else self.task_noise.widening(index, errors)
+
+    def mean_given_support(self, cases: Cases, tasks: Ints | None, confidence: float) -> Limits | None:
+        return replace(self, known=self.known | {"hidden_variance": 0.0}).interval(cases, tasks, confidence, False)
+
+    def levels_of(self, tasks: Ints | None) -> NoiseLevels:
+        levels = super().levels_of(tasks)
+        return levels.unseen() if tasks is None else levels
 
     def subsample(self, fraction: float, random: np.random.Generator) -> Design:
         """The rows of one of ``stability``'s refits: a ``fraction`` of the tasks."""

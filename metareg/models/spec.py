@@ -16,6 +16,7 @@ from metareg._runtime import Runner
 from metareg._version import __version__
 from metareg._words import clip
 from metareg.design.prepare import Request, read_request
+from metareg.errors import OptionError
 from metareg.families import FAMILIES, Family
 from metareg.intercepts import Intercept
 
@@ -52,6 +53,11 @@ class Spec:
             value = getattr(self, each.name)
             if value is not None or each.default is not None:
                 object.__setattr__(self, each.name, each.metadata["check"](each.name, value))
+        if self.noise == "task" and self.family != "gaussian":
+            raise OptionError(
+                f'noise="task" is for family="gaussian": in family="{self.family}" the mean sets the noise. '
+                'Use noise="common".'
+            )
 
     def request(self, formula: Any, header: Any, task: Any, **more: Any) -> Request:
         """What these options ask of a table with the columns of ``header``."""

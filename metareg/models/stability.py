@@ -15,7 +15,7 @@ def frequencies(fit: Fitted, draws: int, fraction: float, seed: int, runner: Run
 
     def attempt(number: int) -> list[Any] | DataError:
         try:
-            return fit.found_in(fit.subsample(fraction, np.random.default_rng([seed, number])))
+            return fit.found_in(fit.unweighted(fit.subsample(fraction, np.random.default_rng([seed, number]))))
         except DataError as error:  # such as a subsample whose response is constant
             return error
 

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from metareg._atomic import PathLike
@@ -153,7 +152,7 @@ class MetaFit(Infers, RandomMembers, SparseFit):
     def sigma(self) -> float | None:
         """The residual SD. None outside the Gaussian family, where the mean sets the noise."""
         if self._model.random is None and self._model.schema.distribution.linear:
-            return float(np.sqrt(self._model.variation.noise))
+            return self._model.sigma
         return super().sigma
 
     def to_html(

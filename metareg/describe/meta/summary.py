@@ -181,7 +181,7 @@ def _least_squares_facts(fit: MetaFitted) -> list[tuple[str, str]]:
             "; chance could give that" if variance and variation.shown is not None and not variation.shown[0] else ""
         )
         rows.append(("Task levels", f"SD {number(np.sqrt(variance))}{where}{chance}"))
-    noise = number(np.sqrt(variation.noise)) if variation.row_df > 0 else "none: no rows to spare"
+    noise = number(fit.sigma) if variation.row_df > 0 else "none: no rows to spare"
     return [*rows, ("Residual SD", noise)]
 
 

@@ -30,12 +30,16 @@ from metareg.models.sparse import SparseFitted
 from metareg.models.sparse_mixed import SparseMixedFitted
 from metareg.models.spats.findings import Findings
 from metareg.models.spats.support import support_relations, working_design
+from metareg.models.task_noise import TaskNoise, noise_on, rows_on
 from metareg.models.with_random import fixed_columns
 from metareg.models.working import Working
 from metareg.solvers.free_terms import Kept
 from metareg.solvers.lasso.pooled import RowsPool
 from metareg.solvers.lasso.quadratic import Quadratic
 from metareg.solvers.mixed.records import Pattern
+
+# The noise is measured about this many columns at most. Cross-validation takes weaker ones that only fit the noise.
+_ROWS_A_COLUMN, _MOST_COLUMNS = 20, 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +48,15 @@ class GroupFitted(SparseFitted):
     estimate: GroupEstimate
 
     solve = staticmethod(solve)
+
+    @classmethod
+    def find_noise(cls, design: Design, spec: Any) -> TaskNoise:
+        """About the strongest columns of a first fit, whose own residuals may have no rows to spare."""
+        first = cls.as_weighted(design, spec)
+        strongest = np.sort(first.by_size[: min(max(design.schema.n // _ROWS_A_COLUMN, 1), _MOST_COLUMNS)])
+        index = first.linear.index[strongest]
+        sizes = first.linear.by_task[strongest].std(axis=1) * first.spread.sd[index]
+        return noise_on(rows_on(design, index), index, design.schema, sizes)
 
     @property
     def random(self) -> None:
@@ -114,7 +127,7 @@ class WhitenedGroupFitted(GroupFitted):
         assert working.level is not None
         X = np.column_stack([working.level, working.columns(self.common[0])])
         rows = task_rows(X, working.response, working.tasks, np.ones(len(X)), len(self.schema.sizes))
-        return refit(rows, Intercept.NONE).without_first()
+        return refit(rows, Intercept.NONE).without_first().widened(self.widening("task"))
 
     @stored
     def variation(self) -> Variation:

@@ -1,6 +1,7 @@
 """What follows from a meta sparse regression: each task's model, and the theorem's conditions."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -13,10 +14,12 @@ from metareg.inference.coefficients import Coefficients, of_least_squares
 from metareg.inference.incoherence import linf_bound, witness
 from metareg.models.fitted import Linear
 from metareg.models.meta.estimate import MetaEstimate
-from metareg.models.meta.solve import solve_in_stages
+from metareg.models.meta.pooled import pilot_support
+from metareg.models.meta.solve import is_least_squares, solve_in_stages
 from metareg.models.meta.spec import MetaSpec, fixed_slopes, penalty_of
 from metareg.models.mixed.random_part import RandomPart
 from metareg.models.sparse import SparseFitted
+from metareg.models.task_noise import TaskNoise, rows_on, settle, weighted
 from metareg.models.working import Working
 
 
@@ -26,10 +29,17 @@ class MetaFitted(SparseFitted):
     estimate: MetaEstimate
 
     @classmethod
-    def of(cls, design: Design, spec: Any, table: Table | None = None) -> Self:
+    def as_weighted(cls, design: Design, spec: Any, table: Table | None = None) -> Self:
         """``solve``, keeping what its stages find on the way for the diagnostics."""
         estimate, known = solve_in_stages(design, spec)
         return cls(design.schema, spec, estimate, table, {"design": design, **known})
+
+    @classmethod
+    def find_noise(cls, design: Design, spec: Any) -> TaskNoise:
+        def select_with(by_task: Floats) -> Ints:
+            return pilot_support(weighted(design.net, by_task), spec)
+
+        return settle(select_with, partial(rows_on, design), design.schema, is_least_squares(design.schema))
 
     @property
     def random(self) -> RandomPart | None:
@@ -93,6 +103,11 @@ class MetaFitted(SparseFitted):
         if self.incoherence is None or self.witness is None:
             return None
         return linf_bound(6, self.solved.lam, len(self.selected), self.incoherence.least_eigenvalue)
+
+    @property
+    def sigma(self) -> float:
+        """Of a least-squares fit. Where tasks have their own noise, it is the root of their mean variance."""
+        return float(np.sqrt(self.variation.noise * self.schema.mean_weight / self.as_given.mean_weight))
 
     @property
     def loss_noise(self) -> float:

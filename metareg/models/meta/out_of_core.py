@@ -1,6 +1,7 @@
 """fit_meta on a Dask DataFrame: passes over it reduce it to the same sums that a table in memory gives."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,14 +24,17 @@ from metareg.models.meta.pooled import (
     Folds,
     column_folds,
     fold_of_rows,
+    pilot_schema,
     plan_folds,
     select,
+    select_for_noise,
 )
 from metareg.models.meta.spec import MetaSpec
 from metareg.models.meta.whitened import gram_pool, level_sums, part_sums, restandardised, select_whitened
 from metareg.models.partitioned import Partitioned
 from metareg.models.pooling import inverse_scale, pool_sums
 from metareg.models.spec import CV_RULES
+from metareg.models.task_noise import TaskNoise, settle
 from metareg.solvers.lasso.pooled import GramPool, Sums, merge_sums, sum_cells
 from metareg.solvers.mixed.sums import TaskSums
 from metareg.solvers.mixed.sums import merge_sums as merge_task_sums
@@ -49,16 +53,29 @@ def fit_out_of_core(spec: MetaSpec, formula: str, data: Any, task: Any) -> MetaF
     _check_width(len(schema.names))
     check_effects(schema)
     folds, fold_names = _plan(spec, schema, sample)
+    noise = _find_noise(parts, schema, spec) if spec.noise == "task" else None
+    if noise is not None:
+        parts, schema = parts.weighted(schema, noise.weights)
     sums = parts.reduce(schema, _sum_part, merge_sums, folds, fold_names)
     pool, spread = pool_sums(schema, sums, spec.standardize)
     if is_mixed(schema):
         fit: MetaFitted = _fit_mixed(_OutOfCore(parts, schema, spread, folds, sums), spec)
     else:
         estimate, loss = select(schema, spec, pool, spread, folds)
-        _, rows = parts.reduce(schema, _compress_part, merge_task_rows, estimate.index, None)
+        rows = parts.task_rows(schema, estimate.index)
         fit = MetaFitted(schema, spec, estimate, None, {"spread": spread, "loss": loss, "task_rows": rows})
+    fit = fit if noise is None else fit.with_noise(noise)
     # All that is stored is computed now, since a pickle drops the sums that it comes from.
     return replace(fit, known=fit.to_save(rows=True).known)
+
+
+def _find_noise(parts: Partitioned, schema: Schema, spec: MetaSpec) -> TaskNoise:
+    def select_with(by_task: Floats) -> Ints:
+        own_parts, own = parts.weighted(pilot_schema(schema), by_task)
+        sums = own_parts.reduce(own, _sum_part, merge_sums, None, [])
+        return select_for_noise(own, spec, *pool_sums(own, sums, spec.standardize))
+
+    return settle(select_with, partial(parts.task_rows, schema), schema, not is_mixed(schema))
 
 
 @dataclass(frozen=True)
@@ -142,9 +159,9 @@ def _sum_part(design: Design, table: Table, folds: Folds | None, names: list[str
     return sum_cells([design.X, design.net.y[:, None]], design.tasks, assigned, design.weights, count)
 
 
-def _compress_part(design: Design, table: Table, index: Ints, effects: Effects | None) -> tuple[Ints, TaskRows]:
-    """Of any random effects' columns, and then the columns ``index``."""
-    X = design.X[:, index] if effects is None else np.column_stack([effects.columns(design), design.X[:, index]])
+def _compress_part(design: Design, table: Table, index: Ints, effects: Effects) -> tuple[Ints, TaskRows]:
+    """Of the random effects' columns, and then the columns ``index``."""
+    X = np.column_stack([effects.columns(design), design.X[:, index]])
     own, tasks = np.unique(design.tasks, return_inverse=True)
     return own, task_rows(X, design.net.y, tasks, design.weights, len(own))
 

@@ -1,6 +1,6 @@
 """Selecting under square loss: the folds, the pooled loss, and one penalised path on it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from metareg.design.arrays import Design
 from metareg.design.schema import Schema
 from metareg.design.spread import Spread
 from metareg.errors import DataError
+from metareg.intercepts import Intercept
 from metareg.models.meta.estimate import MetaEstimate, summarise_path
 from metareg.models.meta.spec import MetaSpec, penalty_of
 from metareg.models.pooling import pool_design
@@ -24,6 +25,9 @@ from metareg.tuning.lasso import LassoProblem, at_lam, by_cross_validation
 DEFAULT_FOLDS = 10
 # With fewer tasks than this, holding out whole ones gives too few folds to judge by.
 LEAST_TASKS = 5
+# Weights that were measured without a predictor count against it, so the selection that they rest on is less strict
+# than the fit's own. This is Chen and Chen's value.
+_PILOT_GAMMA = 1.0
 
 
 @dataclass(frozen=True)
@@ -82,6 +86,11 @@ def pool_folds(design: Design, spec: MetaSpec) -> tuple[Pool, Spread, Folds | No
     return *pool_design(design, spec.standardize, fold_of_rows(folds, design.tasks)), folds
 
 
+def _problem(schema: Schema, spec: MetaSpec, full: Quadratic, spread: Spread) -> LassoProblem:
+    kept = Kept(full, schema.keep[~spread.constant[schema.keep]])
+    return LassoProblem(kept, spread.candidates(schema.keep), schema.n_free, spec.tol, penalty_of(schema, spec))
+
+
 def select(
     schema: Schema, spec: MetaSpec, pool: Pool, spread: Spread, folds: Folds | None, most: int | None = None
 ) -> tuple[MetaEstimate, Quadratic]:
@@ -89,9 +98,8 @@ def select(
 
     Cross-validation tries no support larger than ``most``.
     """
-    full, candidates = pool.loss(), spread.candidates(schema.keep)
-    kept = Kept(full, schema.keep[~spread.constant[schema.keep]])
-    problem = LassoProblem(kept, candidates, schema.n_free, spec.tol, penalty_of(schema, spec))
+    full = pool.loss()
+    problem = _problem(schema, spec, full, spread)
     if folds is not None:
         found = by_cross_validation(problem, pool, folds.count, spec.lam == "cv1se", spec.runner, most)
     elif spec.lam == "auto":
@@ -103,3 +111,20 @@ def select(
     solved, tuning = summarise_path(found, *((folds.kind, folds.count) if folds else (None, 0)))
     estimate = MetaEstimate(solved, index, coef[0] * pool.factor[index], explained, tuning)
     return estimate, problem.kept.loss
+
+
+def pilot_schema(schema: Schema) -> Schema:
+    """Noise is measured within tasks, so the predictors to measure it about are selected there."""
+    return replace(schema, intercept=Intercept.TASK)
+
+
+def pilot_support(design: Design, spec: MetaSpec) -> Ints:
+    design = replace(design, schema=pilot_schema(design.schema))
+    return select_for_noise(design.schema, spec, *pool_design(design, spec.standardize))
+
+
+def select_for_noise(schema: Schema, spec: MetaSpec, pool: Pool, spread: Spread) -> Ints:
+    """By the default rule: other rules take predictors that merely fit the noise."""
+    problem = _problem(schema, spec, pool.loss(), spread)
+    found = by_ebic(problem, spread.free * pool.factor, _PILOT_GAMMA)
+    return problem.kept.complete(found.index, found.coef[None])[0]

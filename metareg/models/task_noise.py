@@ -1,0 +1,118 @@
+"""``noise="task"``: a weight for each task, which multiplies its rows' own. A model then sees only weights."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from metareg._types import Floats, Ints
+from metareg._words import clip
+from metareg.design.arrays import Design, NovelRows
+from metareg.design.schema import Schema
+from metareg.errors import DataError
+from metareg.inference.noise_levels import Measured, measure, measure_new
+from metareg.inference.task_rows import TaskRows, task_rows
+
+# Selections made for the weights' sake. The fit itself is a third, and more did not find the support more often.
+_ROUNDS = 2
+
+
+@dataclass(frozen=True, eq=False)
+class TaskNoise:
+    """Each task's noise about its own slopes on the design's columns ``index``, and the weights that a model had."""
+
+    index: Ints
+    own: Measured
+    weighting: Measured
+    """What the weights come from. Where a model's loss has common slopes, it is the noise about those."""
+    mean_weight: float
+    """Of the caller's weights."""
+
+    @property
+    def weights(self) -> Floats:
+        """1 for a task of the mean variance, which is then what a model's residual SD stands for."""
+        return self.variance / self.weighting.levels.bounded
+
+    @property
+    def variance(self) -> float:
+        return float(self.weighting.levels.bounded.mean())
+
+    def steadiness(self, columns: Ints) -> Floats:
+        """For each of the design's ``columns``, the share of the weighted information that counts."""
+        levels = self.weighting.levels
+        lost = np.full(len(columns), np.average(levels.lost, weights=levels.df / levels.bounded))
+        at = pd.Index(self.index).get_indexer(columns)
+        lost[at >= 0] = self.weighting.lost[at[at >= 0]]
+        return 1 - lost
+
+    def widening(self, columns: Ints, errors: str) -> Floats:
+        """What standard errors that take the weights as known must be multiplied by.
+
+        Those from leaving out tasks need it twice over, since the tasks that would move a slope most count least.
+        """
+        return self.steadiness(columns) ** (-0.5 if errors == "model" else -1.0)
+
+    def of_new_tasks(self, novel: NovelRows, left: Floats, schema: Schema) -> tuple[NovelRows, "TaskNoise"]:
+        """Their rows as a model of ``schema`` would weight them, and their noise, from what it has ``left``."""
+        tasks = np.zeros(len(novel.y), dtype=int) if novel.tasks is None else novel.tasks
+        varying = self.own.departures > 0
+        X = np.zeros((len(tasks), len(self.index)))
+        X[:, varying] = np.nan_to_num(dense_columns(novel.X, self.index[varying]))  # the fit may not need them all
+        own = replace(self.own, levels=measure_new(task_rows(X, left, tasks, novel.weights, tasks.max() + 1), self.own))
+        by_task = self.variance / own.levels.variances * self.mean_weight / schema.mean_weight
+        return replace(novel, weights=novel.weights * by_task[tasks]), replace(self, own=own, weighting=own)
+
+
+def dense_columns(X: Floats, index: Ints) -> Floats:
+    part = X[:, index]
+    return part if isinstance(part, np.ndarray) else part.toarray()
+
+
+def weighted(design: Design, by_task: Floats) -> Design:
+    """With each task's weights multiplied."""
+    counts = design.counts * by_task[design.tasks]
+    mean = float(counts.mean())
+    return replace(design, weights=counts / mean, schema=replace(design.schema, mean_weight=mean))
+
+
+def rows_on(design: Design, index: Ints) -> TaskRows:
+    X = dense_columns(design.X, index)
+    return task_rows(X, design.net.y, design.tasks, design.weights, len(design.schema.sizes))
+
+
+def unit_departures(rows: TaskRows) -> Floats:
+    """Sizes for ``measure``, at which every column's departures move the rows alike."""
+    spread = np.sqrt(rows.within[:-1])
+    return np.divide(1, spread, out=np.zeros_like(spread), where=spread > 0)
+
+
+def _measure(rows: TaskRows, sizes: Floats, schema: Schema) -> Measured:
+    found = measure(rows, sizes)
+    if found.levels.df.sum() < 0.5:
+        raise DataError(
+            f'noise="task" measures the noise within each task of {clip(schema.roles.task)!r}, and no task has rows '
+            'that vary beyond its level and slopes. Check the task column, or use noise="common".'
+        )
+    return found
+
+
+def noise_on(rows: TaskRows, index: Ints, schema: Schema, varying: Floats | float = 1.0) -> TaskNoise:
+    """For a model that has its own slopes in each task, whose standardised departures go by ``varying``."""
+    found = _measure(rows, unit_departures(rows) * varying, schema)
+    return TaskNoise(index, found, found, schema.mean_weight)
+
+
+def settle(
+    select: Callable[[Floats], Ints], rows_of: Callable[[Ints], TaskRows], schema: Schema, common_slopes: bool
+) -> TaskNoise:
+    """Weight and select in turn, from the kept terms. ``select`` takes the tasks' weights, and ``rows_of`` has none."""
+    index = schema.keep
+    for turn in range(_ROUNDS + 1):
+        rows = rows_of(index)
+        about_common = _measure(rows, np.zeros(len(index)), schema)
+        if turn == _ROUNDS or np.array_equal(found := select(1 / about_common.levels.bounded), index):
+            break
+        index = found
+    noise = noise_on(rows, index, schema)
+    return replace(noise, weighting=about_common) if common_slopes else noise
