@@ -192,6 +192,12 @@ class Fitted(Model):
         design = redesign(self.as_given, self.own_table())
         return design if self.task_noise is None else weighted(design, self.task_noise.weights)
 
+    @property
+    def task_sigma(self) -> Floats:
+        """Of a row of the caller's mean weight; beside a random part of weight 1, as its own residual SD is."""
+        unit = 1.0 if getattr(self, "random", None) is None else self.as_given.mean_weight
+        return np.sqrt(self.levels_of(np.arange(len(self.schema.sizes))).variances * unit)
+
     def unweighted(self, design: Design) -> Design:
         """Any of the training rows, under the caller's weights alone."""
         if self.task_noise is None:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from metareg._moments import totals
 from metareg._runtime import serial_blas
 from metareg._types import Floats, Ints
 from metareg._words import clip
@@ -80,7 +81,7 @@ def solve(design: Design, spec: GroupSpec) -> GroupEstimate:
         explained = _explained(data, fit)
     solution = fit.solution
     solved = Solved(solution.lam, solution.objective, solution.gap, solution.converged and converged)
-    linear, shared = _in_data_units(design, coding, fit)
+    linear, shared = _in_data_units(design, coding, fit, spec)
     lam_sparse = solution.lam_sparse if penalty in TWO_PARTS else None
     return GroupEstimate(solved, linear, shared, lam_sparse, explained, tuning, _level(design, coding, linear), levels)
 
@@ -135,14 +136,16 @@ def _retrace(
     return tuning, start
 
 
-def _in_data_units(design: Design, coding: Coding, fit: GroupPoint) -> tuple[Linear, Floats]:
+def _in_data_units(design: Design, coding: Coding, fit: GroupPoint, spec: GroupSpec) -> tuple[Linear, Floats]:
     """The model on its support, and the shared part of its slopes."""
     coef, shared = coding.slopes(fit.coef), coding.penalised_slopes(fit.solution.shared)
     intercepts = fit.intercepts - coding.centre @ coef
     kept = np.isin(np.arange(len(coef)), coding.keep)
     index = np.flatnonzero(coef.any(axis=1) | (kept & ~design.spread.constant))
     coef, shared = coef[index] + 0.0, shared[index] + 0.0  # no negative zeros
-    common = coef.mean(axis=1)
+    # Under their own noise levels the noisy tasks' slopes are mostly penalty, and would drag a plain mean to zero.
+    trust = totals(design.tasks, design.weights) / design.schema.sizes if spec.noise == "task" else None
+    common = np.average(coef, axis=1, weights=trust)
     if fit.solution.penalty == "shared":
         common = np.where(kept[index], common, shared[:, 0])
     return Linear(index, common, coef, intercepts), shared
