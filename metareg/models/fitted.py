@@ -289,6 +289,18 @@ class Fitted(Model):
         index = self.common[0]
         return np.ones(len(index)) if self.task_noise is None else self.task_noise.widening(index, errors)
 
+    def widened(self, root: Floats, errors: str) -> Floats:
+        """The same for a root of the covariance of any intercept and the support's slopes. The centre's error stays."""
+        if self.task_noise is None:
+            return root
+        first = len(root) - len(self.common[0])
+        more = (self.widening(errors) - 1)[:, None] * root[first:]
+        centre = self.spread.mean[self.common[0]] * self.schema.intercept.present
+        return root + np.vstack([-centre @ np.nan_to_num(more), more])[1 - first :]
+
+    def widened_vcov(self, vcov: Floats, errors: str) -> Floats:
+        return self.widened(self.widened(vcov, errors).T, errors).T
+
     def mean_given_support(self, cases: Cases, tasks: Ints | None, confidence: float) -> Limits | None:
         return replace(self, known=self.known | {"hidden_variance": 0.0}).interval(cases, tasks, confidence, False)
 

@@ -53,9 +53,9 @@ class Spec:
             value = getattr(self, each.name)
             if value is not None or each.default is not None:
                 object.__setattr__(self, each.name, each.metadata["check"](each.name, value))
-        if self.noise == "task" and self.family != "gaussian":
+        if self.noise == "task" and not self.distribution.linear:
             raise OptionError(
-                f'noise="task" is for family="gaussian": in family="{self.family}" the mean sets the noise. '
+                f'noise="task" is for family="gaussian", and in family="{self.family}" the noise goes with the mean. '
                 'Use noise="common".'
             )
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ from metareg.design.schema import Schema
 from metareg.errors import DataError
 from metareg.inference.noise_levels import Measured, measure, measure_new
 from metareg.inference.task_rows import TaskRows, task_rows
+from metareg.models.alternation import alternate
 
 # Selections made for the weights' sake. The fit itself is a third, and more did not find the support more often.
 _ROUNDS = 2
@@ -76,7 +78,7 @@ def weighted(design: Design, by_task: Floats) -> Design:
     return replace(design, weights=counts / mean, schema=replace(design.schema, mean_weight=mean))
 
 
-def rows_on(design: Design, index: Ints) -> TaskRows:
+def rows_by_task(design: Design, index: Ints) -> TaskRows:
     X = dense_columns(design.X, index)
     return task_rows(X, design.net.y, design.tasks, design.weights, len(design.schema.sizes))
 
@@ -107,12 +109,18 @@ def settle(
     select: Callable[[Floats], Ints], rows_of: Callable[[Ints], TaskRows], schema: Schema, common_slopes: bool
 ) -> TaskNoise:
     """Weight and select in turn, from the kept terms. ``select`` takes the tasks' weights, and ``rows_of`` has none."""
-    index = schema.keep
-    for turn in range(_ROUNDS + 1):
-        rows = rows_of(index)
-        about_common = _measure(rows, np.zeros(len(index)), schema)
-        if turn == _ROUNDS or np.array_equal(found := select(1 / about_common.levels.bounded), index):
-            break
-        index = found
-    noise = noise_on(rows, index, schema)
+
+    @cache
+    def about(support: tuple[int, ...]) -> tuple[TaskRows, Measured]:
+        rows = rows_of(np.array(support, dtype=int))
+        return rows, _measure(rows, np.zeros(len(support)), schema)
+
+    def weights(support: Ints) -> Floats:
+        return 1 / about(tuple(support))[1].levels.bounded
+
+    last = alternate(
+        schema.keep, weights(schema.keep), lambda w: (select(w), None), lambda r: weights(r.support), _ROUNDS
+    )
+    rows, about_common = about(tuple(last.support))
+    noise = noise_on(rows, last.support, schema)
     return replace(noise, weighting=about_common) if common_slopes else noise

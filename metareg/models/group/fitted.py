@@ -30,7 +30,7 @@ from metareg.models.sparse import SparseFitted
 from metareg.models.sparse_mixed import SparseMixedFitted
 from metareg.models.spats.findings import Findings
 from metareg.models.spats.support import support_relations, working_design
-from metareg.models.task_noise import TaskNoise, noise_on, rows_on
+from metareg.models.task_noise import TaskNoise, noise_on, rows_by_task
 from metareg.models.with_random import fixed_columns
 from metareg.models.working import Working
 from metareg.solvers.free_terms import Kept
@@ -56,7 +56,7 @@ class GroupFitted(SparseFitted):
         strongest = np.sort(first.by_size[: min(max(design.schema.n // _ROWS_A_COLUMN, 1), _MOST_COLUMNS)])
         index = first.linear.index[strongest]
         sizes = first.linear.by_task[strongest].std(axis=1) * first.spread.sd[index]
-        return noise_on(rows_on(design, index), index, design.schema, sizes)
+        return noise_on(rows_by_task(design, index), index, design.schema, sizes)
 
     @property
     def random(self) -> None:

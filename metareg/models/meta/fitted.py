@@ -1,6 +1,6 @@
 """What follows from a meta sparse regression: each task's model, and the theorem's conditions."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
 
@@ -19,7 +19,7 @@ from metareg.models.meta.solve import is_least_squares, solve_in_stages
 from metareg.models.meta.spec import MetaSpec, fixed_slopes, penalty_of
 from metareg.models.mixed.random_part import RandomPart
 from metareg.models.sparse import SparseFitted
-from metareg.models.task_noise import TaskNoise, rows_on, settle, weighted
+from metareg.models.task_noise import TaskNoise, rows_by_task, settle, weighted
 from metareg.models.working import Working
 
 
@@ -39,7 +39,7 @@ class MetaFitted(SparseFitted):
         def select_with(by_task: Floats) -> Ints:
             return pilot_support(weighted(design.net, by_task), spec)
 
-        return settle(select_with, partial(rows_on, design), design.schema, is_least_squares(design.schema))
+        return settle(select_with, partial(rows_by_task, design), design.schema, is_least_squares(design.schema))
 
     @property
     def random(self) -> RandomPart | None:
@@ -80,7 +80,8 @@ class MetaFitted(SparseFitted):
 
     @derived
     def coefficients(self) -> Coefficients:
-        return of_least_squares(self.task_rows, self.schema.intercept, self.errors, self.spread.sd[self.common[0]])
+        found = of_least_squares(self.task_rows, self.schema.intercept, self.errors, self.spread.sd[self.common[0]])
+        return replace(found, root=self.widened(found.root, self.errors))
 
     @stored
     def refit_vcov(self) -> Floats | None:

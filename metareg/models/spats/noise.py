@@ -9,7 +9,7 @@ from metareg._types import Ints
 from metareg.design.arrays import Design
 from metareg.models.fitted import Fitted
 from metareg.models.spats.spec import SpatsSpec
-from metareg.models.task_noise import TaskNoise, noise_on, rows_on
+from metareg.models.task_noise import TaskNoise, noise_on, rows_by_task
 from metareg.tuning.folds import random_places
 
 # Past this many predictors, least squares within tasks would cost more than the fit.
@@ -30,4 +30,4 @@ def spats_noise(design: Design, spec: SpatsSpec, fit: Callable[[Design, SpatsSpe
             if schema.intercept.present:
                 left[other] += model.linear.intercepts[design.tasks[other]]  # a level from half the rows is rough
         design, index = replace(design, y=left, offset=None), index[:0]
-    return noise_on(rows_on(design, index), index, schema)
+    return noise_on(rows_by_task(design, index), index, schema)
