@@ -3,12 +3,11 @@
 import copy
 import functools
 import json
-import math
 import re
 from pathlib import Path
 
-import pandas as pd
 import pytest
+from fixtures.corrected.make import CORRECTED, UNCERTAINTY
 from fixtures.release import questions
 from fixtures.release2 import questions as later_questions
 
@@ -20,17 +19,18 @@ FRESH = 2e-3
 WITHOUT_TASK_COV = {"meta", "group"}
 # Rounding noise where a solver stopped: it is no answer about the data.
 UNSTABLE = re.compile(r"glance\[gap\]")
-UNCERTAINTY = re.compile(r"\[(std_error|lower|upper|unclear|p_value)\]|linf_radius")
-# The release's limits covered too seldom on uneven data. Their correction may widen them, and hardly narrows them.
-NARROWEST, WIDEST = 0.75, 3
-# These are now found another way, and the tests of coverage judge their size. Here they need only still be given.
-REWORKED = re.compile(r"adapt\(lasso\)|predict\(task, confidence\)")
 # Defaults that are spelt anew, and mean the same in every call that the release took. The fresh fits show that.
 SAME_DEFAULTS = {("intercept", "'task'", "None")}
 
 
 def stored(name):
     return json.loads((STORED / f"{name}.json").read_text())
+
+
+def uncertainties(name):
+    """The release's limits covered too seldom on uneven data. The tests of coverage judge those that replaced them."""
+    released = {question: answer for question, answer in stored(name).items() if UNCERTAINTY.search(question)}
+    return released | json.loads(CORRECTED.read_text())[name]
 
 
 @functools.cache
@@ -62,24 +62,6 @@ def differences(released, found, tolerance):
         if list(found.get(question, [None])) != list(answer)
         or not all(agree(value, found[question][label], tolerance) for label, value in answer.items())
     ]
-
-
-def spreads(answers):
-    """Every standard error, and the width of every interval."""
-    columns = {q: pd.Series(answer, dtype=float) for q, answer in answers.items() if UNCERTAINTY.search(q)}
-    widths = {q: column - columns[q.replace("[upper]", "[lower]")] for q, column in columns.items() if "[upper]" in q}
-    return widths | {q: column for q, column in columns.items() if "std_error" in q or "linf_radius" in q}
-
-
-def stray_spreads(released, found):
-    now = spreads(found)
-    stray = []
-    for question, spread in spreads(released).items():
-        ratio = now.get(question, math.nan) / spread[spread > 0]
-        bounds = (0, math.inf) if REWORKED.search(question) else (NARROWEST, WIDEST)
-        if not ratio[spread[spread > 0].index].between(*bounds).all():
-            stray.append(question)
-    return stray
 
 
 def breaks(released, found):
@@ -116,18 +98,17 @@ def test_a_fresh_fit_gives_the_released_estimates(name):
 
 
 @pytest.mark.parametrize("name", questions.NAMES)
-def test_a_fresh_fit_has_limits_and_intervals_near_the_released_ones(name):
-    assert stray_spreads(stored(name), fresh_answers(name)) == []
+def test_a_fresh_fit_gives_the_released_limits_or_their_corrections(name):
+    assert differences(uncertainties(name), fresh_answers(name), FRESH) == []
 
 
-@pytest.mark.parametrize(("factor", "stray"), [(10, True), (0.5, True), (1.0001, False)])
-def test_wrong_standard_errors_are_caught(monkeypatch, factor, stray):
-    fit = questions.load("meta")
-    tidy = type(fit).tidy
-    monkeypatch.setattr(type(fit), "tidy", lambda *given: tidy(*given).eval(f"std_error = std_error * {factor}"))
-    found = questions.answers(fit)
-    assert "tidy[std_error]" in differences(stored("meta"), found, LOADED)
-    assert ("tidy[std_error]" in stray_spreads(stored("meta"), found)) == stray
+@pytest.mark.parametrize(("factor", "stray"), [(1.1, True), (0.9, True), (1.0001, False)])
+def test_wrong_standard_errors_are_caught(factor, stray):
+    def scaled(answers):
+        return {"tidy[std_error]": {term: error * factor for term, error in answers["tidy[std_error]"].items()}}
+
+    assert "tidy[std_error]" in differences(stored("meta"), scaled(stored("meta")), LOADED)
+    assert ("tidy[std_error]" in differences(uncertainties("meta"), scaled(fresh_answers("meta")), FRESH)) == stray
 
 
 def test_lost_and_reordered_answers_are_caught():

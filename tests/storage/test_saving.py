@@ -42,7 +42,9 @@ def test_a_file_of_format_1_opens_whole(path):
         assert_allclose(fit.update(data=old).predict(old[::6]), answers["predict"], atol=1e-2)
 
 
-@pytest.mark.parametrize("path", sorted(FIXTURES.glob("v[2-9]/*.metareg")), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "path", sorted(FIXTURES.glob("v[2-9]*/*.metareg")), ids=lambda path: f"{path.parent.name}-{path.stem}"
+)
 def test_a_later_file_gives_its_answers(path):
     fit = mr.load(path)
     found = ask(fit, pd.read_csv(path.with_name("rows.csv")))
