@@ -55,6 +55,11 @@ class Coefficients:
     root: Floats  # R, with RRᵀ their covariance; a row of NaN for one that has no standard error
     df: Callable[[Floats], Floats]  # for each row of some weights
     null: NullSpace
+    held: tuple[int, ...] = ()  # those whose best value is infinite, and that a weak prior holds
+
+    @property
+    def separated(self) -> Bools:
+        return np.isin(np.arange(len(self.estimate)), self.held)
 
     @property
     def covariance(self) -> Floats:
@@ -82,7 +87,8 @@ def of_mixed_model(
         centre = np.append(0.0, null.centre)[pad:] * kept
         white = _whitened_about(rows, model, centre).columns(kept)
         df = partial(_task_df, white, _about(np.append(0.0, null.centre))[:, pad:][:, kept])
-    return Coefficients(np.pad(model.coef, (pad, 0)), np.pad(root, [(pad, 0), (0, 0)]), df, null)
+    held = tuple(pad + j for j in model.separated)
+    return Coefficients(np.pad(model.coef, (pad, 0)), np.pad(root, [(pad, 0), (0, 0)]), df, null, held)
 
 
 def _whitened_about(rows: MixedRows, model: MixedModel, centre: Floats) -> TaskRows:

@@ -4,14 +4,16 @@ import warnings
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from metareg._checks import fraction
+from metareg._words import clip, listing
 from metareg.describe.mixed.summary import describe_mixed, not_converged, urgent_notes
 from metareg.design.prepare import prepare
 from metareg.errors import ConvergenceWarning, MetaregWarning, OptionError
 from metareg.models.mixed.fitted import MixedFitted
-from metareg.models.mixed.nested import likelihood_ratio
+from metareg.models.mixed.nested import in_order, likelihood_ratios
 from metareg.models.mixed.solve import MixedSpec
 from metareg.models.spec import Call
 from metareg.report.summary import Summary
@@ -140,30 +142,53 @@ class MixedFit(Adapts, RandomMembers, Fit):
         columns = {"sd": found.sd, "lower": found.lower, "upper": found.upper, "p_value": found.cautious_p_values}
         return pd.DataFrame(columns, list(self._model.part.names))
 
-    def anova(self, other: "MixedFit | None" = None) -> pd.DataFrame:
-        """Test each term as a whole, or this fit against a nested one.
+    def anova(self, other: "MixedFit | None" = None, *more: "MixedFit", type: int = 2) -> pd.DataFrame:
+        """Test each term as a whole, or nested fits against each other.
 
         Parameters
         ----------
-        other : fit, optional
-            From ``fit_mixed`` on the same rows, either larger or smaller. REML fits are refitted by ML.
+        other, *more : fit, optional
+            From ``fit_mixed`` on the same rows, in any order, larger or smaller. REML fits are refitted by ML.
+        type : {2, 3}
+            For the terms. 2 tests each without the interactions that hold it, as car's ``Anova`` does. 3 tests it
+            averaged over the factors that it is crossed with, and with such numbers at 0, as lmerTest does.
 
         Returns
         -------
         DataFrame
-            Alone, a row a term: the type II F ``statistic`` on ``num_df`` and ``df``, and its ``p_value``. With
-            ``other``, a row a fit, the smaller first; the second has the χ² ``statistic``, ``df`` and ``p_value``.
+            Alone, a row a term: the F ``statistic`` on ``num_df`` and ``df``, and its ``p_value``. With others, a row
+            a fit, the smallest first; each later one has the χ² ``statistic``, ``df`` and ``p_value`` for its step.
         """
-        if other is None:
-            rows = [(term, t.statistic, t.n_tested, t.df, t.p_value) for term, t in self._model.term_tests.items()]
-            return pd.DataFrame(rows, columns=["term", "statistic", "num_df", "df", "p_value"])
-        if not isinstance(other, MixedFit):
-            raise OptionError("anova compares two results of fit_mixed. To compare other models, use compare().")
-        table, swapped = likelihood_ratio(self._model, other._model)
+        if str(type) not in ("2", "3", "II", "III"):
+            raise OptionError(
+                f"type must be 2 or 3, not {clip(repr(type))}. For sequential tests, compare nested fits."
+            )
+        averaged = str(type) in ("3", "III")
+        if other is None and not more:
+            return self._term_tests(averaged)
+        if averaged:
+            raise OptionError("type is for the tests of one fit's terms, and has no effect on a comparison of fits.")
+        fits: list[Any] = [self, other, *more]
+        if not all(isinstance(fit, MixedFit) for fit in fits):
+            raise OptionError("anova compares results of fit_mixed. To compare other models, use compare().")
+        order, models = in_order([fit._model for fit in fits])
+        table = likelihood_ratios(models)
         if not table.pop("converged").all():
             warnings.warn("One of the fits did not converge, so the test may be off.", ConvergenceWarning, stacklevel=2)
-        table.insert(0, "formula", [fit._call.formula for fit in ((other, self) if swapped else (self, other))])
+        table.insert(0, "formula", [fits[at]._call.formula for at in order])
         return table
+
+    def _term_tests(self, averaged: bool) -> pd.DataFrame:
+        tests, plain = self._model.averaged_tests if averaged else self._model.term_tests, self._model.term_tests
+        if lost := [term for term, test in tests.items() if np.isnan(test.statistic) and plain[term].statistic >= 0]:
+            message = f"There is no type III test of {listing(lost)}: its average takes in a cell that has no row."
+            warnings.warn(f"{message} type=2 has one.", MetaregWarning, stacklevel=3)
+        rows = [(term, test.statistic, test.n_tested, test.df, test.p_value) for term, test in tests.items()]
+        return pd.DataFrame(rows, columns=["term", "statistic", "num_df", "df", "p_value"])
+
+    @property
+    def _has_scaled_residuals(self) -> bool:
+        return True
 
     def _vcov(self) -> Any:
         return self._model.vcov

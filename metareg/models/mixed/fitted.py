@@ -7,17 +7,20 @@ import numpy as np
 import pandas as pd
 
 from metareg._lazy import derived, stored
-from metareg._types import Floats, Ints
-from metareg.design.arrays import Design, NovelRows
+from metareg._types import Bools, Floats, Ints
+from metareg.design.arrays import Cases, Design, NovelRows
 from metareg.design.formula.recipe import INTERCEPT
 from metareg.design.table.columns import Table
 from metareg.errors import OptionError
+from metareg.inference.coefficients import Coefficients, NullSpace, of_mixed_model
 from metareg.inference.mixed_errors import Jackknife, confounded_columns, jackknife
 from metareg.inference.refit import t_quantile
 from metareg.mixed.joint import JointTest, model_test, task_test, term_contrasts
 from metareg.mixed.model import MixedModel
 from metareg.mixed.variation import TaskVariation, task_variation
+from metareg.models.estimable import constant_directions, null_space_of
 from metareg.models.fitted import Fitted
+from metareg.models.mixed.marginal_terms import averaged_effects
 from metareg.models.mixed.solve import MixedEstimate, MixedSpec, check_sizes, mixed_rows, random_names, solve
 from metareg.models.mixed.terms import Term, terms_of
 from metareg.models.spats.solve import Findings
@@ -95,6 +98,25 @@ class MixedFitted(RandomFitted, Fitted):
     def vcov(self) -> Floats:
         return self.mixed.vcov if self._by_task is None else self._by_task.vcov
 
+    @property
+    def unpenalised_columns(self) -> Ints:
+        return self.common[0]
+
+    @stored
+    def null_space(self) -> NullSpace:
+        if self.table is None and "design" not in self.known:
+            return constant_directions(self.schema, self.spread, self.common[0])
+        return null_space_of(self.design, self.spread, self.common[0], int(self.mixed.aliased.sum()))
+
+    def cannot_predict(self, cases: Cases) -> Bools:
+        return super().cannot_predict(cases) if self.mixed.aliased.any() else np.zeros(len(cases.index), dtype=bool)
+
+    @derived
+    def coefficients(self) -> Coefficients:
+        if self._by_task is None:
+            return of_mixed_model(self.mixed, self.null_space)
+        return of_mixed_model(self.mixed, self.null_space, self.vcov, mixed_rows(self.design))
+
     @derived
     def tests(self) -> tuple[Floats, Floats, Floats]:
         """Each fixed effect's standard error, degrees of freedom and p-value."""
@@ -141,6 +163,26 @@ class MixedFitted(RandomFitted, Fitted):
                 tests[term] = model_test(model, term_contrasts(model, own, above))
             else:
                 tests[term] = task_test(model.coef, self.vcov, df, term_contrasts(model, own, above))
+        return tests
+
+    @derived
+    def averaged_tests(self) -> dict[Any, JointTest]:
+        """Type III tests. NaN where an empty cell leaves the average open."""
+        tests = dict(self.term_tests)
+        for term, weights in averaged_effects(self.schema.recipe).items():
+            if not np.delete(weights, self.terms[term].columns, axis=1).any():
+                weights = weights[~self.mixed.aliased[self.first + self.terms[term].columns]]
+            elif self.null_space.spoils(np.pad(weights, [(0, 0), (1, 0)])).any():
+                tests[term] = JointTest(len(weights), np.nan, np.nan)
+                continue
+            if self.terms[term].above:
+                rows = np.pad(weights, [(0, 0), (self.first, 0)]) * ~self.mixed.aliased
+                by_task = self._by_task is not None
+                tests[term] = (
+                    task_test(self.mixed.coef, self.vcov, self.tests[1], rows)
+                    if by_task
+                    else model_test(self.mixed, rows)
+                )
         return tests
 
     @stored

@@ -1,9 +1,16 @@
-"""The likelihood-ratio test of one mixed model against a larger one."""
+"""The likelihood-ratio tests of mixed models, each against a smaller one."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from metareg._types import Floats
+from metareg.design.schema import usable_rows
+from metareg.design.table.columns import Table
+from metareg.design.table.values import holds_plain_numbers
 from metareg.errors import DataError, OptionError
 from metareg.mixed.model import MixedModel, MixedRows, fit_mixed_model
 from metareg.models.mixed.fitted import MixedFitted
@@ -12,37 +19,74 @@ from metareg.models.mixed.solve import mixed_rows
 _OUTSIDE = 1e-6  # the share of a column's length that must lie outside a span to count
 
 
-def likelihood_ratio(first: MixedFitted, second: MixedFitted) -> tuple[pd.DataFrame, bool]:
-    """A row for each fit, the smaller first, and whether that reverses them. REML fits are refitted by ML."""
+def in_order(fits: Sequence[MixedFitted]) -> tuple[list[int], list[MixedFitted]]:
+    """Their places from the smallest to the largest, and the fits so, each with its rows in the largest's order."""
+    order = sorted(range(len(fits)), key=lambda at: fits[at].mixed.n_parameters)
+    aligned = [fits[order[-1]]]
+    for at in order[-2::-1]:
+        small, large = _aligned(fits[at], aligned[0]), aligned[0]
+        _require_same_rows(small, large)
+        _require_nested(small.mixed, mixed_rows(small.design), large.mixed, mixed_rows(large.design))
+        aligned.insert(0, small)
+    return order, aligned
+
+
+def by_likelihood(fit: MixedFitted) -> MixedModel:
+    """A REML fit is refitted by ML."""
+    model = fit.mixed
+    return fit_mixed_model(mixed_rows(fit.design), model.family, model.pattern, reml=False) if model.reml else model
+
+
+def likelihood_ratios(fits: Sequence[MixedFitted]) -> pd.DataFrame:
+    """A row for each of the fits ``in_order``, which tests it against the one before."""
     from scipy.special import chdtrc
 
-    swapped = first.mixed.n_parameters > second.mixed.n_parameters
-    small, large = (second, first) if swapped else (first, second)
-    few, many = mixed_rows(small.design), mixed_rows(large.design)
-    _require_same_rows(small, large)
-    _require_nested(small.mixed, few, large.mixed, many)
-    models = [
-        fit_mixed_model(rows, model.family, model.pattern, reml=False) if model.reml else model
-        for model, rows in ((small.mixed, few), (large.mixed, many))
-    ]
     names = ("n_parameters", "aic", "bic", "loglik", "deviance", "converged")
-    table = pd.DataFrame([{name: getattr(model, name) for name in names} for model in models])
-    table.insert(0, "method", ["ML, refitted from REML" if fit.mixed.reml else "ML" for fit in (small, large)])
-    rise, df = max(models[0].deviance - models[1].deviance, 0.0), models[1].n_parameters - models[0].n_parameters
-    return table.assign(statistic=[np.nan, rise], df=[np.nan, df], p_value=[np.nan, chdtrc(df, rise)]), swapped
+    table = pd.DataFrame([{name: getattr(model, name) for name in names} for model in map(by_likelihood, fits)])
+    table.insert(0, "method", ["ML, refitted from REML" if fit.mixed.reml else "ML" for fit in fits])
+    rise, df = (-table["deviance"].diff()).clip(lower=0), table["n_parameters"].diff()
+    return table.assign(statistic=rise, df=df, p_value=chdtrc(df, rise))
+
+
+def _aligned(small: MixedFitted, large: MixedFitted) -> MixedFitted:
+    """Rows are matched by what they hold, since a frame may have been shuffled or given a new index."""
+    a, b = small.design, large.design
+    if len(a.y) != len(b.y) or (a.index.equals(b.index) and np.array_equal(a.y, b.y) and (a.tasks == b.tasks).all()):
+        return small
+    tables = [fit.own_table().only(usable_rows(fit.own_table(), fit.schema.roles)[0]) for fit in (small, large)]
+    shared = sorted(set.intersection(*({*table.names, *table.others} for table in tables)))
+    own, other = (
+        np.lexsort([*(_sortable(table, name) for name in shared), design.y])
+        for table, design in zip(tables, (a, b), strict=True)
+    )
+    return replace(small, table=tables[0].take(own[np.argsort(other)]), known={})
+
+
+def _sortable(table: Table, name: str) -> Any:
+    """Alike in two frames, whatever order a categorical gives its levels."""
+    column = table.column(name)
+    if holds_plain_numbers(column.dtype):
+        return column.to_numpy(float)
+    labels = table.labels(name)
+    return np.argsort(np.argsort(labels.keys))[labels.codes]
 
 
 def _require_same_rows(small: MixedFitted, large: MixedFitted) -> None:
     a, b = small.design, large.design
-    if not a.index.equals(b.index):
+    if len(a.y) != len(b.y):
         raise DataError(
             f"The fits used different rows ({len(a.y):,} and {len(b.y):,}), so their likelihoods cannot be compared. "
             "Drop the rows with a missing value in any column of either formula, and fit both again."
         )
-    pairs = {"responses": (a.y, b.y), "weights": (a.counts, b.counts), "tasks": (a.tasks, b.tasks)}
+    pairs = {
+        "responses": (a.y, b.y),
+        "weights": (a.counts, b.counts),
+        "tasks": (pd.factorize(a.tasks)[0], pd.factorize(b.tasks)[0]),
+    }
     for name, (own, other) in pairs.items():
         if not np.allclose(own, other, rtol=1e-12, atol=0):
-            raise DataError(f"The fits have different {name}, so their likelihoods cannot be compared.")
+            rows = "" if set(a.index) == set(b.index) else "rows or "
+            raise DataError(f"The fits have different {rows}{name}, so their likelihoods cannot be compared.")
 
 
 def _require_nested(small: MixedModel, few: MixedRows, large: MixedModel, many: MixedRows) -> None:

@@ -1,5 +1,6 @@
 """What a fit and a new task's fit have in common: predicting rows, and being saved."""
 
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,9 +10,12 @@ import pandas as pd
 from metareg._atomic import PathLike
 from metareg._checks import flag, fraction, one_of
 from metareg._types import Floats, Ints
+from metareg._words import count, listing
 from metareg.design.arrays import Cases
+from metareg.design.schema import prior_weights
 from metareg.design.table.columns import column_names, copy_table
-from metareg.errors import DataError, OptionError
+from metareg.errors import DataError, MetaregWarning, OptionError
+from metareg.families.base import MAX_ETA
 from metareg.models.fitted import Model
 from metareg.models.spec import Call
 from metareg.results.members.result import Result
@@ -35,6 +39,9 @@ class Predictor(Result):
         model, index = self._model, cases.index.copy()
         known = None if tasks is None else np.maximum(tasks, 0)
         lacking = np.zeros(len(index)) if tasks is None else np.where(tasks < 0, np.nan, 0.0)
+        if (beyond := model.cannot_predict(cases)).any():
+            lacking[beyond] = np.nan
+            warnings.warn(_not_estimable(index[beyond]), MetaregWarning, stacklevel=3)
         to_scale = np.asarray if type == "link" else model.family.inverse
         scores = to_scale(model.link(cases, known) + lacking)
         if interval is None:
@@ -80,7 +87,26 @@ class Predictor(Result):
         for name in added:
             if name in known:
                 raise DataError(f"augment would overwrite the data's column {name!r}. Rename it first.")
+        if "residual" in added and self._has_scaled_residuals:
+            scaled = self._scaled_residuals(data, y, added["fitted"])
+            added |= {name: values for name, values in scaled.items() if name not in known}
         return data.assign(**added)
+
+    @property
+    def _has_scaled_residuals(self) -> bool:
+        return not self._model.family.linear
+
+    def _scaled_residuals(self, data: pd.DataFrame, y: Floats, mean: Floats) -> dict[str, Floats]:
+        """As lme4 has them: with the rows' weights or trials, and not divided by sigma. None without those weights."""
+        schema, family = self._model.schema, self._model.family
+        needed = [*schema.recipe.response_sources, *filter(None, [schema.roles.weights])]
+        if not set(needed) <= set(column_names(data)):
+            return {}
+        root = np.sqrt(prior_weights(copy_table(data, [], needed), schema.roles))
+        with np.errstate(invalid="ignore"):  # a missing response, or one that the family cannot give
+            link = family.link(mean) if family.linear else np.clip(family.link(mean), -MAX_ETA, MAX_ETA)
+            deviance = np.sign(y - mean) * np.sqrt(family.deviance(y, link))
+            return {"pearson_residual": root * family.pearson(y, link), "deviance_residual": root * deviance}
 
     def save(self, path: PathLike, *, data: bool = True) -> None:
         """Write the fit to a file, which ``metareg.load`` opens in this and every later release.
@@ -98,6 +124,13 @@ class Predictor(Result):
         from metareg.storage.document import write_model  # it loads every model, which a first fit need not wait for
 
         write_model(self._call, self._model.to_save(flag("data", data)), path)
+
+
+def _not_estimable(rows: pd.Index) -> str:
+    return (
+        f"The data cannot estimate the prediction for {count(len(rows), 'row')} ({listing(rows, 3)}), which is NaN. "
+        "No training row has that combination of levels, or predictors that always moved together part there."
+    )
 
 
 def model_of(fit: Predictor) -> Any:

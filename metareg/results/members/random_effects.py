@@ -1,9 +1,11 @@
-"""The members of any fit with a random part. In a fit without one, all but ``intercept`` are None."""
+"""The members of any fit with a random part. In a fit without one, all but ``intercept`` and ``vcov`` are None."""
 
 from typing import Any
 
 import numpy as np
 import pandas as pd
+
+from metareg.design.formula.recipe import INTERCEPT
 
 
 class RandomMembers:
@@ -70,13 +72,21 @@ class RandomMembers:
         Returns
         -------
         DataFrame
-            Terms by terms, with "(Intercept)" first. A column that is a sum of others is left out.
+            Terms by terms, with "(Intercept)" first. A column that is a sum of others is left out. After a
+            selection it is the refit's. Where each task has a free intercept, the common one is their mean.
         """
         if (part := self._model.random) is None:
-            return None
+            return self._refit_vcov()
         kept = np.flatnonzero(~part.model.aliased)
         names = [part.fixed_names[j] for j in kept]
         return pd.DataFrame(self._vcov()[np.ix_(kept, kept)], names, names)
+
+    def _refit_vcov(self) -> pd.DataFrame | None:
+        if (vcov := self._model.refit_vcov) is None:
+            return None
+        kept = np.flatnonzero(vcov.diagonal() != 0)
+        names = pd.Index([INTERCEPT, *self._model.schema.names[self._model.common[0]]])[kept]
+        return pd.DataFrame(vcov[np.ix_(kept, kept)], names, names.copy())
 
     def _vcov(self) -> Any:
         """Of all the mixed model's fixed effects. A fit that takes its errors elsewhere overrides this."""
