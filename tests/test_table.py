@@ -153,3 +153,33 @@ def test_odds_ratios_leave_a_gaussian_fit_alone():
     assert "For (1), the effects are odds ratios." in str(both)
     assert "log odds ratios" in str(mr.table(binary))
     assert "cannot be compared with those of a binary" in " ".join(str(both).split())
+
+
+@pytest.fixture(scope="module")
+def trial():
+    data = mr.simulate(tasks=16, rows_per_task=10, p=2, k=2, task_sd=0.5, noise=1, intercept_sd=1).data
+    return data.assign(site=data.task, sex=np.where(data.x2 > 0, "Male", "Female"), ill=data.y > 0)
+
+
+def test_names_read_as_people_write_them_and_labels_reach_every_row(trial):
+    fit = mr.fit_mixed("y ~ x1 * sex + (x1 | site)", trial)
+    assert {"sex: Male", "x1 × sex: Male", "Groups (site)"} <= set(mr.table(fit).to_frame(readable=True).index)
+    shown = mr.table(fit, labels={"x1": "Dose", "sex": "Sex", "site": "Clinic"})
+    for label in ("Dose × Sex: Male", "SD of Dose (Clinic)", "Correlation of intercept and Dose (Clinic)"):
+        assert label in str(shown)
+    assert "Reference level: Female for Sex." in str(shown) and "Tasks" not in str(shown)
+    assert "x1 × Men" in str(mr.table(fit, labels={"sex[T.Male]": "Men"}))
+    assert {"sex[T.Male]", "Tasks", "SD of x1 between tasks"} <= set(shown.to_frame().index)
+
+
+def test_errors_p_values_stars_decimals_and_events(trial, fit):
+    binary = mr.fit_mixed("ill ~ x1 + (1 | site)", trial, family="binomial")
+    shown = mr.table(binary, fit, std_errors=True, p_values=True, stars=True, limits=False, decimals=2)
+    frame, (level, slope) = shown.to_frame(), binary.tidy().itertuples()
+    assert slope.p_value < 0.001 and level.p_value > 0.05
+    assert frame.loc["x1", "(1)"] == f"{slope.estimate:.2f}*** ({slope.std_error:.2f}) p < 0.001"
+    assert frame.loc["(Intercept)", "(1)"] == f"{level.estimate:.2f} ({level.std_error:.2f}) p = {level.p_value:.3f}"
+    assert frame.loc["Events"].tolist() == [str(trial.ill.sum()), ""] and frame.loc["Tasks"].tolist() == ["16", "4"]
+    assert "*" not in frame.loc["a", "(2)"] and "For (2), there are no p-values" in str(shown)
+    assert "^{***}$" in shown.to_latex() and "p &lt; 0.001</td>" in shown.to_html()
+    assert f"{slope.estimate:.2f}***" in MarkdownIt("commonmark").enable("table").render(shown.to_markdown())

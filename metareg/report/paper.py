@@ -1,12 +1,15 @@
 """A table for a paper, as text, Markdown, HTML or LaTeX. Each format escapes the words that it is given."""
 
 import html
+import itertools
+import math
 import re
 import textwrap
 import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from metareg._words import number
 from metareg.report.text import WIDTH
 
 _LATEX = {
@@ -16,6 +19,7 @@ _LATEX = {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
     "^": r"\textasciicircum{}",
+    "×": r"$\times$",
     "<": r"\textless{}",
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
@@ -25,20 +29,45 @@ _LATEX = {
 
 
 @dataclass(frozen=True)
+class NumberStyle:
+    """So many significant ``digits``, or else so many ``decimals``. NaN is left blank."""
+
+    digits: int = 3
+    decimals: int | None = None
+
+    def figure(self, value: float) -> str:
+        if math.isnan(value):
+            return ""
+        if self.decimals is None or not abs(value) < 1e15:
+            return number(value, self.digits).replace(",", "")  # a comma parts the limits
+        return f"{value:z.{self.decimals}f}"
+
+    def limits(self, lower: float, upper: float) -> str:
+        return "" if math.isnan(lower) else f"[{self.figure(lower)}, {self.figure(upper)}]"
+
+    def p_value(self, p: float) -> str:
+        """To three decimals, as journals ask."""
+        return "" if math.isnan(p) else "<0.001" if p < 0.001 else ">0.999" if p > 0.999 else f"{p:.3f}"
+
+
+@dataclass(frozen=True)
 class Figure:
-    """A cell of numbers, which no user wrote, and so needs no escaping."""
+    """A cell of numbers, which no user wrote."""
 
     value: str
-    limits: str = ""
+    below: tuple[str, ...] = ()
+    """Such as its error and its limits, each on a line of its own."""
 
     def __str__(self) -> str:
-        return f"{self.value} {self.limits}".strip()
+        return " ".join(filter(None, [self.value, *self.below]))
 
 
 @dataclass(frozen=True)
 class Row:
     label: str
     cells: Sequence[Figure | str]
+    key: str | None = None
+    """Its name for programs, if that is not the label."""
 
 
 @dataclass(frozen=True)
@@ -59,13 +88,13 @@ def _plain(text: str) -> str:
 def _lay_out(
     table: PaperTable, words: Callable[[str], str], numbers: Callable[[str], str] = str
 ) -> tuple[list[str], list[Lines], list[str]]:
-    """The header, each part's lines and the notes, escaped. Limits go on a line below their estimates."""
+    """The header, each part's lines and the notes, escaped. Errors and limits go on lines below their estimates."""
 
     def lines(row: Row) -> Lines:
         values = [numbers(cell.value) if isinstance(cell, Figure) else words(_plain(cell)) for cell in row.cells]
-        limits = [numbers(cell.limits) if isinstance(cell, Figure) else "" for cell in row.cells]
-        first = [words(_plain(row.label)), *values]
-        return [first, ["", *limits]] if any(limits) else [first]
+        below = [cell.below if isinstance(cell, Figure) else () for cell in row.cells]
+        rest = [["", *map(numbers, line)] for line in itertools.zip_longest(*below, fillvalue="") if any(line)]
+        return [[words(_plain(row.label)), *values], *rest]
 
     header = ["", *(words(_plain(name)) for name in table.header)]
     parts = [[line for row in part for line in lines(row)] for part in table.parts if part]
@@ -97,7 +126,11 @@ def to_text(table: PaperTable) -> str:
 
 
 def to_markdown(table: PaperTable) -> str:
-    header, parts, notes = _lay_out(table, lambda text: re.sub(r"([\\`*_{}\[\]<>|#&~$^@])", r"\\\1", text))
+    header, parts, notes = _lay_out(
+        table,
+        lambda text: re.sub(r"([\\`*_{}\[\]<>|#&~$^@])", r"\\\1", text),
+        lambda text: re.sub(r"([*<>])", r"\\\1", text),
+    )
     header, *body = _align([header, *(line for part in parts for line in part)])
     rule = [":".ljust(len(header[0]), "-"), *(":".rjust(_width(name), "-") for name in header[1:])]
     grid = "\n".join(f"| {' | '.join(line)} |" for line in (header, rule, *body))
@@ -106,7 +139,7 @@ def to_markdown(table: PaperTable) -> str:
 
 def to_html(table: PaperTable) -> str:
     """Styled inline, so that it looks the same in a page, in a notebook and pasted into a word processor."""
-    header, parts, notes = _lay_out(table, html.escape, lambda text: re.sub(r"(?<!e)-", "&minus;", text))
+    header, parts, notes = _lay_out(table, html.escape, lambda text: re.sub(r"(?<!e)-", "&minus;", html.escape(text)))
     padding = "padding:0.1em 0.7em"
 
     def line(cells: list[str], tag: str = "td") -> str:
@@ -128,6 +161,8 @@ def to_html(table: PaperTable) -> str:
 def to_latex(table: PaperTable) -> str:
     def numbers(text: str) -> str:
         text = re.sub(r"e([-+]\d+)", lambda match: rf"\times 10^{{{int(match[1])}}}", text)
+        text = re.sub(r"\*+", lambda match: f"^{{{match[0]}}}", text)
+        text = re.sub(r"(10\^\{-?\d+\})\^", r"{\1}^", text)  # a second superscript needs a group
         return "$" + text.replace("inf", r"\infty").replace(",", "{,}").replace(" ", r"\ ") + "$" if text else ""
 
     header, parts, notes = _lay_out(table, lambda text: text.translate(str.maketrans(_LATEX)), numbers)

@@ -1,108 +1,14 @@
 """``table``: fits side by side, for a paper."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from numbers import Integral
 from typing import Any
 
-import pandas as pd
-
-from metareg._atomic import PathLike, replacing
 from metareg._checks import flag
 from metareg._words import clip, count, suggestion
-from metareg.describe.table import describe_table, read_column
+from metareg.describe.table import Look, describe_table, read_column
 from metareg.errors import OptionError
-from metareg.report import paper
-
-_MOST_DIGITS = 15  # all that a float holds
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class FitTable:
-    """Fits side by side. It prints as text, and shows as HTML in a notebook."""
-
-    _table: paper.PaperTable
-
-    def __repr__(self) -> str:
-        return self.to_text()
-
-    def _repr_html_(self) -> str:
-        return self.to_html()
-
-    def to_text(self, path: PathLike | None = None) -> str:
-        """The table in aligned columns.
-
-        Parameters
-        ----------
-        path : str or path, optional
-            A file to write it to as well.
-
-        Returns
-        -------
-        str
-        """
-        return _written(paper.to_text(self._table), path)
-
-    def to_markdown(self, path: PathLike | None = None) -> str:
-        """A pipe table, as GitHub, Pandoc and Quarto read it, and then the notes.
-
-        Parameters
-        ----------
-        path : str or path, optional
-            A file to write it to as well.
-
-        Returns
-        -------
-        str
-        """
-        return _written(paper.to_markdown(self._table), path)
-
-    def to_html(self, path: PathLike | None = None) -> str:
-        """A ``<table>`` element that needs no style sheet.
-
-        Parameters
-        ----------
-        path : str or path, optional
-            A file to write it to as well.
-
-        Returns
-        -------
-        str
-        """
-        return _written(paper.to_html(self._table), path)
-
-    def to_latex(self, path: PathLike | None = None) -> str:
-        """A ``tabular`` and then the notes, to go inside a ``table``. It needs the package booktabs.
-
-        Parameters
-        ----------
-        path : str or path, optional
-            A file to write it to as well.
-
-        Returns
-        -------
-        str
-        """
-        return _written(paper.to_latex(self._table), path)
-
-    def to_frame(self) -> pd.DataFrame:
-        """The cells as text, each estimate with its limits. The fits' ``tidy`` and ``glance`` have the numbers.
-
-        Returns
-        -------
-        pandas.DataFrame
-            A row a term or statistic, and a column a fit.
-        """
-        rows = [row for part in self._table.parts for row in part]
-        cells = [[str(cell) for cell in row.cells] for row in rows]
-        return pd.DataFrame(cells, pd.Index([row.label for row in rows], name="term"), list(self._table.header))
-
-
-def _written(text: str, path: PathLike | None) -> str:
-    if path is not None:
-        with replacing(path) as file:
-            file.write(text.encode())
-    return text
+from metareg.results.members.paper import FitTable, number_style
+from metareg.results.members.predictor import model_of
 
 
 def table(
@@ -112,6 +18,11 @@ def table(
     level: float = 0.95,
     digits: int = 3,
     exponentiate: bool = False,
+    decimals: int | None = None,
+    limits: bool = True,
+    std_errors: bool = False,
+    p_values: bool = False,
+    stars: bool = False,
 ) -> FitTable:
     """Set fits side by side: estimates with limits, then the random effects and the fit statistics.
 
@@ -122,13 +33,19 @@ def table(
     names : sequence of str, optional
         The columns' headings. By default "(1)", "(2)" and so on.
     labels : mapping, optional
-        From a term to the words that stand for it.
+        From a predictor, one of its levels' columns, or a grouping, to the words that stand for it everywhere.
     level : float, default 0.95
         Of the limits.
     digits : int, default 3
         Significant digits of the estimates.
     exponentiate : bool, default False
         Show odds ratios for binomial fits, and rate ratios for counts. Gaussian fits stay as they are.
+    decimals : int, optional
+        A fixed number of decimals, in place of ``digits``.
+    limits, std_errors, p_values : bool
+        What stands under each estimate. A fit that selects or shrinks has no p-values.
+    stars : bool, default False
+        Mark p-values under 0.05, 0.01 and 0.001.
 
     Returns
     -------
@@ -146,18 +63,20 @@ def table(
     >>> print(both.to_latex().splitlines()[0])
     \\begin{tabular}{lcc}
     """
-    if isinstance(digits, bool) or not isinstance(digits, Integral) or not 1 <= digits <= _MOST_DIGITS:
-        raise OptionError(f"digits must be a whole number from 1 to {_MOST_DIGITS}, not {clip(repr(digits))}.")
     if not isinstance(labels, Mapping | None):
         raise OptionError('labels must map terms to words, as in labels={"x1": "Age"}.')
+    shown = {"limits": limits, "std_errors": std_errors, "p_values": p_values, "stars": stars}
+    look = Look(level, number_style(digits, decimals), labels or {}, **{k: flag(k, v) for k, v in shown.items()})
     flag("exponentiate", exponentiate)
-    columns = {name: read_column(fit, level, exponentiate) for name, fit in _by_name(fits, names).items()}
-    known = {term for column in columns.values() for term in (*column.terms.index, *column.candidates)}
+    columns = {
+        name: read_column(fit, model_of(fit), level, exponentiate) for name, fit in _by_name(fits, names).items()
+    }
+    known = {term for c in columns.values() for term in (*c.terms.index, *c.candidates, *c.names.known, *c.groups)}
     for term in labels or ():
         if term not in known:
             hint = suggestion(str(term), sorted(map(str, known)))
             raise OptionError(f"labels has {clip(term)!r}, which is a term of none of these fits.{hint}")
-    return FitTable(describe_table(columns, level, digits, labels or {}))
+    return FitTable(describe_table(columns, look))
 
 
 def _by_name(fits: Sequence[Any], names: Sequence[str] | None) -> dict[str, Any]:
