@@ -1,0 +1,1 @@
+"""What marginal means, trends and contrasts say of themselves."""

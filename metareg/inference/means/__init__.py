@@ -1,0 +1,1 @@
+"""Comparing estimates with each other: the weights of contrasts, and allowing for how many there are."""
