@@ -12,6 +12,7 @@ PEERS = {
     "binomial": sm.families.Binomial(),
     "poisson": sm.families.Poisson(),
     "negative_binomial": sm.families.NegativeBinomial(alpha=1 / 2.5),
+    "gamma": sm.families.Gamma(sm.families.links.Log()),
 }
 
 
@@ -26,13 +27,16 @@ def test_the_figures_are_those_of_statsmodels(case):
     family, y, eta, weights = case
     peer, mean = PEERS[family.name], family.inverse(eta)
     np.testing.assert_allclose(family.link(mean), eta)
-    np.testing.assert_allclose(family.deviance(y, eta), peer.resid_dev(y, mean) ** 2, atol=1e-10)
-    np.testing.assert_allclose(family.variance(mean), peer.variance(mean))
-    np.testing.assert_allclose(family.working(y, eta)[0], peer.weights(mean))
-    scale = np.mean(weights * (y - eta) ** 2) if family.name == "gaussian" else 1.0
+    scale = 1 / 2.5 if family.name == "gamma" else 1.0  # which statsmodels keeps outside the variance
+    np.testing.assert_allclose(family.deviance(y, eta), peer.resid_dev(y, mean) ** 2 / scale, atol=1e-10)
+    np.testing.assert_allclose(family.variance(mean), peer.variance(mean) * scale)
+    np.testing.assert_allclose(family.working(y, eta)[0], peer.weights(mean) / scale)
+    scale = np.mean(weights * (y - eta) ** 2) if family.name == "gaussian" else scale
     if family.name == "binomial":
         peer.initialize(np.c_[y, 1 - y] * weights[:, None], None)
         wanted = peer.loglike(y, mean)
+    elif family.name == "gamma":
+        wanted = peer.loglike(y, mean, freq_weights=weights, scale=scale)
     else:
         wanted = peer.loglike(y, mean, var_weights=weights, scale=scale)
     assert family.loglik(y, eta, weights) == pytest.approx(wanted)

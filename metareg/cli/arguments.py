@@ -9,7 +9,7 @@ from metareg._version import __version__
 
 MODELS = ("meta", "group", "spats", "mixed")
 # Spelt out, since importing their module would make --help wait for NumPy.
-FAMILIES = ("gaussian", "binomial", "poisson", "negative_binomial")
+FAMILIES = ("gaussian", "binomial", "poisson", "negative_binomial", "gamma")
 
 
 def _path(text: str) -> Path:

@@ -3,13 +3,16 @@
 from metareg.errors import OptionError
 from metareg.families.base import Family
 from metareg.families.binomial import Binomial
+from metareg.families.gamma import Gamma
 from metareg.families.gaussian import Gaussian
 from metareg.families.negative_binomial import NegativeBinomial
 from metareg.families.poisson import Poisson
 
 __all__ = ["FAMILIES", "Binomial", "Family", "Gaussian", "NegativeBinomial", "Poisson", "get_family"]
 
-FAMILIES: dict[str, Family] = {each.name: each for each in (Gaussian(), Binomial(), Poisson(), NegativeBinomial())}
+FAMILIES: dict[str, Family] = {
+    each.name: each for each in (Gaussian(), Binomial(), Poisson(), NegativeBinomial(), Gamma())
+}
 
 
 def get_family(name: str, size: float | None = None) -> Family:

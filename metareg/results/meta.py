@@ -61,7 +61,7 @@ def fit_meta(
     intercept : {"task", "random", "common", "none"}, optional
         A free one for each task; one for each, drawn around a common one; one in all; none, as with ``- 1``.
         By default ``"task"``, but ``"random"`` with a bar term or outside the Gaussian family.
-    family : {"gaussian", "binomial", "poisson", "negative_binomial"}
+    family : {"gaussian", "binomial", "poisson", "negative_binomial", "gamma"}
     select : {"columns", "terms"}
         With ``"terms"`` a factor, spline or interaction enters or leaves whole.
     l1_ratio : float

@@ -46,7 +46,7 @@ def fit_mixed(
         One row an observation. A Dask DataFrame is reduced without being loaded, for the Gaussian family.
     task : str, optional
         The column that says which task a row belongs to, if no bar term names it.
-    family : {"gaussian", "binomial", "poisson", "negative_binomial"}
+    family : {"gaussian", "binomial", "poisson", "negative_binomial", "gamma"}
         With the identity, logit or log link.
     reml : bool
         Restricted maximum likelihood, for the Gaussian family. The others always use maximum likelihood.

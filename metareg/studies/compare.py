@@ -83,7 +83,7 @@ def compare(
         Some of "mean", "separate", "pooled", "meta", "mixed", "group" and "spats"; or labels with settings, as in
         ``{"meta": {}, "dirty": {"model": "group", "penalty": "dirty"}}``. By default all, but "mixed" only for a
         formula with a bar term, and "spats" only for up to 200 tasks.
-    family : {"gaussian", "binomial", "poisson", "negative_binomial"}
+    family : {"gaussian", "binomial", "poisson", "negative_binomial", "gamma"}
         Of every model. The error is the squared one for the Gaussian, and otherwise the deviance.
     intercept : {"task", "random", "common", "none"}, optional
         Of the models that share between tasks, unless their own settings give another.

@@ -103,7 +103,7 @@ def _read_setting(given: dict[str, Any], pilot: dict[str, Any] | None) -> tuple[
     needed = ["p", "k", "rows_per_task", "effect", "noise" if gaussian else "baseline", "task_sd"]
     if not (gaussian and intercept.by_task):
         needed.append("intercept_sd")
-    if name == "negative_binomial":
+    if get_family(name).parameter:
         needed.append("theta")
     if lacking := [each for each in needed if each not in inputs]:
         source = "Give them, or a pilot fit." if pilot is None else "The pilot has nothing to take them from."

@@ -80,7 +80,7 @@ def simulate(
         - ``"task_correlated"``: the same, with another A for each task.
         - ``"dependent"``: x has mean Δ_t, and A is a rotation plus ``perturbation`` times Δ_t Δ_t'.
     perturbation : float
-    family : {"gaussian", "binomial", "poisson", "negative_binomial"}
+    family : {"gaussian", "binomial", "poisson", "negative_binomial", "gamma"}
     baseline : float, optional
         The mean response at x = 0 in a typical task. By default 0, a chance of 1/2, or a count of 1.
     theta : float, optional
