@@ -7,8 +7,8 @@ import numpy as np
 from metareg._types import Bools, Floats, Ints
 from metareg.families import Family
 from metareg.mixed.posterior import Posterior, gaussian_posterior, linearised_posterior
+from metareg.solvers.laplace.fit import LaplaceSolution, conditional_modes, solve_laplace
 from metareg.solvers.mixed.gaussian import solve_sums
-from metareg.solvers.mixed.laplace import LaplaceSolution, conditional_modes, solve_laplace
 from metareg.solvers.mixed.records import MixedSolution, Pattern, covariance_root
 from metareg.solvers.mixed.sums import TaskSums, task_sums
 

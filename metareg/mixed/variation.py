@@ -9,8 +9,8 @@ from metareg._runtime import checkpoint
 from metareg._types import Floats
 from metareg.mixed.agreement import agreement_p_value
 from metareg.mixed.model import MixedData, MixedModel, MixedRows, reduced, solve_mixed
+from metareg.solvers.laplace.fit import profile_laplace, solve_laplace
 from metareg.solvers.mixed.gaussian import deviance_surface
-from metareg.solvers.mixed.laplace import profile_laplace, solve_laplace
 from metareg.solvers.mixed.records import MixedSolution, Pattern, covariance_root
 from metareg.solvers.mixed.sums import TaskSums, merge_sums
 

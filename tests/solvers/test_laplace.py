@@ -6,9 +6,9 @@ import statsmodels.api as sm
 from scipy.optimize import minimize
 
 from metareg.families import get_family
-from metareg.solvers.mixed import laplace_newton
-from metareg.solvers.mixed.laplace import conditional_modes, profile_laplace, solve_laplace
-from metareg.solvers.mixed.laplace_criterion import Criterion, Rows
+from metareg.solvers.laplace import newton as laplace_newton
+from metareg.solvers.laplace.criterion import Criterion, Rows
+from metareg.solvers.laplace.fit import conditional_modes, profile_laplace, solve_laplace
 from metareg.solvers.mixed.records import Pattern, covariance_root
 
 FAMILIES = ["binomial", "poisson", "negative_binomial"]

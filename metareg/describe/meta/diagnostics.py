@@ -11,7 +11,7 @@ RADIUS = member("linf_radius", "Largest likely error (ℓ∞)")
 BOUND = member("linf_bound", "Theory's bound on it (ℓ∞)")
 LIKELY_C = 6  # where the paper's recovery curves level off
 _NO_BOUND = {
-    "family": "none: the theorem is for squared error, and not for binary or count responses",
+    "family": "none: the theorem is for squared error, and not for this family",
     "penalty": "none: the theorem is for the plain Lasso, and not for this penalty",
     "no gamma": "none: the selected predictors are collinear",
 }

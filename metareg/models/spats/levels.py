@@ -7,8 +7,8 @@ import numpy as np
 from metareg._types import Floats
 from metareg.errors import DataError
 from metareg.families import Binomial, Gaussian
+from metareg.solvers.laplace.fit import solve_laplace
 from metareg.solvers.mixed.gaussian import solve_gaussian
-from metareg.solvers.mixed.laplace import solve_laplace
 from metareg.solvers.mixed.records import Pattern
 from metareg.solvers.spats.rows import Rows
 

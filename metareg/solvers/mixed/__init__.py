@@ -1,1 +1,1 @@
-"""Mixed models with one grouping column: arrays in, a frozen record out."""
+"""The Gaussian mixed model, and what it shares with the others: arrays in, a frozen record out."""

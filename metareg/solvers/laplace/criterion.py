@@ -16,7 +16,7 @@ from metareg._moments import totals
 from metareg._runtime import checkpoint
 from metareg._types import Floats, Ints
 from metareg.families.base import SIZE_RANGE, Family
-from metareg.solvers.mixed.laplace_kernels import hessian_terms, step_modes, value_and_gradient
+from metareg.solvers.laplace.kernels import hessian_terms, step_modes, value_and_gradient
 from metareg.solvers.mixed.records import Pattern
 
 # Far above its mode a count's η falls by about 1 a step, so this reaches down from the largest η.

@@ -13,8 +13,8 @@ import numpy as np
 from metareg._types import Floats, Ints
 from metareg.errors import DataError
 from metareg.families import Family
-from metareg.solvers.mixed.laplace_criterion import Criterion, Point, Rows
-from metareg.solvers.mixed.laplace_newton import TOLERANCE, Minimum, minimise
+from metareg.solvers.laplace.criterion import Criterion, Point, Rows
+from metareg.solvers.laplace.newton import TOLERANCE, Minimum, minimise
 from metareg.solvers.mixed.records import MixedSolution, Pattern, aliased_columns, covariance_root
 
 # A separating column gets a normal prior with this SD for its effect on η across two SDs, or across its two values.

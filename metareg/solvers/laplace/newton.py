@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from metareg._types import Floats
-from metareg.solvers.mixed.laplace_criterion import Criterion, Point
+from metareg.solvers.laplace.criterion import Criterion, Point
 
 # In deviance. The estimates are then within 3e-4 of a standard error, before the last step squares that.
 TOLERANCE = 1e-7

@@ -1,0 +1,1 @@
+"""Mixed models outside the Gaussian family, by Laplace's approximation."""
