@@ -84,7 +84,8 @@ class SparseFitted(PenalisedFitted):
     def refit(self) -> Refit:
         rows, intercept = self.task_rows, self.schema.intercept
         found = refit(rows, intercept, self.errors)
-        return with_unaided(found, rows, intercept, self.kept) if self.errors == "task" else found
+        found = with_unaided(found, rows, intercept, self.kept) if self.errors == "task" else found
+        return found.widened(self.widening(self.errors))
 
     @property
     def fixed_slopes(self) -> Bools:

@@ -25,8 +25,8 @@ def adapt_rows(call: Call, model: Any, rows: Any, *options: Any, features: Any =
     """Every fit's ``adapt``: the model's own ``adapt`` for the rows of one task, and its ``adapt_tasks`` for more."""
     name, rows = model.schema.roles.task, model.schema.as_pandas(rows)
     many = name in column_names(rows) and len(labels_in(rows, name).levels) > 1
-    novel = novel_rows(model.schema, rows, model.common[0], features, many=many)
-    return novel_fit(call, (model.adapt_tasks if many else model.adapt)(novel, *options), stacklevel=4)
+    novel = novel_rows(model.as_given, rows, model.common[0], features, many=many)
+    return novel_fit(call, model.adapted(novel, *options), stacklevel=4)
 
 
 def novel_fit(call: Call, model: NovelModel, stacklevel: int = 3) -> Any:

@@ -16,7 +16,7 @@ from metareg.design.arrays import Design
 from metareg.design.prepare import prepare, read_request
 from metareg.errors import DataError, LimitError, OptionError
 from metareg.intercepts import Intercept
-from metareg.models.spec import Call, spell_option
+from metareg.models.spec import Call, Spec, spell_option
 from metareg.report.summary import Summary
 from metareg.results.members.result import Result
 from metareg.studies.compare_summary import describe_comparison
@@ -68,6 +68,7 @@ def compare(
     shots: int = 5,
     splits: int = 5,
     weights: str | None = None,
+    noise: str = "common",
     layer: str | None = None,
     seed: int = 0,
     n_jobs: int = 1,
@@ -87,6 +88,8 @@ def compare(
         Of every model. The error is the squared one for the Gaussian, and otherwise the deviance.
     intercept : {"task", "random", "common", "none"}, optional
         Of the models that share between tasks, unless their own settings give another.
+    noise : {"common", "task"}
+        Likewise. The errors that are compared count every task's rows alike either way.
     holdout : {"rows", "tasks"}
         Ask about new rows of known tasks, or about new tasks.
     shots : int
@@ -107,13 +110,14 @@ def compare(
     """
     if intercept is not None:
         one_of("intercept", intercept, [kind.value for kind in Intercept])
+    Spec(family=family, noise=noise)  # so that no model is left out for a mistake in these
     request = read_request(formula, data, task, intercept=intercept, family=family, weights=weights, layer=layer)
     contenders = read_models(models, bool(request.formula.bars))
     run, seed = runner(n_jobs, progress), whole("seed", seed, 0)
     specs, left_out = {}, {}
     for label, contender in contenders.items():
         try:
-            specs[label] = specify(contender, family, intercept, seed)
+            specs[label] = specify(contender, family, intercept, noise, seed)
         except OptionError as error:
             if models is not None:
                 raise
@@ -154,7 +158,8 @@ def compare(
     if not outcomes:
         raise next(iter(errors.values()))
     given = {"family": family, "intercept": intercept, "holdout": holdout, "shots": shots, "splits": splits}
-    call = Call.of(compare, formula, request.roles.task, given | {"weights": weights, "layer": layer, "seed": seed})
+    given |= {"weights": weights, "noise": noise, "layer": layer, "seed": seed}
+    call = Call.of(compare, formula, request.roles.task, given)
     if models is not None:
         call = replace(call, shown=(*call.shown, f"models={spell_option(tuple(contenders))}"))
     failures = {label: ("was left out", reason) for label, reason in left_out.items()}

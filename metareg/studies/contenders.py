@@ -87,12 +87,12 @@ def _contender(label: str, settings: Any) -> Contender:
     return Contender(kind, options)
 
 
-def specify(contender: Contender, family: str, intercept: str | None, seed: int) -> Spec | None:
+def specify(contender: Contender, family: str, intercept: str | None, noise: str, seed: int) -> Spec | None:
     """The checked options of a model that has any. ``intercept`` is compare's, which a model's own overrides."""
     if contender.kind not in _MODELS:
         return None
     make_spec = _MODELS[contender.kind][0]
-    shared: dict[str, Any] = {"family": family}
+    shared: dict[str, Any] = {"family": family, "noise": noise}
     if issubclass(make_spec, PenalisedSpec):
         shared |= {"lam": "cv", "seed": seed} | ({} if intercept is None else {"intercept": intercept})
     if contender.kind == "spats":
@@ -126,7 +126,7 @@ class _Sharing:
         return self.fit.link(cases, tasks)
 
     def predict_new(self, seen: NovelRows, cases: Cases) -> Floats:
-        return self.fit.adapt(seen).link(cases, None)
+        return self.fit.adapted(seen).link(cases, None)
 
 
 class _Pooled(_Sharing):

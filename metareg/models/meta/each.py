@@ -170,7 +170,7 @@ def _regression(design: Design, at: Ints) -> Design:
 def _part(design: Design, spec: MetaSpec) -> Part:
     fit = fit_design(design, spec)
     (index, coef), names = fit.common, design.schema.names
-    y_sd = np.sqrt(np.cov(design.y, aweights=design.weights, ddof=0))
+    y_sd = np.sqrt(np.cov(design.y, aweights=fit.design.weights, ddof=0))
     standardized = coef * fit.spread.sd[index] / (y_sd if spec.distribution.linear else 1.0)
     return Part(
         replace(fit.estimate, coef=coef),
@@ -203,7 +203,7 @@ def _share(source: Responses, names: list[str]) -> tuple[Design, Callable[[str],
     def columns(name: str) -> Ints:
         return np.append(predictors[predictors != column[name]], column[name])
 
-    if len(labels) > _MOST_SHARED or not is_least_squares(schema) or design.offset is not None:
+    if len(labels) > _MOST_SHARED or not is_least_squares(schema) or design.offset is not None or spec.noise == "task":
         return design, lambda name: _part(_regression(design, columns(name)), spec)
     plan = plan_folds(spec, schema, design.folds, design.tasks)
     folds = fold_of_rows(plan, design.tasks)

@@ -129,14 +129,14 @@ class LikelihoodFitted(SparseMixedFitted, MetaFitted):
         else:
             kept = np.append(np.ones(int(self.schema.intercept.present), dtype=bool), self.kept)
             found = with_unaided(found, rows, Intercept.NONE, kept)
-        return found.without_first() if self.schema.intercept.present else found
+        found = found.without_first() if self.schema.intercept.present else found
+        return found.widened(self.widening(self.spec.errors))
 
     @stored
     def vcov(self) -> Floats:
         """Of the intercept and the support's coefficients, from the same source as their errors."""
-        if self.spec.errors == "task":
-            return jackknife(self.support_rows, self.unpenalised).vcov
-        return self.mixed.vcov
+        vcov = jackknife(self.support_rows, self.unpenalised).vcov if self.spec.errors == "task" else self.mixed.vcov
+        return self.widened_vcov(vcov, self.spec.errors)
 
     @derived
     def coefficients(self) -> Coefficients:

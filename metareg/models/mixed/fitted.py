@@ -1,6 +1,7 @@
 """What follows from a mixed model without a penalty: its tests, its limits, and how its tasks vary."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -21,11 +22,20 @@ from metareg.mixed.variation import TaskVariation, task_variation
 from metareg.models.estimable import constant_directions, null_space_of
 from metareg.models.fitted import Fitted
 from metareg.models.mixed.marginal_terms import averaged_effects
-from metareg.models.mixed.solve import MixedEstimate, MixedSpec, check_sizes, mixed_rows, random_names, solve
+from metareg.models.mixed.solve import (
+    MixedEstimate,
+    MixedSpec,
+    check_sizes,
+    mixed_noise,
+    mixed_rows,
+    random_names,
+    solve,
+)
 from metareg.models.mixed.terms import Term, terms_of
 from metareg.models.spats.solve import Findings
 from metareg.models.spats.support import support_relations, working_design
 from metareg.models.spec import PenalisedSpec
+from metareg.models.task_noise import TaskNoise, rows_by_task
 from metareg.models.with_random import RandomAdapted, RandomFitted
 
 _NEARLY_FLAT = 1e-6  # far above the rounding at which a response counts as constant
@@ -40,12 +50,23 @@ class MixedFitted(RandomFitted, Fitted):
     random_map = None
 
     @classmethod
-    def of(cls, design: Design, spec: Any, table: Table | None = None) -> Self:
+    def as_weighted(cls, design: Design, spec: Any, table: Table | None = None) -> Self:
         check_sizes(design.schema)
         y = design.net.y if spec.distribution.linear else design.y
         if np.ptp(y) <= _NEARLY_FLAT * np.abs(y).max():  # the full check costs a tenth of a large fit
             design.check_response()
         return cls(design.schema, spec, solve(design, spec), table, {"design": design})
+
+    @classmethod
+    def find_noise(cls, design: Design, spec: Any) -> TaskNoise:
+        return mixed_noise(design.schema, partial(rows_by_task, design))
+
+    def with_noise(self, noise: TaskNoise) -> Self:
+        fit, model = super().with_noise(noise), self.mixed
+        assert model.vcov_spread is not None
+        spread = np.array([fit.widened_vcov(each, "model") for each in model.vcov_spread])
+        model = replace(model, vcov_root=fit.widened(model.vcov_root, "model"), vcov_spread=spread)
+        return replace(fit, estimate=replace(self.estimate, model=model))
 
     @property
     def mixed(self) -> MixedModel:
@@ -81,7 +102,8 @@ class MixedFitted(RandomFitted, Fitted):
     @stored
     def task_errors(self) -> Jackknife | None:
         """None out of core."""
-        return jackknife(mixed_rows(self.design), self.mixed)
+        found = jackknife(mixed_rows(self.design), self.mixed)
+        return replace(found, vcov=self.widened_vcov(found.vcov, "task"))
 
     @stored
     def confounded(self) -> Ints:

@@ -21,6 +21,11 @@ _OUTSIDE = 1e-6  # the share of a column's length that must lie outside a span t
 
 def in_order(fits: Sequence[MixedFitted]) -> tuple[list[int], list[MixedFitted]]:
     """Their places from the smallest to the largest, and the fits so, each with its rows in the largest's order."""
+    if any(fit.task_noise is not None for fit in fits):
+        raise OptionError(
+            'Under noise="task" each fit has weights of its own, so likelihoods cannot be compared. The larger fit\'s '
+            "anova() tests its terms, and its task_sd() its variances."
+        )
     order = sorted(range(len(fits)), key=lambda at: fits[at].mixed.n_parameters)
     aligned = [fits[order[-1]]]
     for at in order[-2::-1]:

@@ -1,6 +1,7 @@
 """The Gaussian fit_mixed on a Dask DataFrame: one pass finds the tasks and levels, and one takes each task's sums."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from metareg.design.table.columns import Table
 from metareg.errors import OptionError
 from metareg.mixed.variation import task_variation
 from metareg.models.mixed.fitted import MixedFitted
-from metareg.models.mixed.solve import MixedSpec, check_sizes, fit_data, mixed_rows
+from metareg.models.mixed.solve import MixedSpec, check_sizes, fit_data, mixed_noise, mixed_rows
 from metareg.models.partitioned import Partitioned
 from metareg.models.pooling import pool_sums
 from metareg.solvers.lasso import pooled
@@ -41,6 +42,9 @@ def fit_out_of_core(spec: MixedSpec, formula: str, data: Any, task: Any) -> Mixe
     parts = Partitioned(request, data)
     schema, _ = parts.scan()
     check_sizes(schema)
+    noise = mixed_noise(schema, partial(parts.task_rows, schema)) if spec.noise == "task" else None
+    if noise is not None:
+        parts, schema = parts.weighted(schema, noise.weights)
     whole = parts.reduce(schema, _sum_part, _merge)
     _, spread = pool_sums(schema, whole.moments, False)
     estimate = fit_data(whole.sums, schema, spec)
@@ -50,7 +54,8 @@ def fit_out_of_core(spec: MixedSpec, formula: str, data: Any, task: Any) -> Mixe
         "task_errors": None,
     }
     known["confounded"] = np.empty(0, dtype=int)
-    return MixedFitted(schema, spec, estimate, None, known)
+    fit = MixedFitted(schema, spec, estimate, None, known)
+    return fit if noise is None else fit.with_noise(noise)
 
 
 def _sum_part(design: Design, table: Table) -> _Piece:

@@ -1,13 +1,14 @@
 """The mixed model without a penalty: its options, what it refuses, and its fit."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from metareg._checks import flag, one_of
-from metareg._types import Floats
+from metareg._types import Floats, Ints
 from metareg._words import clip, count
 from metareg.design.arrays import Design
 from metareg.design.formula.recipe import INTERCEPT
@@ -15,9 +16,11 @@ from metareg.design.prepare import Request
 from metareg.design.schema import Schema
 from metareg.design.spread import check_reach
 from metareg.errors import DataError, FormulaError, LimitError
+from metareg.inference.task_rows import TaskRows
 from metareg.mixed.model import MixedData, MixedModel, MixedRows, fit_mixed_model, reduced
 from metareg.models.fitted import Solved
 from metareg.models.spec import Spec, option
+from metareg.models.task_noise import TaskNoise, noise_on
 from metareg.models.with_random import check_random_sizes, rows_on
 from metareg.solvers.mixed.records import Pattern, aliased_columns
 
@@ -88,6 +91,13 @@ def check_sizes(schema: Schema) -> None:
             f"fit_mixed takes at most {MAX_RANDOM} random effects a task, with {MAX_COVARIANCES} variances and "
             f"covariances; this formula has {pattern.n_columns:,}, with {pattern.n_parameters:,}. Use fewer, or ||."
         )
+
+
+def mixed_noise(schema: Schema, rows_of: Callable[[Ints], TaskRows]) -> TaskNoise:
+    """For ``noise="task"``: about every fixed effect, with the task's random slopes let vary."""
+    check_sizes(schema)
+    index = np.arange(len(schema.names))
+    return noise_on(rows_of(index), index, schema, schema.names.astype(str).isin(random_names(schema)) * 1.0)
 
 
 def _check_random_columns(Z: Floats, schema: Schema) -> None:

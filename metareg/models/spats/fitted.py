@@ -13,8 +13,10 @@ from metareg.models.fitted import PenalisedFitted, Solved
 from metareg.models.new_task.adapted import AdaptedTasks
 from metareg.models.spats.adapt import NEEDS_ROWS, SpatsAdapted, adapt, adapt_tasks
 from metareg.models.spats.findings import Findings
+from metareg.models.spats.noise import spats_noise
 from metareg.models.spats.solve import SpatsEstimate, solve, tested
 from metareg.models.spats.spec import SpatsSpec
+from metareg.models.task_noise import TaskNoise
 from metareg.tuning.folds import random_places
 
 
@@ -25,6 +27,10 @@ class SpatsFitted(PenalisedFitted):
 
     solve = staticmethod(solve)
     random = None  # there is no mixed model with a likelihood; a random intercept's variance is in the estimate
+
+    @classmethod
+    def find_noise(cls, design: Design, spec: Any) -> TaskNoise:
+        return spats_noise(design, spec, cls.as_weighted)
 
     @property
     def solved(self) -> Solved:

@@ -85,6 +85,14 @@ class Fit(Predictor):
         model = self._model
         return pd.Series(model.linear.intercepts, model.schema.task_labels.copy(), name="intercept", copy=True)
 
+    @property
+    def task_sigma(self) -> pd.Series | None:
+        """Each task's residual SD, drawn toward a common one. None where all tasks are taken to have the same."""
+        model = self._model
+        if model.task_noise is None:
+            return None
+        return pd.Series(model.task_sigma, model.schema.task_labels.copy(), name="sigma")
+
     def _tasks_by_tasks(self, values: Any) -> pd.DataFrame:
         labels = self._model.schema.task_labels
         return pd.DataFrame(values, labels.copy(), labels.copy(), copy=True)

@@ -53,7 +53,7 @@ class Predictor(Result):
             raise OptionError(
                 'A new row has no value on the link\'s scale. Use interval="confidence", or type="score".'
             )
-        limits = model.interval(cases, known, fraction("confidence", confidence), new_row)
+        limits = model.limits_for(cases, known, fraction("confidence", confidence), new_row)
         if limits is None:
             raise OptionError(f"{self._call.function} has no theory for these intervals. fit_meta gives them.")
         lower, upper = (side + lacking if new_row else to_scale(side + lacking) for side in limits)

@@ -4,7 +4,7 @@ from metareg.inference.shrinkage.new_tasks import TaskErrors, TaskModel, TaskMod
 from metareg.models.new_task.adapted import Adapted, AdaptedTasks, Sample
 from metareg.storage.layout import Layout
 
-ADAPTED = "schema method index:k common:k own sample"
+ADAPTED = "schema method index:k common:k own sample task_noise"
 ADAPTED_TASKS = f"{ADAPTED} labels:M sizes:M"
 
 LAYOUTS = {
@@ -17,3 +17,6 @@ LAYOUTS = {
         TaskModel, "intercept coef:k centre:k covariance:K,K variation lam gamma linf_bound converged"
     ),
 }
+
+_ADAPTED_IN_2 = "adapted adapted_tasks random_adapted random_adapted_tasks spats_adapted"
+ADDED_IN_3 = {kind: {"task_noise": None} for kind in _ADAPTED_IN_2.split()}
