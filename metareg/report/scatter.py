@@ -1,13 +1,14 @@
 """The charts that check a model against its rows. Each takes the Axes last, for ``functools.partial``."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from metareg._types import Floats, Ints
 from metareg._words import clip
-from metareg.report import charts
+from metareg.report import charts, curves
 from metareg.report.charts import BLUE, GREY, INK, ORANGE, PALETTE
 
 MOST_POINTS = 1_200  # about 130 kB of a report
@@ -71,29 +72,40 @@ def ranked(names: Sequence[str], values: Floats, half: Floats, label: str, unit:
     axes.set(xlabel=label, ylabel=clip(unit, 20), ylim=(len(names) - 1 + margin, -margin))
 
 
-def lines(
-    x: Floats,
-    y: Floats,
-    groups: Ints,
-    curves: dict[int, tuple[Floats, Floats]],
-    names: Sequence[str],
-    unit: str,
-    axes: Any,
-) -> None:
-    """Points and some groups' ``curves``, in the groups' own colours if there are few."""
-    at, random = _thinned(x, y), np.random.default_rng(0)
-    x, y = (_jittered(values[at], random) for values in (x, y))
-    if len(curves) > len(PALETTE):
-        _dots(x, y, GREY, len(at), axes)
-        for curve in curves.values():
-            axes.plot(*curve, color=BLUE, linewidth=0.9, alpha=0.65)
-        return
-    drawn = []
-    for (group, curve), colour in zip(curves.items(), PALETTE, strict=False):
-        _dots(x[groups[at] == group], y[groups[at] == group], colour, len(at), axes)
-        drawn += axes.plot(*curve, color=colour, linewidth=1.5, zorder=3)
-    place = {"loc": "center left", "bbox_to_anchor": (1, 0.5)}
-    axes.legend(drawn, charts.labels(names, 12), title=clip(unit, 12), handlelength=1, fontsize=8, **place)
+@dataclass(frozen=True, eq=False)
+class Growth:
+    """Points and tasks' ``lines``, each with the number of its colour, and the ``means`` of the colours or of all."""
+
+    x: Floats
+    y: Floats
+    colours: Ints
+    lines: Sequence[tuple[int, Floats, Floats]]
+    means: Mapping[int | None, curves.Series]
+    levels: Sequence[str] | None
+    """The names of x's values, if it counts a factor's levels."""
+    legend: tuple[str, Sequence[str]] | None
+    """Its title, and each colour's name."""
+
+
+def growth(picture: Growth, x_label: str, y_label: str, axes: Any) -> None:
+    at, random = _thinned(picture.x, picture.y), np.random.default_rng(0)
+    x, y = picture.x[at], _jittered(picture.y[at], random)
+    if picture.levels is not None:
+        x = x + 0.08 * random.uniform(-1, 1, len(x))
+        charts.name_columns(picture.levels, x_label, axes)
+    for code in np.unique(picture.colours[at]):
+        own = picture.colours[at] == code
+        _dots(x[own], y[own], PALETTE[code] if picture.legend else GREY, len(at), axes)
+    faint = len(picture.lines) > len(PALETTE) or any(group is not None for group in picture.means)
+    for code, *line in picture.lines:
+        axes.plot(*line, color=PALETTE[code], linewidth=0.7 if faint else 1.4, alpha=0.35 if faint else 1)
+    for group, series in picture.means.items():
+        curves.band(series, INK if group is None else PALETTE[group], axes)
+    if picture.legend is not None:
+        title, names = picture.legend
+        keys = [axes.plot([], [], color=colour, linewidth=2)[0] for colour in PALETTE[: len(names)]]
+        curves.legend(keys, names, title, axes)
+    axes.set(xlabel=x_label, ylabel=y_label)
 
 
 def _jittered(values: Floats, random: np.random.Generator) -> Floats:

@@ -156,7 +156,12 @@ class MetaFit(Infers, RandomMembers, SparseFit):
         return super().sigma
 
     def to_html(
-        self, path: PathLike | None = None, *, stability: bool | pd.Series = False, infer: bool | Inference = False
+        self,
+        path: PathLike | None = None,
+        *,
+        stability: bool | pd.Series = False,
+        infer: bool | Inference = False,
+        means: Any = None,
     ) -> str:
         """The report, as one self-contained page.
 
@@ -166,6 +171,8 @@ class MetaFit(Infers, RandomMembers, SparseFit):
             Where to write it.
         stability, infer : bool, or that method's result
             Add a section from ``stability()``, or from ``infer()``. True runs it.
+        means : str, estimates, or a list of them
+            Adds each result of ``means``, ``trends`` or ``contrasts``; for a factor's name, its means and all pairs.
 
         Returns
         -------
@@ -174,7 +181,7 @@ class MetaFit(Infers, RandomMembers, SparseFit):
         """
         if not isinstance(infer, Inference) and flag("infer", infer):
             infer = self.infer()
-        summary = self._report(stability)
+        summary = self._with_means(self._report(stability), means)
         return write_page(with_inference(summary, infer) if isinstance(infer, Inference) else summary, path)
 
     def _vcov(self) -> Any:

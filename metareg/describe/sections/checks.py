@@ -12,8 +12,8 @@ from metareg._words import clip, count, listing, number
 from metareg.describe.sections.common import residual_charts, response_name, share, task_names
 from metareg.describe.sections.family import scale_name
 from metareg.describe.sections.influence import influence_sections
+from metareg.describe.sections.lines import bend_words, lines_charts
 from metareg.describe.sections.rows import FittedRows
-from metareg.describe.sections.terms import are_levels, term_labels
 from metareg.inference import residuals as tests
 from metareg.inference.refit import t_quantile
 from metareg.models.fitted import Fitted
@@ -23,7 +23,6 @@ from metareg.report.summary import Chart, Section
 from metareg.report.wording import advised, join
 
 _MOST_RANKED = 150
-_MOST_LINES = 40
 _BINS = 10
 _DRAWS = 20  # of simulated counts, whose mean then has a twentieth of the variance of the observed ones
 
@@ -33,7 +32,7 @@ def check_sections(fit: Fitted) -> list[Section]:
     if fit.table is None:
         return []
     rows = FittedRows(fit)
-    family, blocks = fit.family, [*_lines(rows), *_levels(rows)]
+    family, blocks = fit.family, [*lines_charts(rows), *_levels(rows)]
     blocks += [_calibration(rows)] if family.has_trials else _against_fitted(rows)
     blocks += [*(_quantiles(rows) if family.linear else []), *([_counts(rows)] if family.counts else [])]
     blocks += residual_charts(fit)
@@ -54,19 +53,12 @@ def check_notes(fit: Fitted) -> list[str]:
     ]
 
 
-def _bend_words(direction: int, along: str) -> str:
-    if not direction:
-        return ""
-    ends, middle = ("above", "below") if direction > 0 else ("below", "above")
-    return f"The data curve: they lie {ends} the fit at the ends of {along}, and {middle} it in the middle."
-
-
 def _against_fitted(rows: FittedRows) -> list[Chart]:
     fit, e, link = rows.fit, rows.evened, rows.link[rows.spare]
     if not len(e):
         return []
     name, gaussian = response_name(fit.schema), fit.family.linear
-    trouble = [_bend_words(tests.bend(e, link, rows.weights[rows.spare]), "the fitted values")]
+    trouble = [bend_words(tests.bend(e, link, rows.weights[rows.spare]), "the fitted values")]
     if gaussian and (ratio := tests.spread_ratio(e, link)):
         larger, smaller = ("highest", "lowest") if ratio > 1 else ("lowest", "highest")
         trouble.append(
@@ -143,53 +135,6 @@ def _predicted_levels(rows: FittedRows, part: RandomPart) -> tuple[Floats, Float
     return model.effects @ average, model.sigma * np.sqrt(variance)
 
 
-def _strongest(rows: FittedRows) -> int | None:
-    """Its place in ``fit.linear``. It must vary within tasks, and a number that is a term alone comes first."""
-    fit = rows.fit
-    index, design = fit.linear.index, fit.design
-    strength = np.sqrt((fit.linear.by_task**2).mean(axis=1)) * fit.spread.sd[index]
-    terms = fit.schema.terms
-    alone = ~terms.duplicated(keep=False)[index] & ~are_levels(fit.schema, index)
-    ranked = [at for at in np.lexsort((-strength, ~alone))[:50] if strength[at] > 0]
-    first_rows = np.unique(design.tasks, return_index=True)[1][design.tasks]
-    for at in ranked:
-        x = rows.columns(index[[at]])[:, 0]
-        if (x != x[first_rows]).any():
-            return int(at)
-    return None
-
-
-def _lines(rows: FittedRows) -> list[Chart]:
-    fit, schema, tasks = rows.fit, rows.fit.schema, rows.tasks
-    if (at := _strongest(rows)) is None:
-        return []
-    column = fit.linear.index[[at]]
-    x, name, slopes = rows.columns(column)[:, 0], term_labels(schema, column)[0], fit.linear.by_task[at]
-    others = rows.link - slopes[tasks] * x
-    intercepts = totals(tasks, others) / schema.sizes
-    shown = np.argsort(-schema.sizes, kind="stable")[:_MOST_LINES]
-    caption = f"{response_name(schema)} against {name}, with each task's fitted line."
-    y, gaussian = rows.y, fit.family.linear
-    if np.ptp(others - intercepts[tasks]) > 1e-8 * np.ptp(rows.link):
-        caption += " Other predictors are held at the task's average" + (", for points too." if gaussian else ".")
-        y = y - (others - intercepts[tasks]) if gaussian else y
-    if len(shown) < len(schema.sizes):
-        caption += f" Lines are drawn for {_MOST_LINES} of the largest tasks."
-
-    def draw(axes: Any) -> None:
-        grids = [np.linspace(x[tasks == t].min(), x[tasks == t].max(), 2 if gaussian else 20) for t in np.sort(shown)]
-        curves = {
-            int(t): (grid, fit.family.inverse(intercepts[t] + slopes[t] * grid))
-            for t, grid in zip(np.sort(shown), grids, strict=True)
-        }
-        scatter.lines(x, y, tasks, curves, task_names(schema, np.sort(shown)), schema.roles.task, axes)
-        axes.set(xlabel=clip(name, 44), ylabel=clip(response_name(schema), 30))
-
-    trouble = _bend_words(tests.bend(rows.pearson, x, rows.weights), clip(name, 40))
-    advice = "Give it a curve with bs(name, df=4)." if trouble else ""
-    return [Chart("lines", caption + scatter.thinning(len(x)), draw, 3.2, advised(trouble, advice))]
-
-
 def _bins(values: Floats, most: int) -> Ints:
     """Of about equal size, numbered from 0, with equal values together."""
     edges = np.unique(np.quantile(values, np.linspace(0, 1, most + 1)[1:-1]))
@@ -212,7 +157,7 @@ def _calibration(rows: FittedRows) -> Chart:
         " limits. Points should follow the diagonal. They run a little steeper where tasks' effects are drawn"
         " towards the common one."
     )
-    trouble = _bend_words(tests.bend(rows.pearson, rows.link, rows.weights), "the fitted chances")
+    trouble = bend_words(tests.bend(rows.pearson, rows.link, rows.weights), "the fitted chances")
     return Chart("calibration", caption, draw, 3.4, trouble)
 
 

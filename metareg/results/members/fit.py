@@ -26,6 +26,7 @@ from metareg.models.spec import Call, Spec
 from metareg.models.stability import frequencies
 from metareg.report.page import write_page
 from metareg.report.summary import Summary
+from metareg.results.members.means import HasMeans
 from metareg.results.members.predictor import Predictor, one_row
 
 
@@ -49,7 +50,7 @@ def warn_unless_converged(solved: Solved, tol: float, stacklevel: int) -> None:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit(Predictor):
+class Fit(HasMeans, Predictor):
     """A fitted model, which is its own summary."""
 
     _model: Fitted
@@ -194,7 +195,8 @@ class Fit(Predictor):
         Returns
         -------
         DataFrame
-            A copy of ``data`` with ``fitted`` and, if it has the response, ``residual``.
+            A copy of ``data`` with ``fitted`` and, if it has the response, ``residual``. ``fit_mixed``, and any fit
+            outside the Gaussian family, adds ``pearson_residual`` and ``deviance_residual``.
         """
         if data is None:
             table, schema = self._model.own_table(), self._model.schema
@@ -329,7 +331,7 @@ class Fit(Predictor):
     def _label_frequencies(self, found: dict[Any, float]) -> pd.Series:
         return self._by_predictor(np.array(list(found), dtype=int), np.array(list(found.values())), "frequency")
 
-    def to_html(self, path: PathLike | None = None, *, stability: bool | pd.Series = False) -> str:
+    def to_html(self, path: PathLike | None = None, *, stability: bool | pd.Series = False, means: Any = None) -> str:
         """The report, as one self-contained page.
 
         Parameters
@@ -338,13 +340,15 @@ class Fit(Predictor):
             Where to write it.
         stability : bool or Series
             Adds a section from ``stability()``: True to run it, or its result.
+        means : str, estimates, or a list of them
+            Adds each result of ``means``, ``trends`` or ``contrasts``; for a factor's name, its means and all pairs.
 
         Returns
         -------
         str
             The page.
         """
-        return write_page(self._report(stability), path)
+        return write_page(self._with_means(self._report(stability), means), path)
 
     def _report(self, stability: bool | pd.Series) -> Summary:
         summary = self._describe(True)
