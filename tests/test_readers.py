@@ -249,3 +249,39 @@ def test_a_damaged_file_is_named(suffix, tmp_path):
     (tmp_path / f"t{suffix}").write_bytes(bytes(range(256)))
     with pytest.raises(mr.FileError, match="Cannot read"):
         read(tmp_path / f"t{suffix}")
+
+
+@pytest.mark.parametrize("late", ["", "NA", "007", "7,0", " 7", "none", "1e400", "0x10", "12345678901234567", "7,5"])
+@pytest.mark.parametrize("separator", [",", ";"])
+def test_the_quick_routes_read_as_the_careful_ones(late, separator, tmp_path):
+    """A short last row takes the file off Arrow's parser, and an early odd cell takes its column off the plain cast."""
+    rows = [separator.join(["1", str(n), "a"]) for n in range(300)]
+    odd, head = separator.join(["1", f'"{late}"', "a"]), separator.join(["time", "y", "g"])
+    (tmp_path / "quick.csv").write_text("\n".join([head, *rows, "", odd]))
+    (tmp_path / "careful.csv").write_text("\n".join([head, odd, *rows, " "]))
+    decimal = "," if separator == ";" else "."
+    quick, careful = (
+        read_table(Source(tmp_path / f"{name}.csv", {"y"}, decimal=decimal)).data for name in ("quick", "careful")
+    )
+    assert quick.index[-2:].tolist() == [301, 303]
+    assert_frame_equal(quick.iloc[np.r_[300, :300]].set_axis(careful.index), careful)
+
+
+def test_categories_in_parquet_are_as_in_memory(tmp_path):
+    import polars as pl
+
+    pd.DataFrame({"y": pd.Categorical([30, 10, 20])}).to_parquet(tmp_path / "t.parquet")
+    assert read(tmp_path / "t.parquet").y.cat.categories.tolist() == [10, 20, 30]
+    kinds = {"y": pl.Categorical, "time": pl.Enum(list("mza"))}
+    pl.DataFrame({"y": list("zma"), "time": list("zma")}, kinds).write_parquet(tmp_path / "t.parquet")
+    assert ["".join(c.cat.categories) for _, c in read(tmp_path / "t.parquet").items()] == ["amz", "mza"]
+
+
+def test_formulas_that_were_never_calculated_are_named_and_a_very_hidden_sheet_is_ignored(tmp_path):
+    book = openpyxl.Workbook()
+    for row in [["time", "y"], [1, 2], [1, "=A3*2"], [2, None], [2, "=A5*2"]]:
+        book.active.append(row)
+    book.copy_worksheet(book.active).sheet_state = "veryHidden"
+    book.save(tmp_path / "t.xlsx")
+    with pytest.warns(mr.MetaregWarning, match="'y' has 2 formulas with no stored value, first on line 3"):
+        assert read(tmp_path / "t.xlsx").y.notna().tolist() == [True, False, False, False]

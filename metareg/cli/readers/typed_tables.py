@@ -11,6 +11,7 @@ import pandas as pd
 from metareg._extras import require
 from metareg._words import listing
 from metareg.cli.readers.source import Contents, Source
+from metareg.design.table.frames import with_sorted_levels
 from metareg.errors import FileError
 
 
@@ -20,7 +21,12 @@ def _read_parquet(source: Source) -> pd.DataFrame:
 
     # Beside a null, pandas would make floats of whole numbers, and merge identifiers above 2**53.
     exact = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
-    frame = parquet.read_table(source.path).to_pandas(types_mapper=exact.get)
+    table = parquet.read_table(source.path)
+    frame = with_sorted_levels(table.to_pandas(types_mapper=exact.get), table.schema)
+    # Parquet has dictionaries only of text. Other categories come back as plain values, without their order.
+    for column in (table.schema.pandas_metadata or {}).get("columns", ()):
+        if column["pandas_type"] == "categorical" and column["name"] in frame:
+            frame[column["name"]] = frame[column["name"]].astype("category")
     named = [name for name in frame.index.names if name in source.expected and name not in frame]
     return frame.reset_index(named) if named else frame
 

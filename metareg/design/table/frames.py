@@ -33,8 +33,12 @@ def _is_anndata(data: object) -> bool:
 
 def _through_narwhals(data: Any) -> Any:
     kind = type(data)
+    if _is_a(data, "dask.array", "Array"):
+        raise DataError("The data must be a table with named columns, not a Dask array. Convert it first.")
     if kind.__module__.startswith("dask"):
-        raise DataError("Only fit_meta takes a Dask DataFrame. Call .compute() on it, or on a part of it.")
+        raise DataError(
+            "A Dask DataFrame can be fitted only by fit_meta and fit_mixed. Call .compute() on it, or on a part of it."
+        )
     import narwhals
 
     if _is_a(data, "pyarrow", "RecordBatch"):
@@ -57,7 +61,7 @@ def column_labels(data: Any) -> list[Any]:
             raise DataError("The columns have several levels of names. Give each column one name.")
         return data.columns.tolist()
     if _is_anndata(data):
-        return [*data.var_names.tolist(), *column_labels(data.obs)]
+        return [*data.var_names.tolist(), *data.obs.columns.tolist()]
     return [name for name in _names(_through_narwhals(data)) if not _INDEX_IN_ARROW.fullmatch(name)]
 
 
@@ -119,8 +123,22 @@ def _from_polars(table: Any) -> pd.DataFrame:
     for name, kind in kinds.items():
         if name in own:
             frame[name] = pd.Series(own[name], dtype=object)
-        elif kind == "Categorical":  # its order is that of first sight, which Polars itself ignores
-            frame[name] = frame[name].cat.reorder_categories(frame[name].cat.categories.sort_values())
+        elif kind == "Categorical":
+            frame[name] = _sorted_levels(frame[name])
+    return frame
+
+
+def _sorted_levels(column: pd.Series) -> pd.Series:
+    """For a Polars Categorical, whose order is that of first sight, which Polars itself ignores."""
+    return column.cat.reorder_categories(column.cat.categories.sort_values())
+
+
+def with_sorted_levels(frame: pd.DataFrame, schema: Any) -> pd.DataFrame:
+    """The same ``frame``, in which the columns that its Arrow ``schema`` marks as Polars Categoricals are sorted."""
+    for field in schema:
+        marked = any(name.startswith(b"_PL_CATEGORICAL") for name in field.metadata or ())
+        if marked and isinstance(frame[field.name].dtype, pd.CategoricalDtype):
+            frame[field.name] = _sorted_levels(frame[field.name])
     return frame
 
 
@@ -128,7 +146,7 @@ def arrow_to_pandas(table: Any) -> pd.DataFrame:
     """Arrow's own conversion, but that whole numbers with gaps stay whole, since floats would merge large ids."""
     import pyarrow as pa
 
-    names, types = table.schema.names, table.schema.types
+    schema, names, types = table.schema, table.schema.names, table.schema.types
     for at, kind in enumerate(types):
         if pa.types.is_dictionary(kind):  # pandas takes neither unsigned codes nor a null among the levels
             table = table.set_column(at, names[at], _plain_dictionary(table.column(at)))
@@ -136,7 +154,7 @@ def arrow_to_pandas(table: Any) -> pd.DataFrame:
     for at, kind in enumerate(types):
         if pa.types.is_integer(kind) and (column := table.column(at)).null_count:
             frame.isetitem(at, pd.arrays.IntegerArray(column.fill_null(0).to_numpy(), column.is_null().to_numpy()))
-    return frame
+    return with_sorted_levels(frame, schema)
 
 
 def _plain_dictionary(column: Any) -> Any:
@@ -153,7 +171,11 @@ def _plain_dictionary(column: Any) -> Any:
 
 def _from_anndata(data: Any, wanted: set[str], layer: str | None, whole: bool) -> pd.DataFrame:
     at = np.flatnonzero(data.var_names.isin(wanted))
-    obs = data.obs if whole else data.obs.loc[:, [str(name) in wanted for name in data.obs.columns]]
+    used = [whole or str(name) in wanted for name in data.obs.columns]
+    if isinstance(data.obs, pd.DataFrame):
+        obs = data.obs.loc[:, used]
+    else:  # from read_lazy
+        obs = data.obs[data.obs.columns[used].tolist()].to_memory()
     genes = pd.DataFrame(_dense_genes(data, at, layer), columns=data.var_names[at].tolist(), copy=False)
     # By position, as cells' names need not be unique.
     frame = pd.concat([genes, obs.reset_index(drop=True)], axis=1)
@@ -172,5 +194,5 @@ def _dense_genes(data: Any, at: Ints, layer: str | None) -> Any:
     if matrix is None:
         raise DataError("The AnnData has no X. Name the matrix to use with layer=.")
     with within_memory(data.n_obs, len(at)):
-        columns = matrix[:, at]
+        columns = matrix[:, at].compute() if _is_a(matrix, "dask.array", "Array") else matrix[:, at]
         return columns.toarray() if hasattr(columns, "toarray") else np.asarray(columns)
