@@ -74,6 +74,8 @@ def column_name(name: str, value: Any) -> str:
 
 
 def threads(name: str, value: Any) -> int:
+    if value is None:  # as in joblib
+        return 1
     if not _is_number(value) or value != int(value) or not (value == -1 or value >= 1):
         raise _refuse(name, "a number of threads, or -1 for one a core", value)
     return int(value)

@@ -1,6 +1,7 @@
 """``fit_meta`` as scikit-learn estimators. This module needs the ``sklearn`` extra."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -9,16 +10,19 @@ import pandas as pd
 from metareg._extras import require
 from metareg._types import Floats
 from metareg._words import clip
-from metareg.design.syntax import quote
+from metareg.design.syntax import has_bar, quote
 from metareg.design.table.columns import labels_in
 from metareg.design.table.frames import as_pandas
 from metareg.errors import DataError, OptionError
 from metareg.families import FAMILIES, get_family
+from metareg.models.fitted import Fitted
+from metareg.models.mixed.terms import terms_of
 from metareg.results.members.predictor import model_of
 from metareg.results.meta import fit_meta
 
 require("sklearn")
 
+from joblib import effective_n_jobs  # noqa: E402
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin  # noqa: E402
 from sklearn.utils import Tags  # noqa: E402
 from sklearn.utils.multiclass import check_classification_targets, type_of_target  # noqa: E402
@@ -44,6 +48,7 @@ class _MetaEstimator(BaseEstimator):
 
     task: str | int | None
     terms: str
+    intercept_: Any
 
     def _table(self, X: Any, reset: bool) -> pd.DataFrame:
         """X with its rows numbered and its columns named as in training. A table keeps its dtypes."""
@@ -51,30 +56,40 @@ class _MetaEstimator(BaseEstimator):
             table = as_pandas(X, (), whole=True).reset_index(drop=True)
             validate_data(self, table, reset=reset, skip_check_array=True)
         else:
-            table = pd.DataFrame(validate_data(self, X, reset=reset, ensure_min_samples=2 if reset else 1))
+            # Tasks' labels may be text. Without them, scikit-learn's checks want anything but numbers refused.
+            dtype = None if self._has_task() else "numeric"
+            array = validate_data(self, X, reset=reset, dtype=dtype, ensure_min_samples=2 if reset else 1)
+            table = pd.DataFrame(array).infer_objects()
         numbered = [f"x{j}" for j in range(self.n_features_in_)]
         return table.set_axis(getattr(self, "feature_names_in_", numbered), axis=1)
 
-    def _task_column(self, columns: pd.Index) -> str:
+    def _has_task(self) -> bool:
+        return self.task is not None or has_bar(self.terms)
+
+    def _task_column(self, columns: pd.Index) -> str | None:
+        """None if a bar term names it."""
         if self.task is None:
-            return _unused("task", columns)
+            return None if self._has_task() else _unused("task", columns)
         if isinstance(self.task, int | np.integer) and -len(columns) <= self.task < len(columns):
             return columns[self.task]
         if isinstance(self.task, str) and self.task in columns:
             return self.task
         raise OptionError(
             f"task must be the name or the position of a column of X, not {clip(repr(self.task))}. In a Pipeline, "
-            'let the column pass through, and keep the names with set_output(transform="pandas").'
+            'let the column pass through, and keep the names with set_output(transform="pandas"). RFE drops them: '
+            "put the column first, and use task=0."
         )
 
     def _fit(self, X: Any, y: Any, name: object, sample_weight: Any, **options: Any) -> None:
+        for fitted in [name for name in vars(self) if name.endswith("_") and name != "classes_"]:
+            delattr(self, fitted)  # a fit that fails leaves none behind
         if not isinstance(self.terms, str) or self.terms.lstrip().startswith("~"):
             raise OptionError('terms is the right-hand side of a formula without "~", such as "." or "a * b".')
         table = self._table(X, reset=True)
         check_consistent_length(table, y, sample_weight)
-        self._task = self._task_column(table.columns)
-        response = _unused(name if isinstance(name, str) else "y", table.columns.append(pd.Index([self._task])))
-        added = {response: y} | ({self._task: 0} if self.task is None else {})
+        task, columns = self._task_column(table.columns), table.columns
+        response = _unused(name if isinstance(name, str) else "y", columns.append(pd.Index([task])))
+        added = {response: y} | ({} if self._has_task() else {task: 0})
         used = np.ones(len(table), dtype=bool)
         if sample_weight is not None:
             weights = check_array(sample_weight, ensure_2d=False, input_name="sample_weight", ensure_non_negative=True)
@@ -83,22 +98,33 @@ class _MetaEstimator(BaseEstimator):
             options["weights"] = _unused("weight", table.columns.append(pd.Index(list(added))))
             added[options["weights"]], used = weights, weights > 0
         options = {name: v for name, v in self.get_params().items() if name not in ("task", "terms")} | options
-        if options["intercept"] is None and self.task is None:
+        if options["intercept"] is None and not self._has_task():
             options["intercept"] = "common"
+        if isinstance(options["n_jobs"], int) and options["n_jobs"] < -1:
+            options["n_jobs"] = effective_n_jobs(options["n_jobs"])
         if get_family(options["family"]).has_trials and len(np.unique(y[used])) < 2:
             raise DataError("y has only one class in the rows that have weight, and a classifier needs two.")
         table = pd.concat([table, pd.DataFrame(added, table.index)], axis=1)
-        fit = fit_meta(f"{quote(response)} ~ {self.terms}", table, self._task, progress=False, **options)
+        fit = fit_meta(f"{quote(response)} ~ {self.terms}", table, task, progress=False, **options)
         if len(fit.fitted) < used.sum():
             raise _missing(int(used.sum()) - len(fit.fitted))
         self.fit_, self.coef_ = fit, fit.coef.to_numpy()
+        self.intercept_ = _common_intercept(model_of(fit))
+        self.feature_importances_ = _importances(model_of(fit), columns)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "fit_")
 
     def _predict(self, X: Any, type: str) -> Floats:
         check_is_fitted(self)
         table = self._table(X, reset=False)
         known = np.zeros(len(table), dtype=bool)
-        if self._task in table:
-            known = model_of(self.fit_).schema.task_codes(labels_in(table, self._task)) >= 0
+        schema = model_of(self.fit_).schema
+        if schema.roles.task in table:
+            labels = labels_in(table, schema.roles.task)
+            if (labels.codes < 0).any():
+                raise _missing(int((labels.codes < 0).sum()))
+            known = schema.task_codes(labels) >= 0
         values = np.empty(len(table))
         for rows, level in ((known, "task"), (~known, "common")):
             if rows.any():
@@ -106,6 +132,30 @@ class _MetaEstimator(BaseEstimator):
         if np.isnan(values).any():
             raise _missing(int(np.isnan(values).sum()))
         return values
+
+
+def _common_intercept(model: Fitted) -> float:
+    """The common model's linear predictor where every column of the design is 0."""
+    row = model.design.cases_at(np.array([0]))
+    return float(model.scores(replace(row, X=np.zeros(row.X.shape)), None)[0])
+
+
+def _importances(model: Fitted, columns: pd.Index) -> Floats:
+    """For each of X's columns, the largest effect of one SD among the predictors made from it.
+
+    The columns that give the model its structure come just above all others, so that no selector drops them.
+    """
+    index, coef = model.common
+    sizes = np.zeros(len(model.schema.names))
+    sizes[index] = np.abs(coef) * model.spread.sd[index]
+    found = dict.fromkeys(map(str, model.schema.columns), 0.0)
+    structural = set(found)
+    for term in terms_of(model.schema).values():
+        structural -= term.sources
+        for name in term.sources:
+            found[name] = max(found[name], sizes[term.columns].max())
+    found |= dict.fromkeys(structural, np.nextafter(sizes.max(), np.inf))
+    return np.array([found.get(name, 0.0) for name in columns])
 
 
 def _missing(rows: int) -> DataError:
@@ -119,7 +169,8 @@ class MetaRegressor(RegressorMixin, _MetaEstimator):
 
     Parameters
     ----------
-    task : the name or position of the column of X that labels the tasks. With None, all rows are one task.
+    task : the name or position of the column of X that labels the tasks. With None, all rows are one task,
+        unless ``terms`` has a bar term.
     terms : the right-hand side of a formula in X's columns, which for an array are x0, x1, ...
     family : ``"gaussian"``, ``"poisson"`` or ``"negative_binomial"``.
     intercept : as in ``fit_meta``. None is its default for the family, or ``"common"`` without a task.
@@ -129,6 +180,8 @@ class MetaRegressor(RegressorMixin, _MetaEstimator):
     ----------
     fit_ : the fit, with ``summary()``, ``tidy()``, ``to_html()`` and the rest.
     coef_ : the common coefficients, in the order of ``fit_.coef``.
+    intercept_ : the common model's intercept.
+    feature_importances_ : a size for each column of X, for ``SelectFromModel`` and ``RFE``.
 
     Examples
     --------
@@ -149,13 +202,14 @@ class MetaRegressor(RegressorMixin, _MetaEstimator):
         select: str = "columns",
         l1_ratio: float = 1.0,
         penalty_factor: Mapping[str, float] | None = None,
+        noise: str = "common",
         errors: str = "task",
         standardize: bool = True,
         keep: str | Sequence[str] = (),
         folds: int | str | None = None,
         tol: float = 1e-6,
         seed: int = 0,
-        n_jobs: int = 1,
+        n_jobs: int | None = 1,
     ) -> None:
         self.task = task
         self.terms = terms
@@ -165,6 +219,7 @@ class MetaRegressor(RegressorMixin, _MetaEstimator):
         self.select = select
         self.l1_ratio = l1_ratio
         self.penalty_factor = penalty_factor
+        self.noise = noise
         self.errors = errors
         self.standardize = standardize
         self.keep = keep
@@ -214,6 +269,7 @@ class MetaClassifier(ClassifierMixin, _MetaEstimator):
     ----------
     fit_ : the fit, whose response is 1 for ``classes_[1]``.
     coef_ : the common coefficients on the scale of log odds, of shape (1, predictors).
+    intercept_, feature_importances_ : as in ``MetaRegressor``; the intercept is of shape (1,).
     classes_ : the two classes, sorted.
 
     Examples
@@ -240,7 +296,7 @@ class MetaClassifier(ClassifierMixin, _MetaEstimator):
         folds: int | str | None = None,
         tol: float = 1e-6,
         seed: int = 0,
-        n_jobs: int = 1,
+        n_jobs: int | None = 1,
     ) -> None:
         self.task = task
         self.terms = terms
@@ -281,7 +337,7 @@ class MetaClassifier(ClassifierMixin, _MetaEstimator):
             raise DataError("Only binary classification is supported. For more classes, use OneVsRestClassifier.")
         self.classes_, codes = np.unique(labels, return_inverse=True)
         self._fit(X, codes, getattr(y, "name", None), sample_weight, family="binomial")
-        self.coef_ = self.coef_[None]
+        self.coef_, self.intercept_ = self.coef_[None], np.array([self.intercept_])
         return self
 
     def decision_function(self, X: Any) -> Floats:

@@ -7,6 +7,8 @@ from numpy.testing import assert_allclose
 pytest.importorskip("sklearn", minversion="1.6")
 
 from sklearn.compose import make_column_transformer
+from sklearn.exceptions import NotFittedError
+from sklearn.feature_selection import RFE, SelectFromModel
 from sklearn.impute import SimpleImputer
 from sklearn.model_selection import GridSearchCV, GroupKFold, cross_val_score
 from sklearn.pipeline import make_pipeline
@@ -109,3 +111,35 @@ def test_a_lost_task_column_and_missing_values_are_named():
         MetaRegressor(task="task").fit(gaps, y)
     with pytest.raises(mr.DataError, match="in 2 of its rows"):
         MetaRegressor(task="task").fit(X, y).predict(gaps)
+
+
+def test_selectors_keep_the_task_and_the_true_predictors():
+    X, y = study()
+    getter = {"importance_getter": "feature_importances_"}
+    assert SelectFromModel(MetaRegressor(task="task"), **getter).fit(X, y).get_feature_names_out().tolist() == [
+        "task",
+        "x1",
+        "x2",
+    ]
+    eliminated = RFE(MetaRegressor(task=0), n_features_to_select=3, step=2, **getter).fit(X, y)
+    assert eliminated.get_feature_names_out().tolist() == ["task", "x1", "x2"]
+
+
+@pytest.mark.parametrize("options", [{"task": "task"}, {"terms": ". + (1 | task)", "n_jobs": None}], ids=str)
+def test_the_intercept_and_coefficients_give_a_new_tasks_prediction(options):
+    X, y = study()
+    model = MetaRegressor(**options).fit(X, y + 5)
+    assert_allclose(model.predict(X.assign(task=-1)), model.intercept_ + X.drop(columns="task") @ model.coef_)
+    with pytest.raises(mr.DataError, match="in 1 of its rows"):
+        model.predict(X.assign(task=X.task.mask(X.index == 0)))
+
+
+def test_an_array_may_hold_a_text_task_and_a_failed_fit_leaves_none():
+    X, y = study()
+    texts = X.assign(task="t" + X.task.astype(str))
+    model = MetaRegressor(task=0).fit(texts.to_numpy(), y)
+    assert_allclose(model.predict(texts.to_numpy()), MetaRegressor(task=0).fit(X, y).predict(X))
+    with pytest.raises(mr.DataError, match="constant"):
+        model.fit(X, 0 * y)
+    with pytest.raises(NotFittedError):
+        model.predict(X)

@@ -25,6 +25,7 @@ _TOKEN = re.compile(
     re.VERBOSE | re.DOTALL,
 )
 _CONSTANTS = {"True": 1.0, "TRUE": 1.0, "False": 0.0, "FALSE": 0.0}
+_SETTINGS = {"T": 1.0, "F": 0.0, "Inf": float("inf"), "np.inf": float("inf")}
 # R's precedence, in which & and | bind more loosely than comparisons, and ^ is a power.
 _LEVELS = (("|",), ("&",), ("==", "!=", "<", "<=", ">", ">=", "%in%"), ("+", "-"), ("*", "/", "//", "%", "%%"))
 _PRECEDENCE = {symbol: level for level, symbols in enumerate(_LEVELS) for symbol in symbols}
@@ -166,7 +167,7 @@ class Reader:
             self.expect(")")
             return Node("call", "", (inner,))
         if self.accept("["):
-            return Node("list", None, self._arguments("]"))
+            return Node("list", None, tuple(map(_setting, self._arguments("]"))))
         kind, text, _, _ = token = self.next
         if kind in ("symbol", "end"):
             self.fail("expected a column's name. Put an unusual name in `backticks`")
@@ -180,10 +181,12 @@ class Reader:
         if not self.accept("("):
             return Node("column", text)
         arguments = self._arguments(")")
+        if text == "scale":
+            arguments = (*arguments[:1], *map(_setting, arguments[1:]))
         if text == "Q" and len(arguments) == 1 and arguments[0].kind == "literal":
             name = arguments[0].value
             return Node("column", name if isinstance(name, str) else name[1])
-        return Node("list", None, arguments) if text == "c" else Node("call", text, arguments)
+        return Node("list", None, tuple(map(_setting, arguments))) if text == "c" else Node("call", text, arguments)
 
     def _arguments(self, closing: str) -> tuple[Node, ...]:
         arguments: list[Node] = []
@@ -194,10 +197,39 @@ class Reader:
                 if self.next.kind == "name" and self.tokens[self.at + 1].text == "=":
                     keyword = self.next.text
                     self.at += 2
-                    arguments.append(Node("keyword", keyword, (self.expression(),)))
+                    value = self.expression()
+                    arguments.append(
+                        Node("keyword", keyword, (value if keyword in ("base", "ref") else _setting(value),))
+                    )
                 else:
                     arguments.append(self.expression())
         return tuple(arguments)
+
+
+def _setting(node: Node) -> Node:
+    """Where no column can stand, R's T, F and Inf are constants."""
+    if node.kind == "column" and node.value in _SETTINGS:
+        return Node("literal", (_SETTINGS[node.value], node.value))
+    return Node("unary", node.value, (_setting(node.children[0]),)) if node.kind == "unary" else node
+
+
+def is_truth(node: Node) -> bool:
+    """Whether it is TRUE or FALSE as written, and not 1 or 0."""
+    return node.kind == "literal" and not isinstance(node.value, str) and node.value[1][0] in "TF"
+
+
+def has_bar(text: str) -> bool:
+    """Whether a formula has a | outside every call, where it would mean "or"."""
+    tokens = Reader(text).tokens
+    in_call = [False]
+    for before, token in zip([tokens[-1], *tokens], tokens, strict=False):
+        if token.text == "(":
+            in_call.append(in_call[-1] or before.kind == "name")
+        elif token.text == ")" and len(in_call) > 1:
+            in_call.pop()
+        elif token.text == "|" and not in_call[-1]:
+            return True
+    return False
 
 
 def parse_expression(text: str) -> Node:

@@ -15,6 +15,7 @@ from metareg.design.syntax import parse_expression, quote
 @dataclass(frozen=True, eq=False)
 class Term:
     columns: Ints  # of the design
+    sources: frozenset[str]  # the columns of the data that it reads
     relatives: list[Any]  # the other terms that read any of the same columns of the data
     above: list[Any]  # of those, the interactions that hold all its variables
     is_level: bool  # a factor in place of the intercept, whose test is of all means against zero
@@ -48,5 +49,7 @@ def terms_of(schema: Schema) -> dict[Any, Term]:
             {other: None for source in sorted(sources[name]) for other in readers[source] if other != name}
         )
         above = [other for other in relatives if variables[name] < variables[other]]
-        terms[name] = Term(np.array(own), relatives, above, name in levels and not schema.intercept.present)
+        terms[name] = Term(
+            np.array(own), frozenset(sources[name]), relatives, above, name in levels and not schema.intercept.present
+        )
     return terms
