@@ -459,3 +459,40 @@ def test_a_bar_term_names_the_task_and_makes_its_intercept_random(fit, d):
 def test_a_bar_term_with_slopes_is_refused_where_tasks_have_their_own(fit, d):
     with pytest.raises(mr.OptionError, match="fit_m"):
         fit("y ~ . + (a | time)", d)
+
+
+@pytest.mark.parametrize(
+    ("text", "says"),
+    [("4,372", 'thousands=","'), ("1 234 567", 'thousands=" "'), ("4,37", 'decimal=","'), ("$40", "no currency")],
+)
+def test_a_dressed_number_is_named_for_what_it_is(d, text, says):
+    with pytest.raises(mr.DataError, match=says):
+        mr.fit_meta("y ~ .", d.assign(people=[text, *map(str, range(100, 123))]), "time")
+
+
+@pytest.mark.parametrize("kind", ["read_lazy", "dask"])
+def test_a_lazy_anndata_is_fitted_as_in_memory(d, kind, tmp_path):
+    import dask.array
+
+    obs = d[["time", "y"]].set_axis(d.index.astype(str))
+    cells = anndata.AnnData(sparse.csr_matrix(d[["a", "b", "c"]].to_numpy()), obs, pd.DataFrame(index=list("abc")))
+    wanted = mr.fit_meta("y ~ .", cells, "time")
+    if kind == "dask":
+        cells.X = dask.array.from_array(cells.X, chunks=(10, 2), asarray=False)
+    else:
+        pytest.importorskip("xarray")
+        cells.write_h5ad(tmp_path / "cells.h5ad")
+        cells = anndata.experimental.read_lazy(tmp_path / "cells.h5ad")
+    found = mr.fit_meta("y ~ .", cells, "time")
+    pd.testing.assert_series_equal(found.predict(cells), wanted.fitted, check_names=False)
+    assert len(found.augment(cells)) == 24
+
+
+def test_a_member_from_r_is_answered_with_ours(d):
+    fit = mr.fit_mixed("y ~ a", d, "time")
+    with pytest.raises(AttributeError, match=r"no attribute 'fixef'\. Use \.coef"):
+        fit.fixef()
+    with pytest.raises(AttributeError, match=r"no attribute 'nonsense'$"):
+        fit.nonsense()
+    with pytest.raises(TypeError, match=r"'offset'\. Put it in the formula"):
+        mr.fit_each(["y"], "~ a", d, "time", offset="b")

@@ -7,7 +7,7 @@ from metareg._words import count, number
 from metareg.errors import LimitError
 
 MAX_CELLS = 1_000_000_000
-_WAY_OUT = "Use fewer terms or levels, or give fit_meta a Dask DataFrame."
+_WAY_OUT = "Use fewer terms or levels, or give fit_meta or fit_mixed a Dask DataFrame."
 
 
 def check_size(rows: int, columns: int) -> None:

@@ -58,9 +58,14 @@ def _read_as_values(node: Node) -> set[str]:
     return set().union(*map(_read_as_values, node.children))
 
 
+def _has_given_breaks(call: Node) -> bool:
+    named = [child.children[0] for child in call.children if child.kind == "keyword" and child.value == "breaks"]
+    return call.value == "cut" and any(node.kind == "list" for node in named or call.children[1:2])
+
+
 def refuse_learnt_transforms(request: Request) -> None:
     for call in _calls(request):
-        if call.value in TRANSFORMS:
+        if call.value in TRANSFORMS and not _has_given_breaks(call):
             raise OptionError(
                 f"{call.value}() learns from all the rows, which a Dask DataFrame never has together. "
                 "Compute that term as a column of the data."
@@ -123,7 +128,8 @@ def _showing_levels(table: Table, request: Request, y: Floats) -> Ints:
         for name in table.others
         if name == request.roles.folds or (name in read and not holds_plain_numbers(table.others[name].dtype))
     }
-    varied |= {spell_factor(call): evaluator.variable(call) for call in _calls(request) if call.value in FACTORS}
+    made = {spell_factor(c): evaluator.variable(c) for c in _calls(request) if c.value in (*FACTORS, "cut")}
+    varied |= {name: value for name, value in made.items() if isinstance(value, Labels)}
     rows = []
     for name, labels in varied.items():
         if len(labels.levels) > MAX_LEVELS:
@@ -137,13 +143,18 @@ def _showing_levels(table: Table, request: Request, y: Floats) -> Ints:
     return np.unique(np.concatenate(rows))
 
 
-def _with_shared_categories(frames: list[pd.DataFrame]) -> list[pd.DataFrame]:
-    """Where parts differ in their categories, these are sorted: else their order would follow the partitioning."""
+def _with_shared_categories(frames: list[pd.DataFrame], header: pd.DataFrame | None) -> list[pd.DataFrame]:
+    """Categories are sorted where their order would follow the rows or the partitioning.
+
+    That is where the parts differ in them, and where the ``header`` declares none, as of a file that Polars wrote.
+    """
     dtypes = {}
     for name, dtype in frames[0].dtypes.items():
         if isinstance(dtype, pd.CategoricalDtype):
             found = [frame[name].cat.categories for frame in frames if len(frame)]
-            if not all(categories.equals(found[0]) for categories in found):
+            declared = None if header is None else header.dtypes.get(name)
+            undeclared = isinstance(declared, pd.CategoricalDtype) and not len(declared.categories)
+            if (undeclared and not dtype.ordered) or not all(categories.equals(found[0]) for categories in found):
                 dtypes[name] = pd.CategoricalDtype(pd.Categorical(found[0].append(found[1:])).categories)
     return [frame.astype(dict.fromkeys(dtypes, object)).astype(dtypes) for frame in frames] if dtypes else frames
 
@@ -156,10 +167,12 @@ def _which_are_numbers(scans: Sequence[Scan]) -> dict[str, bool]:
     return numeric
 
 
-def join_scans(scans: Sequence[Scan], request: Request, concat: Callable[[list[Any]], Any]) -> tuple[Schema, Table]:
+def join_scans(
+    scans: Sequence[Scan], request: Request, concat: Callable[[list[Any]], Any], header: pd.DataFrame | None = None
+) -> tuple[Schema, Table]:
     """The schema, and rows that show every level. ``concat`` must unite categoricals' categories."""
     name = request.roles.task
-    tasks = concat(_with_shared_categories([scan.tasks.to_frame() for scan in scans]))
+    tasks = concat(_with_shared_categories([scan.tasks.to_frame() for scan in scans], header))
     labels = task_labels(copy_table(tasks, [], [name]), name)
     sizes = np.bincount(labels.codes, np.concatenate([scan.sizes for scan in scans])).astype(int)
     census = Census(
@@ -169,7 +182,8 @@ def join_scans(scans: Sequence[Scan], request: Request, concat: Callable[[list[A
         tuple(key(label) for label in labels.levels[sizes == 0]),
     )
     require_rows(census, int(sizes.sum()))
-    sample = request.copy(concat(_with_shared_categories([scan.sample for scan in scans if len(scan.sample)])))
+    samples = [scan.sample for scan in scans if len(scan.sample)]
+    sample = request.copy(concat(_with_shared_categories(samples, header)))
     weight = sum(scan.weight for scan in scans)
     numeric = _which_are_numbers([scan for scan in scans if len(scan.sample)])
     schema = request.schema(sample, labels.levels[sizes > 0], sizes[sizes > 0], weight, census, numeric)

@@ -130,7 +130,7 @@ def _pieces(text: str, last_name: str) -> list[str]:
 def _subject(text: str) -> str:
     """An expression without the wrappers that only say how it is coded."""
     node = parse_expression(text)
-    while node.kind == "call" and node.value in ("", "I", "poly", "bs", *FACTORS):
+    while node.kind == "call" and node.value in ("", "I", "poly", "bs", "ns", "cut", *FACTORS):
         node = node.children[0]
     return node.value if node.kind == "column" else spell(_without_prefix(node))
 

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from metareg._checks import fraction
+from metareg._habits import refuse_unknown
 from metareg._words import clip
 from metareg.describe.meta.each import describe_each
 from metareg.design.formula.terms import right_side
@@ -57,8 +58,8 @@ def fit_each(
     if not names:
         raise OptionError("responses must name one or more columns.")
     require_columns(data, known, names, "given as a response")
-    for name in options.keys() - (fit_meta.__kwdefaults__ or {}).keys():
-        raise TypeError(f"fit_each() got an unexpected keyword argument {name!r}")
+    offered = fit_meta.__kwdefaults__ or {}
+    refuse_unknown(fit_each, [name for name in options if name not in offered], offered)
     spec, text = MetaSpec(**options), f"~ {right_side(formula)}"
     for name in set(names).intersection([str(task), spec.weights, spec.folds]):
         raise OptionError(f"{clip(name)!r} cannot be a response, since it is the task, the weights or the folds.")

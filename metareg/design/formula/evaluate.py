@@ -11,14 +11,14 @@ import pandas as pd
 from metareg._types import Floats
 from metareg._words import clip, listing, suggestion
 from metareg.design.formula.transforms import TRANSFORMS, Memory
-from metareg.design.syntax import Node, spell, walk
+from metareg.design.syntax import Node, is_truth, spell, walk
 from metareg.design.table.columns import Table
 from metareg.design.table.matching import match
 from metareg.design.table.values import Labels, as_labels, as_numbers, key, means_numbers
 from metareg.errors import DataError, FormulaError, MetaregError
 
 CONTRASTS = ("Treatment", "Sum", "Helmert", "Diff", "Poly")
-FACTORS = ("C", "factor", "as.factor")
+FACTORS = ("C", "factor", "as.factor", "ordered", "as.ordered", "relevel")
 _UFUNCS = (
     "abs absolute arccos arccosh arcsin arcsinh arctan arctan2 arctanh cbrt ceil cos cosh deg2rad exp exp2 "
     "expm1 floor hypot log log10 log1p log2 logaddexp maximum minimum mod power rad2deg reciprocal rint "
@@ -143,6 +143,12 @@ class Evaluator:
         named = {child.value: child.children[0] for child in node.children if child.kind == "keyword"}
         if not given or node.children[0].kind == "keyword":
             raise ValueError(f"{name}() takes a column first")
+        if name == "relevel":
+            return self._relevel(*given, **named)
+        if name in ("ordered", "as.ordered"):
+            return replace(self._levelled(*given, **named), contrast="Poly")
+        if name in ("factor", "as.factor") and given[1:] and given[1].kind == "list":  # R's order of arguments
+            return self._factor(given[0], None, *given[1:], **named)
         if name in FACTORS:
             return self._factor(*given, **named)
         if name in TRANSFORMS:
@@ -152,8 +158,8 @@ class Evaluator:
             memory = self.memories.setdefault(spell(node), {})
             if not memory:
                 check_finite(x, spell(given[0]), self.table.index, allow_missing=False)
-            settings = {word: self._value(child) for word, child in named.items()}
-            return TRANSFORMS[name](memory, x, *map(self._value, given[1:]), **settings)
+            settings = {word.lower().replace(".", "_"): self._setting(child) for word, child in named.items()}
+            return TRANSFORMS[name](memory, x, *map(self._setting, given[1:]), **settings)
         if name == "log" and set(named) == {"base"}:
             given.append(named.pop("base"))
         function, counts = _FUNCTIONS.get(name, (None, (1,)))
@@ -161,8 +167,27 @@ class Evaluator:
             raise ValueError(f"{name}() does not take these arguments")
         return self._value(given[0]) if function is None else function(*map(self._number, given))
 
+    def _setting(self, node: Node) -> Any:
+        return bool(self._value(node)) if is_truth(node) else self._value(node)
+
+    def _levelled(self, x: Node, levels: Node | None = None) -> Labels:
+        return self._factor(x, levels=levels)
+
+    def _relevel(self, x: Node, ref: Node) -> Labels:
+        """As in R, a number is a level's position. Only the training rows' reference is kept."""
+        labels = self._factor(x, ref=ref)
+        position = self._value(ref)
+        if isinstance(position, float) and position in range(1, len(labels.levels) + 1):
+            return replace(labels, reference=labels.keys[int(position) - 1])
+        return labels
+
     def _factor(
-        self, x: Node, contrast: Node | None = None, levels: Node | None = None, ref: Node | None = None
+        self,
+        x: Node,
+        contrast: Node | None = None,
+        levels: Node | None = None,
+        ref: Node | None = None,
+        ordered: Node | None = None,
     ) -> Labels:
         if x.kind == "column":
             labels = self.table.labels(x.value)
@@ -175,8 +200,10 @@ class Evaluator:
             labels = replace(labels, contrast=contrast.value)
             for argument in contrast.children:
                 ref = argument.children[0] if argument.kind == "keyword" else argument
-        if any(columns_in(setting) for setting in (levels, ref) if setting is not None):
+        if any(columns_in(setting) for setting in (levels, ref, ordered) if setting is not None):
             raise ValueError("put levels in quotes")
+        if ordered is not None and self._value(ordered):
+            labels = replace(labels, contrast="Poly")
         if levels is not None:
             wanted = list(dict.fromkeys(key(level) for level in self._value(levels)))
             labels = replace(labels, codes=recode(labels, wanted, spell(x)), levels=pd.Index(wanted))
@@ -205,9 +232,10 @@ def _operate(symbol: str, left: Any, right: Any) -> Any:
 
 
 def recode(labels: Labels, levels: list[str], name: str) -> Any:
-    """``labels``' codes in terms of ``levels``, which must hold all of them."""
+    """``labels``' codes in terms of ``levels``, which must hold all that occur."""
     found = match(labels.levels, levels)
-    unseen = [key(level) for level in labels.levels[found < 0]]
+    occurs = np.bincount(labels.codes + 1, minlength=len(found) + 1)[1:] > 0
+    unseen = [key(level) for level in labels.levels[occurs & (found < 0)]]
     if unseen:
         raise DataError(
             f"{clip(name)} has the level {listing(map(repr, unseen), 3)}, which is not among the model's: "

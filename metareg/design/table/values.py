@@ -19,6 +19,7 @@ from metareg.errors import DataError
 _NUMBER = re.compile(r"[-+]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?|inf|infinity)", re.IGNORECASE)
 # With separators, a currency, a percent sign, or an accountant's brackets or trailing minus.
 _DRESSED_NUMBER = re.compile(r"\(?[-+−$€£¥]{0,2} ?\d[\d.,．'’\s]*[%€)-]?")
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([,.'’\s])(\d{2,3}\1)*\d{3}([.,]\d+)?")
 _BRACKET = re.compile(r"([<>≤≥]=? ?[0-9]+|[0-9]+ ?(\+|[-–] ?[0-9]+|to [0-9]+|(or|and) [a-z]+))", re.IGNORECASE)
 _NO_VALUE = re.compile(r"\W*|n\W*[ad]\W*|nan|null|missing|#.*|.*[0-9].*", re.IGNORECASE)
 # A rating scale has up to 11 points, and the months are 12.
@@ -116,10 +117,21 @@ def as_numbers(values: pd.Index, name: str, rows: pd.Index) -> Floats:
     if len(bad):
         raise DataError(
             f"Column {clip(name)!r} should hold numbers, but row {clip(rows[bad[0]])} has "
-            f"{clip(values[bad[0]])!r}. Correct it or make it missing; if the column holds categories, "
-            f"write C({clip(quote(name))})."
+            f"{clip(values[bad[0]])!r}. {_cure(str(values[bad[0]]).strip(), name)}"
         )
     return parsed
+
+
+def _cure(text: str, name: str) -> str:
+    """For a ``text`` that is no number."""
+    if found := _GROUPED.fullmatch(text):
+        other = ' If it is a decimal comma, use decimal=",".' if re.fullmatch(r"[-+]?\d+,\d+", text) else ""
+        return f'Remove the thousands separator, as pd.read_csv(path, thousands="{found[1]}") does.{other}'
+    if re.fullmatch(r"[-+]?\d*,\d+", text):
+        return 'Write its decimal comma as a point, as pd.read_csv(path, decimal=",") does.'
+    if _DRESSED_NUMBER.fullmatch(text):
+        return "Write it as a plain number, with no currency, percent sign, brackets or thousands separator."
+    return f"Correct it or make it missing; if the column holds categories, write C({clip(quote(name))})."
 
 
 def _parse(value: object) -> float:

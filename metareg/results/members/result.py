@@ -1,9 +1,10 @@
 """What every result can do: print itself, write a report, draw a figure."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from metareg._atomic import PathLike
+from metareg._habits import member_hint
 from metareg._words import listing
 from metareg.errors import OptionError
 from metareg.report.figures import to_figure
@@ -45,6 +46,13 @@ class Result:
         text = SummaryText(to_text(summary))
         text._summary = summary
         return text
+
+    if not TYPE_CHECKING:  # or a type checker would pass any misspelt member
+
+        def __getattr__(self, name: str) -> Any:
+            if hint := member_hint(type(self), name):
+                raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}. {hint}")
+            return object.__getattribute__(self, name)
 
     def __repr__(self) -> str:
         return str(self.summary())
