@@ -286,3 +286,39 @@ def test_every_option_of_a_study_has_a_flag_that_reaches_it(run, monkeypatch, co
 
 def test_the_flags_offer_every_family():
     assert set(grammar.FAMILIES) == set(families.FAMILIES)
+
+
+@pytest.fixture
+def trial(run):
+    data = mr.simulate(tasks=12, rows_per_task=6, p=2, k=1, noise=1, intercept_sd=1).data
+    data = data.assign(arm=np.array(["a", "b", "c"])[data.task % 3])
+    data.to_csv("trial.csv", index=False)
+    run("fit", "y ~ arm * x1 + (1 | task)", "trial.csv --model mixed --save trial")
+    return mr.fit_mixed("y ~ arm * x1 + (1 | task)", data)
+
+
+def test_means_and_trends_are_those_of_python(run, trial, tmp_path):
+    def same(found, expected):
+        assert_frame_equal(pd.DataFrame(found["table"]), expected.tidy(), check_dtype=False, rtol=1e-5)
+
+    flags = "--by x1 --at x1=-1,2 --contrasts control --control b --json --table t.tex --figure f.svg --report r.html"
+    found, means = json.loads(run("means trial arm", flags)), trial.means("arm", "x1", {"x1": [-1, 2]})
+    same(found["means"], means)
+    same(found["contrasts"], means.contrasts("control", control="b"))
+    assert "tabular" in (tmp_path / "t.tex").read_text() and "<svg" in (tmp_path / "f.svg").read_text()
+    assert "Dunnett" in (tmp_path / "r.html").read_text("utf-8")
+    found = json.loads(run("trends trial x1 --by arm --weights ends=1,0,-1 --json"))
+    same(found["contrasts"], trial.trends("x1", "arm").contrasts({"ends": [1, 0, -1]}))
+    found = json.loads(run("fit", "y ~ arm * x1 + (1 | task)", "trial.csv --model mixed --means arm --json"))
+    same(found["means"][1], trial.means("arm").contrasts())
+    assert "must give numbers" in run("means trial arm --at x1=a", status=1)
+    assert "no effect without" in run("means trial arm --adjust holm", status=1)
+
+
+def test_a_saved_fit_gives_a_table_and_a_figure(run, trial, tmp_path):
+    expected = mr.table({"A": trial}, labels={"arm": "Arm"}, stars=True, decimals=2)
+    assert run("table trial --name A --label arm=Arm --stars --decimals 2 --table t.md") == f"{expected}\n"
+    assert (tmp_path / "t.md").read_text("utf-8") == expected.to_markdown()
+    run("plot trial lines --figure lines.png")
+    assert (tmp_path / "lines.png").read_bytes().startswith(b"\x89PNG")
+    assert "must end in" in run("table trial --table trial.csv", status=1)

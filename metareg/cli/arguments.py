@@ -1,20 +1,14 @@
 """The command line's grammar. A model's option that is not given is left to the function's own default."""
 
 import argparse
-import os
-from pathlib import Path
 from typing import Any
 
 from metareg._version import __version__
+from metareg.cli.paper_arguments import add_paper_commands, file_path
 
 MODELS = ("meta", "group", "spats", "mixed")
 # Spelt out, since importing their module would make --help wait for NumPy.
 FAMILIES = ("gaussian", "binomial", "poisson", "negative_binomial", "gamma")
-
-
-def _path(text: str) -> Path:
-    """A shell leaves the ~ of --report=~/r.html as it is."""
-    return Path(os.path.expanduser(text))
 
 
 def _number_or_name(text: str) -> float | int | str:
@@ -33,7 +27,7 @@ def _term_and_factor(text: str) -> tuple[str, float]:
 
 def _add_table(command: argparse.ArgumentParser, what: str) -> None:
     command.add_argument(
-        "file", type=_path, help=f"{what}: CSV or TSV (also .gz), Excel, Parquet, Stata, SPSS, R or .h5ad"
+        "file", type=file_path, help=f"{what}: CSV or TSV (also .gz), Excel, Parquet, Stata, SPSS, R or .h5ad"
     )
     group = command.add_argument_group("reading the file")
     group.add_argument("--encoding", default="utf-8-sig", help="of a text file, such as cp1252 (default: UTF-8)")
@@ -57,9 +51,9 @@ def _add_study(command: argparse.ArgumentParser) -> None:
 
 
 def _add_outputs(command: argparse.ArgumentParser, save: bool = False) -> None:
-    command.add_argument("--report", type=_path, metavar="FILE", help="write the HTML report")
+    command.add_argument("--report", type=file_path, metavar="FILE", help="write the HTML report")
     if save:
-        command.add_argument("--save", type=_path, metavar="FILE", help="write the fit, for predict and adapt")
+        command.add_argument("--save", type=file_path, metavar="FILE", help="write the fit, for predict and adapt")
         command.add_argument("--no-data", action="store_true", help="keep no rows in the saved fit")
     command.add_argument("--json", action="store_true", help="print JSON in place of the summary")
 
@@ -80,8 +74,10 @@ def _add_fit(command: argparse.ArgumentParser) -> None:
     add("--tol", type=float, help="the largest relative duality gap (default: 1e-6)")
     add("--select", choices=["columns", "terms"], help="terms: a factor or spline enters whole (default: columns)")
     add("--errors", choices=["task", "model"], help="from the tasks' spread, or the likelihood (mixed's default)")
+    add("--noise", help='task: a noise level for each task; or a formula, as "~ sex" (default: common)')
     _add_running(command)
     _add_outputs(command, save=True)
+    add("--means", action="append", metavar="FACTOR", help="add its marginal means and their pairs; repeatable")
     add("--stability", action="store_true", help="add selection frequencies to the report")
     add = command.add_argument_group("for --model meta").add_argument
     add("--infer", action="store_true", help="test every predictor, in a way that is valid after selection")
@@ -121,7 +117,7 @@ def _add_plan(command: argparse.ArgumentParser) -> None:
     add("--theta", type=float, help="the negative binomial's dispersion parameter")
     add("--intercept", choices=["task", "random", "common"], help="of the planned analysis")
     add("--power", type=float, help="the wanted chance of the exact support (default: 0.8)")
-    add("--pilot", type=_path, metavar="MODEL", help="a saved fit that supplies whatever is not given")
+    add("--pilot", type=file_path, metavar="MODEL", help="a saved fit that supplies whatever is not given")
     _add_running(command)
     _add_outputs(command)
 
@@ -140,7 +136,7 @@ def parser() -> argparse.ArgumentParser:
     _add_fit(command("fit", "fit a model to a table"))
 
     predict = command("predict", "predict new rows from a saved fit")
-    predict.add_argument("model", type=_path, help="from fit --save or adapt --save")
+    predict.add_argument("model", type=file_path, help="from fit --save or adapt --save")
     _add_table(predict, "the rows to predict")
     predict.add_argument("--level", choices=["task", "common"], help="common ignores the tasks (default: task)")
     predict.add_argument("--interval", nargs="?", const="prediction", choices=["prediction", "confidence"])
@@ -148,11 +144,11 @@ def parser() -> argparse.ArgumentParser:
     predict.add_argument(
         "--type", choices=["score", "link", "class"], help="score is on the response's scale (default)"
     )
-    predict.add_argument("--output", type=_path, metavar="FILE", help="write here in place of standard output")
+    predict.add_argument("--output", type=file_path, metavar="FILE", help="write here in place of standard output")
     predict.add_argument("--json", action="store_true", help="give JSON in place of CSV")
 
     adapt = command("adapt", "fit new tasks from a few of their rows")
-    adapt.add_argument("model", type=_path, help="from fit --save")
+    adapt.add_argument("model", type=file_path, help="from fit --save")
     _add_table(adapt, "the rows of one new task, or of many")
     adapt.add_argument("--method", choices=["shrink", "lasso"], help="(default: shrink)")
     _add_outputs(adapt, save=True)
@@ -166,5 +162,6 @@ def parser() -> argparse.ArgumentParser:
     _add_running(compare)
     _add_outputs(compare)
 
+    add_paper_commands(command)
     _add_plan(command("plan", "say how many tasks a study needs"))
     return top

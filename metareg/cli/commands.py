@@ -3,7 +3,6 @@
 import inspect
 import sys
 from argparse import Namespace
-from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -12,9 +11,10 @@ import pandas as pd
 import metareg
 from metareg._atomic import replacing
 from metareg._words import listing
+from metareg.cli import paper
 from metareg.cli.arguments import MODELS
-from metareg.cli.inputs import measured_columns, read_for, read_study
-from metareg.cli.output import FORMATS, check_outputs, emit, json_cells, records, to_csv, to_json
+from metareg.cli.inputs import given, measured_columns, read_for, read_study
+from metareg.cli.output import FORMATS, check_outputs, emit, in_words, json_cells, records, to_csv, to_json
 from metareg.errors import DataError, OptionError
 from metareg.report.page import write_page
 from metareg.results.members.predictor import model_of
@@ -22,32 +22,9 @@ from metareg.results.members.result import summary_of
 from metareg.results.new_task import AdaptedFit, NovelFits
 
 _FIT_OPTIONS = (
-    *(
-        "family",
-        "layer",
-        "weights",
-        "errors",
-        "lam",
-        "intercept",
-        "standardize",
-        "folds",
-        "keep",
-        "select",
-        "tol",
-        "seed",
-    ),
-    *(
-        "n_jobs",
-        "l1_ratio",
-        "penalty_factor",
-        "reml",
-        "penalty",
-        "lam_sparse",
-        "sparsity",
-        "common",
-        "structure",
-        "kernel",
-    ),
+    *("family", "layer", "weights", "errors", "noise", "lam", "intercept", "standardize", "folds", "keep", "select"),
+    *("tol", "seed", "n_jobs", "l1_ratio", "penalty_factor", "reml", "penalty", "lam_sparse", "sparsity", "common"),
+    *("structure", "kernel"),
 )
 _PLAN_OPTIONS = (
     *("p", "k", "rows_per_task", "effect", "noise", "task_sd", "intercept_sd", "family", "baseline", "theta"),
@@ -60,48 +37,44 @@ def run(arguments: Namespace) -> None:
     _check_outputs(arguments)
     _check_companions(arguments)
     commands = {"demo": _demo, "fit": _fit, "predict": _predict, "adapt": _adapt, "compare": _compare, "plan": _plan}
+    commands |= {"means": paper.estimates, "trends": paper.estimates, "table": paper.table, "plot": paper.plot}
     commands[arguments.command](arguments)
-
-
-def _given(arguments: Namespace, names: Iterable[str]) -> dict[str, Any]:
-    return {name: value for name in names if (value := getattr(arguments, name, None)) is not None}
 
 
 def _check_outputs(arguments: Namespace) -> None:
     inputs = ["file", "pilot", *(["model"] if arguments.command != "fit" else [])]
-    check_outputs(_given(arguments, FORMATS), _given(arguments, inputs).values())
+    check_outputs(given(arguments, FORMATS), [*given(arguments, inputs).values(), *getattr(arguments, "fits", ())])
 
 
 def _check_companions(arguments: Namespace) -> None:
-    given = {name for name, value in vars(arguments).items() if value is not None and value is not False}
+    present = {name for name, value in vars(arguments).items() if value is not None and value is not False}
     for name, needs in _NEEDS.items():
-        if name in given and needs not in given:
+        if name in present and needs not in present:
             raise OptionError(f"{_flag(name)} has no effect without {_flag(needs)}.")
 
 
 def _show(result: Any, arguments: Namespace, preface: str = "", inference: Any = None, **extra: Any) -> None:
+    means = [result.means(term) for term in getattr(arguments, "means", None) or ()]
+    means = [part for each in means for part in ([each, each.contrasts()] if len(each.tidy()) > 1 else [each])]
     if getattr(arguments, "save", None) is not None:
         result.save(arguments.save, data=not arguments.no_data)
     if preface and arguments.report is not None:
         summary = summary_of(result, report=True)
         write_page(replace(summary, finding=f"{preface} {summary.finding}"), arguments.report)
     elif arguments.report is not None:
-        sections = {"stability": getattr(arguments, "stability", False), "infer": inference}
+        sections = {"stability": getattr(arguments, "stability", False), "infer": inference, "means": means}
         result.to_html(arguments.report, **{name: wanted for name, wanted in sections.items() if wanted})
     if arguments.json:
         if inference is not None:
             tests = {"discoveries": inference.discoveries, "terms": records(inference.tidy())}
-            extra["infer"] = _in_words(inference) | tests
-        emit(to_json(_in_words(result) | extra))
+            extra["infer"] = in_words(inference) | tests
+        if means:
+            extra["means"] = list(map(paper.estimates_json, means))
+        emit(to_json(in_words(result) | extra))
     else:
-        emit("\n\n".join(str(part) for part in (preface, result, inference) if part) + "\n")
-    for name, path in _given(arguments, ("save", "report")).items():
+        emit("\n\n".join(str(part) for part in (preface, result, inference, *means) if part) + "\n")
+    for name, path in given(arguments, ("save", "report")).items():
         print(f"metareg: wrote the {'fit' if name == 'save' else name} to {path}", file=sys.stderr)
-
-
-def _in_words(result: Any) -> dict[str, Any]:
-    summary = summary_of(result)
-    return {"call": summary.call, "finding": summary.finding, "notes": list(summary.notes)}
 
 
 def _fit_tables(fit: Any) -> dict[str, Any]:
@@ -133,18 +106,20 @@ def _takes(model: str, option: str) -> bool:
 
 
 def _fit(arguments: Namespace) -> None:
-    options = _given(arguments, _FIT_OPTIONS)
+    options = given(arguments, _FIT_OPTIONS)
     for name in options:
         if not _takes(arguments.model, name):
             models = listing([model for model in MODELS if _takes(model, name)], last="or")
             raise OptionError(f"{_flag(name)} is for --model {models}.")
     if arguments.infer and arguments.model != "meta":
         raise OptionError("--infer is for --model meta. The tests of --model mixed need none: it selects nothing.")
+    if arguments.means and arguments.model not in ("meta", "mixed"):
+        raise OptionError("--means is for --model meta or mixed.")
     if "penalty_factor" in options:
         options["penalty_factor"] = dict(options["penalty_factor"])
     function = getattr(metareg, f"fit_{arguments.model}")
     fit = function(arguments.formula, read_study(arguments), arguments.task, **options)
-    inference = fit.infer(**_given(arguments, ("terms", "fdr"))) if arguments.infer else None
+    inference = fit.infer(**given(arguments, ("terms", "fdr"))) if arguments.infer else None
     _show(fit, arguments, inference=inference, **_fit_tables(fit))
 
 
@@ -153,7 +128,7 @@ def _predict(arguments: Namespace) -> None:
     if arguments.level is not None and isinstance(fit, AdaptedFit):
         raise OptionError("--level is not for an adapted fit, which predicts for its own tasks alone.")
     contents = read_for(model_of(fit).schema, arguments)
-    added = pd.DataFrame(fit.predict(contents.data, **_given(arguments, ("level", "interval", "confidence", "type"))))
+    added = pd.DataFrame(fit.predict(contents.data, **given(arguments, ("level", "interval", "confidence", "type"))))
     for name in added.columns.intersection(contents.cells.columns):
         raise DataError(f"{arguments.file} already has a column {name!r}, which the output needs. Rename it.")
     if arguments.json:
@@ -172,12 +147,12 @@ def _adapt(arguments: Namespace) -> None:
     fit = metareg.load(arguments.model)
     if isinstance(fit, AdaptedFit):
         raise OptionError(f"{arguments.model} is already adapted. Give the file from fit --save.")
-    novel = fit.adapt(read_for(model_of(fit).schema, arguments).data, **_given(arguments, ["method"]))
+    novel = fit.adapt(read_for(model_of(fit).schema, arguments).data, **given(arguments, ["method"]))
     _show(novel, arguments, **_fit_tables(novel))
 
 
 def _compare(arguments: Namespace) -> None:
-    options = _given(
+    options = given(
         arguments, ("models", "family", "layer", "intercept", "holdout", "shots", "splits", "weights", "seed", "n_jobs")
     )
     result = metareg.compare(arguments.formula, read_study(arguments), arguments.task, **options)
@@ -185,6 +160,6 @@ def _compare(arguments: Namespace) -> None:
 
 
 def _plan(arguments: Namespace) -> None:
-    options = _given(arguments, _PLAN_OPTIONS)
+    options = given(arguments, _PLAN_OPTIONS)
     result = metareg.plan(pilot=arguments.pilot and metareg.load(arguments.pilot), **options)
     _show(result, arguments, tasks=result.tasks, curve=records(result.curve))

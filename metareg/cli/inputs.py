@@ -13,6 +13,10 @@ from metareg.design.schema import Schema
 from metareg.design.table.values import key
 
 
+def given(arguments: Namespace, names: Iterable[str]) -> dict[str, Any]:
+    return {name: value for name in names if (value := getattr(arguments, name, None)) is not None}
+
+
 def _read(arguments: Namespace, expected: Iterable[str], labels: Iterable[str], texts: Iterable[str] = ()) -> Contents:
     options = (arguments.encoding, arguments.decimal, arguments.sheet, arguments.na)
     return read_table(Source(arguments.file, set(expected), set(labels), set(texts), *options))

@@ -10,19 +10,24 @@ from typing import Any
 
 import pandas as pd
 
+from metareg._words import listing
 from metareg.cli.readers.cells import NUMBER
 from metareg.cli.readers.source import Contents
 from metareg.cli.readers.tables import SPREADSHEETS
 from metareg.cli.readers.typed_tables import READERS
 from metareg.design.table.values import key
 from metareg.errors import FileError
+from metareg.results.members.result import summary_of
 
 # For each flag: what it writes, the suffixes that promise that, and how such a file begins.
 FORMATS = {
     "report": ("HTML", (".html", ".htm"), b"<!doctype html"),
     "save": ("metareg's own format", (".metareg",), b"pk"),
     "output": ("CSV or JSON", (".csv", ".json", ".txt"), None),
+    "table": ("a table", (".tex", ".md", ".html", ".htm", ".txt"), None),
+    "figure": ("a figure", (".png", ".pdf", ".svg"), None),
 }
+_BY_SUFFIX = ("table", "figure")  # which chooses the format
 _KNOWN_SUFFIXES = {
     *(*SPREADSHEETS, *READERS, ".csv", ".tsv", ".gz", ".h5ad"),
     *(".html", ".htm", ".metareg", ".pdf", ".docx", ".png"),
@@ -39,6 +44,10 @@ def check_outputs(outputs: Mapping[str, Path], inputs: Iterable[Path]) -> None:
         if path.is_dir() or not path.resolve().parent.is_dir():
             reason = "it is a folder" if path.is_dir() else "there is no such folder"
             raise FileError(f"Cannot write {path}: {reason}.")
+        if flag in _BY_SUFFIX and path.suffix.lower() not in suffixes:
+            raise FileError(
+                f"--{flag} takes its format from the name, which must end in {listing(suffixes, last='or')}."
+            )
         if path.suffix.lower() in _KNOWN_SUFFIXES.difference(suffixes):
             raise FileError(f"--{flag} writes {kind}, not {path.suffix}. Choose another name.")
         if path.suffix.lower() not in suffixes and _holds_something_else(path, flag):
@@ -75,6 +84,11 @@ def emit(text: str, encoding: str | None = None) -> None:
         if isinstance(error, BrokenPipeError):
             raise
         raise FileError(f"Cannot write to standard output: {error.strerror}.") from None
+
+
+def in_words(result: Any) -> dict[str, Any]:
+    summary = summary_of(result)
+    return {"call": summary.call, "finding": summary.finding, "notes": list(summary.notes)}
 
 
 def records(frame: pd.DataFrame) -> list[dict[str, Any]]:
