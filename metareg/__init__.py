@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from metareg._habits import function_hint
 from metareg._version import __version__
 from metareg.errors import (
     ConvergenceWarning,
@@ -71,7 +72,7 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
-        raise AttributeError(f"module 'metareg' has no attribute {name!r}")
+        raise AttributeError(f"module 'metareg' has no attribute {name!r}.{function_hint(name)}")
     return getattr(importlib.import_module(f"metareg.{_HOMES[name]}"), name)
 
 

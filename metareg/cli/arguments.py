@@ -142,7 +142,7 @@ def parser() -> argparse.ArgumentParser:
     predict.add_argument("--interval", nargs="?", const="prediction", choices=["prediction", "confidence"])
     predict.add_argument("--confidence", type=float, help="of the interval (default: 0.95)")
     predict.add_argument(
-        "--type", choices=["score", "link", "class"], help="score is on the response's scale (default)"
+        "--type", choices=["score", "response", "link", "class"], help="score (default) is the same as response"
     )
     predict.add_argument("--output", type=file_path, metavar="FILE", help="write here in place of standard output")
     predict.add_argument("--json", action="store_true", help="give JSON in place of CSV")

@@ -28,7 +28,7 @@ class Partitioned:
     def __init__(self, request: Request, data: Any) -> None:
         refuse_learnt_transforms(request)
         label = {str(name): name for name in data.columns}
-        self.request = request
+        self.request, self.header = request, data._meta
         self.parts = data[[label[str(name)] for name in request.columns]].to_delayed()
         self.by_task: Floats | None = None
 
@@ -48,7 +48,7 @@ class Partitioned:
 
     def scan(self) -> tuple[Schema, Table]:
         """The first pass: the schema, and rows that show every level."""
-        return join_scans(dask.compute(*self._map(scan, self.request)), self.request, concat)
+        return join_scans(dask.compute(*self._map(scan, self.request)), self.request, concat, self.header)
 
     def reduce(
         self, schema: Schema, job: Callable[..., Any], merge: Callable[[list[Any]], Any], *arguments: Any

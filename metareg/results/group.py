@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Never
 
 import pandas as pd
 
+from metareg._habits import refuse_unknown
 from metareg._types import Floats
 from metareg.describe.group.summary import describe_group
 from metareg.models.group.fitted import GroupFitted, fit_design
@@ -38,6 +39,7 @@ def fit_group(
     seed: int = 0,
     n_jobs: int = 1,
     progress: bool | None = None,
+    **unknown: Never,
 ) -> "GroupFit":
     """Fit each task's own sparse model, with the tasks agreeing on which predictors count.
 
@@ -65,6 +67,8 @@ def fit_group(
         Terms that are never penalised. Each task has its own coefficients for them.
     intercept, standardize, weights, noise, layer, tol, seed, n_jobs, progress
         As for ``fit_meta``.
+    **unknown
+        Refused with a TypeError, which gives metareg's spelling of an option from R.
 
     Returns
     -------
@@ -78,6 +82,7 @@ def fit_group(
     >>> mr.fit_group("y ~ .", data, task="task", lam=0.2).task_support[1]
     ['x1', 'x2']
     """
+    refuse_unknown(fit_group, unknown)
     spec = GroupSpec(
         penalty=penalty,
         lam=lam,

@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Never
 
 import pandas as pd
 
 from metareg._atomic import PathLike
 from metareg._checks import flag
+from metareg._habits import refuse_unknown
 from metareg.describe.meta.summary import describe_meta
 from metareg.models.meta.fitted import MetaFitted
 from metareg.models.meta.likelihood import LikelihoodFitted, fit_design
@@ -42,6 +43,7 @@ def fit_meta(
     seed: int = 0,
     n_jobs: int = 1,
     progress: bool | None = None,
+    **unknown: Never,
 ) -> "MetaFit":
     """Find the predictors that matter across many small tasks.
 
@@ -90,6 +92,8 @@ def fit_meta(
         Threads for the folds; -1 for one a core. The result does not depend on it.
     progress : bool, optional
         Force the progress bar on or off.
+    **unknown
+        Refused with a TypeError, which gives metareg's spelling of an option from R.
 
     Returns
     -------
@@ -103,6 +107,7 @@ def fit_meta(
     >>> mr.fit_meta("y ~ .", data, task="task").support
     ['x1', 'x2']
     """
+    refuse_unknown(fit_meta, unknown)
     spec = MetaSpec(
         lam=lam,
         family=family,

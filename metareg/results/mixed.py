@@ -2,12 +2,13 @@
 
 import warnings
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Never
 
 import numpy as np
 import pandas as pd
 
 from metareg._checks import fraction
+from metareg._habits import refuse_unknown
 from metareg._words import clip, listing
 from metareg.describe.mixed.summary import describe_mixed, not_converged, urgent_notes
 from metareg.design.prepare import prepare
@@ -33,6 +34,7 @@ def fit_mixed(
     noise: str = "common",
     errors: str = "model",
     layer: str | None = None,
+    **unknown: Never,
 ) -> "MixedFit":
     """Fit a mixed model with one grouping column and no penalty.
 
@@ -58,6 +60,8 @@ def fit_mixed(
         Standard errors from the likelihood, or from leaving out one task at a time.
     layer : str, optional
         For an AnnData, the layer that holds the genes' values.
+    **unknown
+        Refused with a TypeError, which gives metareg's spelling of an option from R.
 
     Returns
     -------
@@ -72,6 +76,7 @@ def fit_mixed(
     >>> fit.tidy()["term"].tolist(), fit.varcorr.shape
     (['(Intercept)', 'x1', 'x2'], (2, 2))
     """
+    refuse_unknown(fit_mixed, unknown)
     spec = MixedSpec(family=family, reml=reml, weights=weights, noise=noise, errors=errors, layer=layer)
     if type(data).__module__.startswith("dask"):
         from metareg.models.mixed.out_of_core import fit_out_of_core

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Never
 
 import pandas as pd
 
 from metareg._checks import flag, one_of
+from metareg._habits import refuse_unknown
 from metareg.describe.spats.summary import describe_spats
 from metareg.inference.relations.links import Relations
 from metareg.models.mixed.random_part import INTERCEPT
@@ -43,6 +44,7 @@ def fit_spats(
     seed: int = 0,
     n_jobs: int = 1,
     progress: bool | None = None,
+    **unknown: Never,
 ) -> "SpatsFit":
     """Learn which tasks are related, and let each borrow strength from those.
 
@@ -77,6 +79,8 @@ def fit_spats(
         Further predictors, with a row for each of ``data``'s.
     intercept, standardize, weights, noise, folds, keep, layer, tol, seed, n_jobs, progress
         As for ``fit_meta``. Each task has its own unpenalised coefficients for the terms in ``keep``.
+    **unknown
+        Refused with a TypeError, which gives metareg's spelling of an option from R.
 
     Returns
     -------
@@ -90,6 +94,7 @@ def fit_spats(
     >>> mr.fit_spats("y ~ .", data, task="task", lam=0.1, sparsity=0.5).task_cov.shape
     (4, 4)
     """
+    refuse_unknown(fit_spats, unknown)
     spec = SpatsSpec(
         lam=lam, sparsity=sparsity, common=common, structure=structure, kernel=kernel, lam_common=lam_common,
         clusters=clusters, intercept=intercept, standardize=standardize, weights=weights, noise=noise, folds=folds,

@@ -167,7 +167,7 @@ class Fit(HasMeans, Predictor):
             Limits for a new row, or for its mean.
         confidence : float
             Of those limits.
-        type : {"score", "link", "class"}
+        type : {"score" or "response", "link", "class"}
             The response's scale, such as probabilities; the linear predictor; or a two-level response's classes.
         features : sparse matrix, optional
             For a fit that was given ``features``.

@@ -33,7 +33,7 @@ class Predictor(Result):
         return pd.Series(full, self._model.schema.names.copy(), name=name)
 
     def _predict(self, cases: Cases, tasks: Ints | None, interval: Any, confidence: float, type: str) -> Any:
-        one_of("type", type, ("score", "link", "class"))
+        one_of("type", type, ("score", "response", "link", "class"))
         if isinstance(interval, bool):
             interval = "prediction" if interval else None
         model, index = self._model, cases.index.copy()
