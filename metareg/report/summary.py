@@ -35,10 +35,12 @@ class Grid:
     """Where the rows that are left out can be found."""
     left: Sequence[int] = (0,)
     """The columns that hold words and not numbers."""
+    whole: bool = False
+    """Whether even a printed summary shows all of ``rows``."""
 
     def shown(self, most: int) -> tuple[Sequence[Sequence[str]], str]:
         """At most ``most`` rows, and a line on the rest."""
-        rows = self.rows[:most]
+        rows = self.rows if self.whole else self.rows[:most]
         rest = max(self.total, len(self.rows)) - len(rows)
         where = f": see {self.source}" if self.source else ""
         return rows, f"... and {rest:,} more{where}" if rest else ""

@@ -212,9 +212,7 @@ def _gamma_notes(fit: SparseFitted) -> list[str]:
         " other data may give a somewhat different selection."
     )
     if (chance := _gamma_by_chance(fit)) < 0.5:
-        text += (
-            f" With this few rows the measure is pessimistic: independent predictors would score about {chance:.1f}."
-        )
+        text += f" At this size the measure is pessimistic: independent predictors would score about {chance:.1f}."
     return [advised(text, "stability() shows which choices hold.")]
 
 
