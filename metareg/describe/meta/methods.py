@@ -108,7 +108,7 @@ def _random_effects(fit: LikelihoodFitted) -> str:
             sentences.append("Standardised slopes could vary by task, with one variance for all of them.")
     if fit.overdispersion > 1:
         sentences.append(
-            f"The variance was {number(fit.overdispersion, 2)} times what the family implies, and"
+            f"A slope's score varied {number(fit.overdispersion, 2)} times as much as the family implies, and"
             " standard errors allow for that."
         )
     return " ".join(sentences)

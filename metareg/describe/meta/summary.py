@@ -196,8 +196,7 @@ def _likelihood_facts(fit: LikelihoodFitted) -> list[tuple[str, str]]:
         return rows
     if len(fit.effects.slopes):
         rows.append(("Task levels", "their SD is taken where every predictor is at its mean"))
-    # Pearson's dispersion would stand beside the other measure of it, which the errors use and a note gives.
-    facts = [fact for fact in likelihood_facts(fit.part) if fact[0] != "Dispersion"]
+    facts = likelihood_facts(fit.part)
     if not is_refitted(fit):
         facts[0] = facts[0][0], f"{facts[0][1]}, of the unpenalised refit"
     return rows + facts

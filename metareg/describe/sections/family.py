@@ -111,5 +111,11 @@ def separation_note(names: list[str]) -> Worded:
 def overdispersion_note(family: Family, dispersion: float, allowed_for: bool) -> Worded:
     model = "Poisson" if family.name == "poisson" else "binomial"
     text = f"The response's variance is {number(dispersion, 2)} times what a {model} model allows (overdispersion)."
-    text += " The errors shown allow for that." if allowed_for else " The errors shown are too small."
+    text += " The errors shown are too small."
+    if allowed_for:  # this is not Pearson's figure, which the summary gives as the dispersion
+        text = (
+            f"The response varies more than a {model} model allows (overdispersion). The errors shown allow for that."
+            f" It makes a slope's variance {number(dispersion, 2)} times the model's, which differs from Pearson's"
+            " dispersion because rows count by what they tell of a slope."
+        )
     return advised(text, 'family="negative_binomial" models it.' if family.name == "poisson" else "")
