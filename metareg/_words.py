@@ -19,6 +19,7 @@ def clip(value: object, width: int = 60) -> str:
 def listing(items: Iterable[object], most: int = 6, last: str = "and") -> str:
     """ "a, b and c", or "a, b and 40 more"."""
     items = list(items)
+    most += len(items) == most + 1  # "1 more" would take as much room as the item
     words = [clip(item) for item in items[:most]]
     if len(items) > most:
         words.append(f"{len(items) - most:,} more")
@@ -34,6 +35,16 @@ def number(value: float | None, digits: int = 3) -> str:
     if not 1e-4 <= abs(value) < 1e7:
         return f"{value:.{digits - 1}e}"
     return f"{value:,.{max(0, digits - 1 - math.floor(math.log10(abs(value))))}f}"
+
+
+def ratio(value: float) -> str:
+    """A figure that is read by its distance from 1, of which at least two digits are kept."""
+    distance = abs(value - 1)
+    if not 1e-14 < distance < 0.1:
+        return number(value)
+    if distance < 1e-6:
+        return f"1 {'+' if value > 1 else '-'} {distance:.1e}"
+    return f"{value:.{1 - math.floor(math.log10(distance))}f}"
 
 
 def suggestion(name: str, known: Sequence[str], *, taken: Collection[str] = (), likeness: float = 0.5) -> str:

@@ -18,6 +18,10 @@ _ROUNDING = 1e-15
 _LARGEST = 1e100
 
 
+class NoVariation(DataError):
+    """A response leaves nothing to explain."""
+
+
 @dataclass(frozen=True, eq=False)
 class Spread:
     mean: Floats
@@ -147,10 +151,13 @@ def require_variation(schema: Schema, response: Spread, name: str) -> None:
             f"Every task in column {clip(schema.roles.task)!r} has one row, which its own intercept fits "
             'exactly. Check the task column, or use intercept="common".'
         )
+    family = schema.distribution
+    if schema.recipe.offsets and not family.linear and family.lower < response.mean[-1] < family.upper:
+        return  # the same count over different exposures is different rates
     if response.flat[-1]:
-        raise DataError(f"The response {name} is constant ({response.mean[-1]:g}), so there is nothing to explain.")
+        raise NoVariation(f"The response {name} is constant ({response.mean[-1]:g}), so there is nothing to explain.")
     if response.constant[-1]:
-        raise DataError(
+        raise NoVariation(
             f"The response {name} is constant within each task, so the tasks' intercepts fit it exactly. "
             'Use intercept="common".'
         )

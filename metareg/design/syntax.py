@@ -218,6 +218,19 @@ def is_truth(node: Node) -> bool:
     return node.kind == "literal" and not isinstance(node.value, str) and node.value[1][0] in "TF"
 
 
+def is_condition(node: Node) -> bool:
+    """Whether an expression is true or false of a row, as I(x > 0) is."""
+    if node.kind == "call" and node.value in ("", "I"):
+        return is_condition(node.children[0])
+    if node.kind == "chain":
+        return any(node.value[0] in symbols for symbols in _LEVELS[: COMPARISON + 1])
+    return node.kind == "unary" and node.value == "!"
+
+
+def has_dot(text: str) -> bool:
+    return any(token.kind == "symbol" and token.text == "." for token in Reader(text).tokens)
+
+
 def has_bar(text: str) -> bool:
     """Whether a formula has a | outside every call, where it would mean "or"."""
     tokens = Reader(text).tokens

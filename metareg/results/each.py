@@ -1,5 +1,6 @@
 """One meta sparse regression for each of many responses."""
 
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,11 +11,11 @@ import pandas as pd
 from metareg._checks import fraction
 from metareg._habits import refuse_unknown
 from metareg._words import clip
-from metareg.describe.meta.each import describe_each
+from metareg.describe.meta.each import describe_each, skipped_note
 from metareg.design.formula.terms import right_side
 from metareg.design.table.columns import column_names, require_columns
 from metareg.design.table.frames import as_pandas
-from metareg.errors import OptionError
+from metareg.errors import MetaregWarning, OptionError
 from metareg.models.meta.each import Network, Responses
 from metareg.models.meta.spec import MetaSpec
 from metareg.models.spec import Call
@@ -70,6 +71,8 @@ def fit_each(
     for name in request.formula.named.difference(names, request.plain, request.others):
         own.isetitem(column_names(own).index(name), np.nan)  # named only to be left out
     network = Network.of(Responses(spec, request, own), names)
+    if network.skipped:
+        warnings.warn(skipped_note(network), MetaregWarning, stacklevel=2)
     for part in network.parts.values():
         warn_unless_converged(part.estimate.solved, spec.tol, stacklevel=3)
     return EachFit(replace(Call.of(fit_meta, text, request.roles.task, vars(spec)), function="fit_each"), network)
@@ -84,7 +87,7 @@ class EachFit(Infers, Result):
 
     @property
     def responses(self) -> list[Any]:
-        """Their names."""
+        """Their names, without any that was skipped for having no variation."""
         return self._network.responses
 
     def __getitem__(self, response: Any) -> MetaFit:

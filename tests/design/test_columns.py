@@ -63,7 +63,7 @@ def test_a_row_of_totals(remarks, d, label, says):
 
 def test_a_subtotal_in_each_task(remarks, d):
     both = pd.concat([d, d.groupby("time", as_index=False).sum()], ignore_index=True)
-    assert "rows 24, 25, 26 and 1 more" in remarks(both)["total row"]
+    assert "rows 24, 25, 26 and 27" in remarks(both)["total row"]
 
 
 def test_a_column_that_counts_rows(remarks, long):

@@ -61,8 +61,8 @@ def test_the_report_draws_the_network(data):
 
 
 def test_errors_name_the_response(data):
-    with pytest.raises(mr.DataError, match=r"response 'd'.*constant"):
-        mr.fit_each(GENES, "~ .", data.assign(d=1.0), "time")
+    with pytest.raises(mr.DataError, match=r"response 'b'.*counts"):
+        mr.fit_each(["b"], "~ a", data, "time", family="poisson")
     with pytest.raises(mr.DataError, match="no column 'e'"):
         mr.fit_each(["e"], "~ .", data, "time")
     with pytest.raises(mr.FormulaError, match="right-hand side alone"):
@@ -74,3 +74,13 @@ def test_errors_name_the_response(data):
 def test_kouno():
     data = real_data("kouno")
     assert_same_as_a_loop(list(data.columns.drop("time")), ".", data)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+def test_a_response_with_no_variation_is_skipped_and_named(family):
+    data = mr.simulate(tasks=12, p=2, k=1, family=family).data.assign(silent=0)
+    with pytest.warns(mr.MetaregWarning, match="Skipped.*silent"):
+        each = mr.fit_each(["silent", "y"], "~ x1 + x2", data, "task", family=family)
+    assert each.responses == ["y"] and "silent" in str(each)
+    with pytest.raises(mr.DataError, match="silent is constant"):
+        mr.fit_each(["silent"], "~ x1 + x2", data, "task", family=family)

@@ -60,7 +60,7 @@ def test_without_a_bar_term_the_intercept_is_random(d):
 
 def test_the_finding_claims_only_what_was_tested(d):
     assert "rises with a" in words(mr.fit_mixed("y ~ a + b + (a | g)", d))
-    assert "no effect to test" in words(mr.fit_mixed("I(y + 50) ~ 0 + f + (1 | g)", d))
+    assert "do not establish an effect of f" in words(mr.fit_mixed("I(y + 50) ~ 0 + f + (1 | g)", d))
     curved = words(mr.fit_mixed("I(y + b**2) ~ a + b + I(b**2) + (a | g)", d))
     assert "also depends on" in curved and "do not establish" not in curved
 

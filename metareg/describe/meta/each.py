@@ -9,7 +9,7 @@ import pandas as pd
 from metareg._words import clip, count, listing, number
 from metareg.describe.meta.methods import error_source, penalty_name, penalty_sentences, rule
 from metareg.describe.sections.common import dropped, row_notes, share, used
-from metareg.describe.sections.family import as_ratios, model_name, ratio_name, scale_name
+from metareg.describe.sections.family import model_name, quoted, ratio_name, scale_name
 from metareg.describe.sections.terms import support_labels
 from metareg.design.schema import Schema
 from metareg.families import Family
@@ -101,9 +101,14 @@ def _finding(edges: pd.DataFrame, n_responses: int, spec: MetaSpec) -> str:
     return text
 
 
+def skipped_note(each: Network) -> str:
+    return f"Skipped, having no variation to explain: {listing(each.skipped, 10)}."
+
+
 def _notes(each: Network, models: pd.DataFrame) -> list[str]:
     schemas = [None if each.design is None else each.design.schema, *(part.schema for part in each.parts.values())]
-    notes = list(dict.fromkeys(note for schema in schemas if schema for note in row_notes(schema)))[:_MOST_REMARKS]
+    notes = list(dict.fromkeys(note for schema in schemas if schema for note in row_notes(schema, each.names)))
+    notes = [*([skipped_note(each)] if each.skipped else []), *notes[:_MOST_REMARKS]]
     text = "A link says that a predictor helps to predict a response, not that it causes it."
     if len(models) > 1:
         text += " Links are judged within each response, so among many responses a few may look clear by chance."
@@ -139,7 +144,7 @@ def _edge_blocks(edges: pd.DataFrame, spec: MetaSpec, family: Family) -> list[Bl
         [
             clip(e.response),
             clip(e.predictor),
-            *map(number, as_ratios(family, np.array([e.estimate, e.lower, e.upper]))),
+            *quoted(family, [e.estimate, e.lower, e.upper]),
             f"{e.standardized:.2f}",
             "?" if e.unclear else "",
         ]

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from metareg._words import clip, listing, number
+from metareg.describe.mixed.effects import SIZE, effect_blocks, effect_sentences
 from metareg.describe.sections import common as describe
 from metareg.describe.sections import family as family_words
 from metareg.describe.sections.checks import check_notes, check_sections
@@ -21,83 +22,38 @@ from metareg.describe.sections.random_effects import (
     variation_sentences,
 )
 from metareg.describe.sections.relations import support_blocks
-from metareg.describe.sections.terms import are_levels, directions, in_reading_order, term_labels, term_names
+from metareg.describe.sections.terms import are_levels, in_reading_order, term_labels, term_names
 from metareg.design.formula.recipe import INTERCEPT
+from metareg.design.syntax import has_dot
 from metareg.mixed.model import MixedModel
+from metareg.models.mixed.effect_tests import effect_tests
 from metareg.models.mixed.fitted import MixedFitted
 from metareg.models.spec import Call
 from metareg.report import charts
 from metareg.report.summary import REPORTED_ROWS, Block, Chart, Facts, Grid, Section, Summary, Text
 from metareg.report.wording import advised, join
 
-_SIZE = 0.05  # the chance of asserting any effect when there is none
 _FALSE_NOTE = 0.002  # the chance that a note on overdispersion or on errors is a false alarm, by its own test
 _WORTH_A_NOTE = 1.15  # errors that are understated by less than this factor change no conclusion much
 _EXACT = 1e-5  # a residual SD under this share of the response's is rounding
 
 
 def describe_mixed(fit: MixedFitted, call: Call, report: bool) -> Summary:
-    schema = fit.schema
+    schema, tests, whole = fit.schema, effect_tests(fit), not has_dot(call.formula)
     sections = [
         random_section(fit.part, fit.task_variation, schema),
         Section("Fit", [Facts(_fit_facts(fit))]),
     ]
-    sections.insert(0 if report else 1, Section("Fixed effects", _fixed_blocks(fit)))
+    fixed = _fixed_blocks(fit, whole, effect_blocks(fit, tests, whole))
+    sections.insert(0 if report else 1, Section("Fixed effects", fixed))
     sections.insert(len(sections) if report else 0, describe.data_section(fit))
     if report:
         sections[-1:-1] = [*_task_sections(fit), *check_sections(fit)]
     title = f"{family_words.model_name(fit.family)} mixed model of {response_name(schema)}"
-    finding = join(*_effect_sentences(fit), variation_sentences(fit.part, fit.task_variation, schema))
+    finding: str = join(*effect_sentences(fit, tests), variation_sentences(fit.part, fit.task_variation, schema))
+    if _is_exact(fit):
+        finding = f"Across {describe.tasks(schema)}, the model fits {response_name(schema)} exactly."
     return Summary(title[0].upper() + title[1:], str(call), finding, sections, _notes(fit), _methods(fit, call))
-
-
-def _effect_sentences(fit: MixedFitted) -> list[str]:
-    """A term is asserted only if it passes at 0.05 shared among all terms, and never beneath a clear interaction."""
-    schema, outcome = fit.schema, family_words.outcome(fit.schema, fit.family)
-    across, tests = f"Across {describe.tasks(schema)}", fit.term_tests
-    tests = {term: test for term, test in tests.items() if test.n_tested and not fit.terms[term].is_level}
-    if not tests:
-        return [
-            f"{across}, {response_name(schema)} was fitted with no {'effect to test' if fit.terms else 'predictor'}."
-        ]
-    clear = [term for term, test in tests.items() if test.p_value < _SIZE / len(tests)]
-    held = [term for term, each in fit.terms.items() if np.isin(fit.first + each.columns, fit.mixed.separated).any()]
-    top = [term for term in clear if not set(fit.terms[term].above) & set(clear)]
-    sentences = []
-    if top:
-        fixed = ", and with the other terms held fixed" if len(tests) > 1 else ""
-        sentences.append(f"{across}{fixed}, {outcome} {_movements(fit, top)}.")
-    rest = [term for term in tests if term not in [*clear, *held] and not set(fit.terms[term].relatives) & set(clear)]
-    if rest:
-        subject = "The data" if top else f"{across}, the data"
-        several = f", once the {len(tests):,} terms tested are allowed for" if len(tests) > 1 else ""
-        sentences.append(f"{subject} do not establish an effect of {listing(_names(fit, rest), 5, 'or')}{several}.")
-    if held:
-        sentences.append(f"The effect of {listing(_names(fit, held), 5)} has no finite estimate.")
-    return sentences
-
-
-def _movements(fit: MixedFitted, terms: list[Any]) -> str:
-    """A term that shares a column of the data with another has no direction of its own."""
-    schema, alone = fit.schema, []
-    for term in terms:
-        columns = fit.terms[term].columns
-        if not fit.terms[term].relatives and (len(columns) == 1 or are_levels(schema, columns).all()):
-            alone.append(term)
-    clauses = []
-    if alone:
-        index = np.array([np.intersect1d(fit.terms[term].columns, fit.used)[0] for term in alone])
-        clauses.append(directions(schema, index, fit.common[1][index]))
-        if len(terms) == 1 == len(fit.terms[terms[0]].columns) and fit.first + index[0] not in fit.mixed.separated:
-            row = fit.fixed_table(0.95).iloc[fit.first + index[0]]
-            clauses[0] += f" ({family_words.effect(fit.family, row.estimate, row.lower, row.upper)})"
-    if len(alone) < len(terms):
-        clauses.append(f"depends on {listing(_names(fit, [term for term in terms if term not in alone]), 5)}")
-    return "; it also ".join(clauses)
-
-
-def _names(fit: MixedFitted, terms: list[Any]) -> list[str]:
-    return term_names(fit.schema, np.array([fit.terms[term].columns[0] for term in terms]), whole=True)
 
 
 def _fixed_labels(fit: MixedFitted, places: Any) -> list[str]:
@@ -105,7 +61,8 @@ def _fixed_labels(fit: MixedFitted, places: Any) -> list[str]:
     return ["the intercept" if j < fit.first else term_labels(fit.schema, np.array([j - fit.first]))[0] for j in places]
 
 
-def _fixed_blocks(fit: MixedFitted) -> list[Block]:
+def _fixed_blocks(fit: MixedFitted, whole: bool, tests: list[Block]) -> list[Block]:
+    """``whole`` is for a model that was written out, all of which its author wants to see."""
     table, ratio = fit.fixed_table(0.95), family_words.ratio_name(fit.family)
     table["term"] = [*[INTERCEPT] * fit.first, *term_labels(fit.schema, fit.common[0])]
     kept = table[~fit.mixed.aliased]
@@ -118,18 +75,18 @@ def _fixed_blocks(fit: MixedFitted) -> list[Block]:
     }
     if has_df:
         columns["df"] = [number(v, 3) for v in shown["df"]]
-    columns["t" if has_df else "z"] = [number(v) if abs(v) >= 1e4 else f"{v:.2f}" for v in shown["statistic"]]
+    columns["t" if has_df else "z"] = [f"{v:.2f}" if abs(v) < 1e4 else number(v) for v in shown["statistic"]]
     columns["p"] = list(map(p_text, shown["p_value"]))
     if ratio is not None:
-        columns[ratio.capitalize()] = list(map(number, family_words.as_ratios(fit.family, shown["estimate"])))
-    rows = [[clip(term), *cells] for term, *cells in zip(shown["term"], *columns.values(), strict=True)]
+        columns[ratio.capitalize()] = family_words.quoted(fit.family, shown["estimate"])
+    rows = [[clip(term, 160), *cells] for term, *cells in zip(shown["term"], *columns.values(), strict=True)]
     if fit.spec.errors == "task":
         caption = "Errors leave out one task at a time, and df counts the tasks that inform a term."
     else:
         caption = "Errors are the model's own" + (", with Satterthwaite's df." if has_df else ".")
     if ratio is not None:
         caption = f"Estimates are {family_words.scale_name(fit.family)}. {caption}"
-    blocks: list[Block] = [Grid(["", *columns], rows, caption, len(kept))]
+    blocks: list[Block] = [Grid(["", *columns], rows, caption, len(kept), whole=whole), *tests]
     if not len(fit.used):
         return blocks
     return [*blocks, _coef_chart(fit, table.iloc[fit.first :])]
@@ -142,7 +99,7 @@ def _coef_chart(fit: MixedFitted, table: pd.DataFrame) -> Chart:
     steps = np.where(are_levels(schema, order), 1.0, fit.spread.sd[order])
     middle, low, high = table[["estimate", "lower", "upper"]].to_numpy()[order].T * steps
     label = f"Change in {clip(response_name(schema), 20)}" if ratio is None else ratio.capitalize()
-    names, doubtful = term_labels(schema, order, short=True), ~(p_values[order] < _SIZE)
+    names, doubtful = term_labels(schema, order, short=True), ~(p_values[order] < SIZE)
     draw = partial(
         charts.intervals if ratio is None else charts.ratio_intervals, names, middle, low, high, doubtful, label
     )
@@ -214,7 +171,7 @@ def _notes(fit: MixedFitted) -> list[str]:
             f"Dropped, being a sum of earlier predictors: {listing(term_names(schema, dropped))}. The earlier ones "
             "carry the effect."
         )
-    if model.family.linear and model.sigma < _EXACT * _response_scale(fit):
+    if _is_exact(fit):
         notes.append(
             "The model fits the response exactly, so its errors and tests mean nothing. Check for a predictor that "
             "holds the response, or for a response that is constant within tasks."
@@ -242,6 +199,10 @@ def _notes(fit: MixedFitted) -> list[str]:
         names = listing(_fixed_labels(fit, alone), 4)
         notes.append(advised(f"There is no error for {names}, which one task decides.", 'errors="model" gives one.'))
     return [*notes, *random_notes(fit.part, fit.task_variation, schema), *check_notes(fit)]
+
+
+def _is_exact(fit: MixedFitted) -> bool:
+    return fit.family.linear and fit.mixed.sigma < _EXACT * _response_scale(fit)
 
 
 def _response_scale(fit: MixedFitted) -> float:

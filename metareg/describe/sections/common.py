@@ -1,5 +1,6 @@
 """The parts of a summary that read the same for every model."""
 
+from collections.abc import Collection
 from functools import partial
 from typing import Any
 
@@ -14,6 +15,7 @@ from metareg.describe.sections.terms import in_reading_order, term_labels, term_
 from metareg.design.readable import readable_random
 from metareg.design.schema import Census, Schema
 from metareg.design.table.values import key
+from metareg.intercepts import Intercept
 from metareg.models.fitted import Fitted, PenalisedFitted, Solved
 from metareg.models.spec import Call
 from metareg.report import charts
@@ -167,15 +169,31 @@ def data_notes(fit: Fitted) -> list[str]:
     return notes + _column_notes(fit)
 
 
-def row_notes(schema: Schema) -> list[str]:
-    """What was met in reading the rows, whatever is then fitted to them."""
+def row_notes(schema: Schema, responses: Collection[str] = ()) -> list[str]:
+    """What was met in reading the rows, whatever is then fitted to them. ``responses`` are any beside the schema's."""
     notes: list[str] = [advised(remark.finding, remark.advice) for remark in schema.remarks]
     if (lost := schema.census.given - schema.n - schema.census.zero_weight) > 0.2 * schema.census.given:
-        notes.append(
-            f"{lost / schema.census.given:.0%} of the rows were dropped for missing values. If they differ from "
-            "the rest the fit is biased: fill the gaps, or leave out the columns that have most."
-        )
+        notes.append(_missing_note(schema, lost, {*schema.recipe.response_sources, *responses}))
     return notes
+
+
+def _missing_note(schema: Schema, lost: int, responses: set[str]) -> str:
+    """Filling in a response adds no information, and makes the errors too small."""
+    missing, part = schema.census.missing, f"{lost / schema.census.given:.0%} of the rows"
+    predictors = sorted(missing.keys() - responses - set(schema.roles.columns), key=lambda name: (-missing[name], name))
+    if predictors and sum(missing[name] for name in predictors) > lost / 10:
+        return (
+            f"{part} were dropped for missing values, which loses precision and can bias the fit. Consider leaving out "
+            f"or imputing {listing(predictors, 3, 'or')}."
+        )
+    if responses.isdisjoint(missing):
+        return f"{part} were dropped for missing values. If they differ from the rest, the fit is biased."
+    if schema.random is None and schema.intercept is not Intercept.RANDOM:
+        return f"{part} lack the response. The fit holds if their absence depends only on the predictors."
+    return (
+        f"{part} lack the response. A mixed model stays valid if they are missing at random: that is, if their absence "
+        "depends only on the predictors and on the task's observed responses."
+    )
 
 
 def _column_notes(fit: Fitted) -> list[str]:
@@ -281,4 +299,6 @@ def _draw_residuals(fit: Fitted, axes: Any) -> None:
 
 def share(value: float) -> str:
     """A proportion, without rounding a little to none or most to all."""
+    if 0 < value < 0.001 or 0.9999 < value < 1:
+        return "under 0.1%" if value < 0.5 else "over 99.99%"
     return f"{value:.0%}" if 0.01 <= value <= 0.99 else f"{number(100 * value, 1 if value < 0.5 else 4)}%"

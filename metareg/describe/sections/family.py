@@ -1,15 +1,20 @@
 """How a summary speaks of a binary or count response."""
 
+from typing import Any
+
 import numpy as np
 
 from metareg._types import Floats
-from metareg._words import clip, listing, number
+from metareg._words import clip, listing, number, ratio
 from metareg.design.formula.response import is_cbind
 from metareg.design.schema import Schema
 from metareg.design.syntax import Node, parse_expression, spell
 from metareg.design.table.values import key
 from metareg.families import Family
 from metareg.report.wording import Worded, advised
+
+# Beyond these coefficients, one unit is too small or too large a step for its ratio to be read.
+_LEAST_STEP, _LARGEST_STEP = 0.01, 10
 
 
 def response_name(schema: Schema) -> str:
@@ -48,11 +53,27 @@ def as_ratios(family: Family, coefficients: Floats) -> Floats:
         return np.exp(coefficients)
 
 
-def effect(family: Family, estimate: float, lower: float, upper: float) -> str:
-    """One coefficient in a sentence: "odds ratio 1.52, 95% limits 1.10 to 2.09"."""
-    middle, low, high = map(number, as_ratios(family, np.array([estimate, lower, upper])))
-    text = f"{ratio_name(family) or 'slope'} {middle}"
+def quoted(family: Family, coefficients: Any) -> list[str]:
+    """``as_ratios`` as text. A ratio near 1 keeps two digits of its distance from 1, which is all that it says."""
+    values = as_ratios(family, np.asarray(coefficients, dtype=float))
+    return list(map(number if family.linear else ratio, values))
+
+
+def effect(family: Family, estimate: float, lower: float, upper: float, is_level: bool = False) -> str:
+    """One coefficient in a sentence: "odds ratio 1.52, 95% limits 1.10 to 2.09", for a unit in which that reads."""
+    unit = 1.0
+    if not family.linear and not is_level and estimate and not _LEAST_STEP <= abs(estimate) <= _LARGEST_STEP:
+        unit = 10.0 ** -np.ceil(np.log10(abs(estimate)))
+    middle, low, high = quoted(family, unit * np.array([estimate, lower, upper]))
+    text = f"{ratio_name(family) or ('difference' if is_level else 'slope')} {middle}"
+    text += "" if unit == 1 else f" for {number(unit, 1)} units"
     return text if np.isnan(lower) else f"{text}, 95% limits {low} to {high}"
+
+
+def no_limit(names: list[str], estimates: Floats) -> str:
+    """A headline's clause on the predictors that separate the response."""
+    side = "upper " if (estimates > 0).all() else "lower " if (estimates < 0).all() else ""
+    return f"the effect of {listing(names, 5)} has no finite estimate, and no {side}limit."
 
 
 def outcome(schema: Schema, family: Family) -> str:

@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from metareg._types import Floats, Ints
-from metareg._words import clip, number
+from metareg._words import clip
 from metareg.describe.sections.common import task_names
-from metareg.describe.sections.family import as_ratios, ratio_name
+from metareg.describe.sections.family import quoted, ratio_name
 from metareg.describe.sections.rows import FittedRows
 from metareg.describe.sections.terms import support_labels
 from metareg.inference.influence import Influence, Omissions, suspect_rows
@@ -73,8 +73,8 @@ def _blocks(
             fragile = solid & (left < 0.5)
             moves = np.nan_to_num(np.abs(without - estimate) / influence.scale)
             at = int(np.argmax(np.where(fragile, np.inf, moves)))
-            before, after = as_ratios(family, np.array([estimate[at], without[at]]))
-            table.append([name, clip(labels[at], 40), number(before), "none" if np.isnan(after) else number(after)])
+            before, after = quoted(family, [estimate[at], without[at]])
+            table.append([name, clip(labels[at], 80), before, "none" if np.isnan(without[at]) else after])
             if fragile.any():
                 warnings.append(f"{name} accounts for {_part(left[at])} of the effect of {clip(labels[at], 40)}.")
     sentence = " ".join(warnings[:3])

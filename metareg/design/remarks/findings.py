@@ -11,9 +11,9 @@ import pandas as pd
 from metareg._types import Floats, Ints
 from metareg._words import clip, count, listing
 from metareg.design.formula.recipe import Recipe
-from metareg.design.formula.terms import Formula, factor_columns, spell_factor
+from metareg.design.formula.terms import Factor, Formula, factor_columns, spell_factor
 from metareg.design.remarks.survey import Numbers, Survey, copies, missing_codes, row_counters, survey, total_rows
-from metareg.design.syntax import Node, quote
+from metareg.design.syntax import Node, is_condition, quote
 from metareg.design.table.columns import Table
 from metareg.design.table.values import Labels, as_numbers, holds_plain_numbers, key, spells_number
 from metareg.families import get_family
@@ -43,7 +43,34 @@ def remarks_on_table(
     total = _labelled_total(tasks.levels, np.bincount(tasks.codes), table.index, tasks.codes)
     total = total or _summed_total(numbers, recipe.response_sources[0], tasks.codes)
     remarks = _remarks(formula, recipe, family, [survey(numbers, X, recipe.terms, y)], total)
-    return (*_unlogged_offsets(recipe, family, table), *remarks)
+    return (*_unlogged_offsets(recipe, family, table), *remarks, *_lone_booleans(formula, recipe, table))
+
+
+def _lone_booleans(formula: Formula, recipe: Recipe, table: Table) -> Iterator[Remark]:
+    """R takes a boolean for a factor, which keeps both levels in a term whose margin is not in the formula."""
+    booleans = [name for name, values in table.others.items() if values.dtype.kind == "b"]
+    if not formula.intercept and isinstance(table.block, np.ndarray):  # the block has forgotten its columns' types
+        indicators = np.flatnonzero(((table.block == 0) | (table.block == 1)).all(axis=0) & ~table.block.all(axis=0))
+        booleans += [table.names[indicators[0]]] if len(indicators) == 1 else []
+
+    def is_boolean(factor: Factor) -> bool:
+        return factor in booleans if isinstance(factor, str) else is_condition(factor)
+
+    categorical = {variable.text for variable in recipe.variables if variable.levels}
+    lone: dict[str, None] = {}
+    for part in (formula, *formula.bars):
+        suspects = [(term, factor) for term in part.terms for factor in term if is_boolean(factor)]
+        margins = set(map(frozenset, part.terms)) if suspects else set()
+        if suspects and (part.intercept or any(len(t) == 1 and spell_factor(t[0]) in categorical for t in part.terms)):
+            margins.add(frozenset())
+        lone |= {spell_factor(factor): None for term, factor in suspects if frozenset(term) - {factor} not in margins}
+    if lone:
+        yield Remark(
+            "lone boolean",
+            f"Where {listing(lone, _MOST_NAMED, 'or')} is false or 0, its term adds nothing. R would give the false "
+            "rows of a boolean a coefficient of their own.",
+            f"For both, write C({clip(next(iter(lone)))}).",
+        )
 
 
 def _unlogged_offsets(recipe: Recipe, family: str, table: Table) -> Iterator[Remark]:

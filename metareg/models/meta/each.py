@@ -14,7 +14,7 @@ from metareg.design.arrays import Design
 from metareg.design.formula.terms import factor_columns
 from metareg.design.prepare import Request, prepare
 from metareg.design.schema import Schema
-from metareg.design.spread import check_reach, require_variation
+from metareg.design.spread import NoVariation, check_reach, require_variation
 from metareg.design.syntax import quote
 from metareg.design.table.columns import column_names
 from metareg.design.table.values import holds_plain_numbers
@@ -92,19 +92,32 @@ class Network:
     design: Design | None
     """With a column for each response that could share it."""
     parts: dict[str, Part]
+    skipped: tuple[str, ...] = ()
+    """The responses that have no variation to explain."""
 
     @classmethod
     def of(cls, source: Responses, names: list[str]) -> "Network":
         shared = source.shareable(names)
         design, solve_shared = _share(source, shared) if shared else (None, None)
 
-        def solve(name: str) -> Part:
+        def solve(name: str) -> Part | NoVariation:
             try:
                 return solve_shared(name) if solve_shared and name in shared else _apart(source, name)
+            except NoVariation as error:
+                return error
             except DataError as error:
                 raise DataError(f"For the response {clip(name)!r}: {error}") from None
 
-        return cls(source, design, dict(zip(names, source.spec.runner.map(solve, names, "Responses"), strict=True)))
+        found = dict(zip(names, source.spec.runner.map(solve, names, "Responses"), strict=True))
+        parts = {name: part for name, part in found.items() if isinstance(part, Part)}
+        if not parts:
+            raise DataError(str(found[names[0]]))
+        return cls(source, design, parts, tuple(name for name in names if name not in parts))
+
+    @property
+    def names(self) -> list[str]:
+        """Of all the responses that were asked for."""
+        return [*self.parts, *self.skipped]
 
     @property
     def responses(self) -> list[Any]:
