@@ -67,7 +67,13 @@ def test_every_row_of_a_written_model_is_shown_by_its_whole_name():
 
 @pytest.mark.parametrize(
     ("right", "noted"),
-    [("0 + on + (1 | time)", True), ("on:a", True), ("I(b > 0):a", True), ("a + (0 + on | time)", True), ("on * a", False)],
+    [
+        ("0 + on + (1 | time)", True),
+        ("on:a", True),
+        ("I(b > 0):a", True),
+        ("a + (0 + on | time)", True),
+        ("on * a", False),
+    ],
 )
 def test_a_boolean_that_r_would_code_twice_is_noted(right, noted):
     assert ("write C(" in words(mr.fit_mixed(f"y ~ {right}", small().assign(on=small().b > 0), "time"))) == noted

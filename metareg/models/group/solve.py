@@ -145,7 +145,7 @@ def _in_data_units(design: Design, coding: Coding, fit: GroupPoint, spec: GroupS
     coef, shared = coef[index] + 0.0, shared[index] + 0.0  # no negative zeros
     # Under their own noise levels the noisy tasks' slopes are mostly penalty, and would drag a plain mean to zero.
     trust = totals(design.tasks, design.weights) / design.schema.sizes if spec.noise == "task" else None
-    common = np.average(coef, axis=1, weights=trust)
+    common = coef.mean(axis=1) if trust is None else coef @ trust / trust.sum()
     if fit.solution.penalty == "shared":
         common = np.where(kept[index], common, shared[:, 0])
     return Linear(index, common, coef, intercepts), shared
