@@ -136,7 +136,9 @@ def _boundary(part: RandomPart) -> str:
             f"The variance in {_aspects(part, zero)} is estimated at 0: tasks differ no more than noise would."
         )
     if model.rank < np.count_nonzero(variances):
-        texts.append("Some random effects are estimated to follow exactly from the others, as at a correlation of ±1.")
+        texts.append(
+            "Some random effects are estimated to follow exactly from the others, as at a correlation of 1 or -1."
+        )
     return " ".join([*texts, "That is a valid answer, and no failure of the fit."]) if texts else ""
 
 
