@@ -138,8 +138,8 @@ def _coefficients(fit: GroupFitted, order: Ints, common: str) -> list[Block]:
     rows = []
     for at, label in zip(shown, term_labels(fit.schema, model.index[shown]), strict=True):
         slopes, owners = model.by_task[at], np.flatnonzero(own[at])
-        figures = family_words.as_ratios(family, np.array([model.common[at], slopes.min(), slopes.max()]))
-        row = [clip(label), *map(number, figures), f"{(slopes > 0).sum():,}", f"{(slopes < 0).sum():,}"]
+        figures = family_words.quoted(family, [model.common[at], slopes.min(), slopes.max()])
+        row = [clip(label), *figures, f"{(slopes > 0).sum():,}", f"{(slopes < 0).sum():,}"]
         if two_parts:
             few = ", ".join(clip(name, 10) for name in task_names(fit.schema, owners[:2]))
             named = f"{clip(fit.schema.roles.task, 10)} {few}" if few else ""

@@ -8,7 +8,7 @@ import pandas as pd
 
 from metareg._words import clip, count, listing, number
 from metareg.describe.sections.common import response_name
-from metareg.describe.sections.family import as_ratios, outcome, ratio_name, scale_name
+from metareg.describe.sections.family import outcome, quoted, ratio_name, scale_name
 from metareg.describe.sections.random_effects import p_text
 from metareg.describe.sections.terms import term_labels
 from metareg.models.discoveries import Discoveries, adjusted_level
@@ -130,11 +130,11 @@ def _test_blocks(found: Discoveries) -> list[Block]:
     top = table[worth | ((~worth).sum() == 1)].iloc[:REPORTED_ROWS]
     if top.empty:
         return [Text("There is no test to show.")]
-    figures = as_ratios(family, top[["estimate", "lower", "upper"]].to_numpy())
+    figures = top[["estimate", "lower", "upper"]].to_numpy()
     rows = [
         [
             f"{name} *" if row.discovery else name,
-            *(["", "", ""] if row.columns > 1 else map(number, values)),
+            *(["", "", ""] if row.columns > 1 else quoted(family, values)),
             number(row.df, 2),
             *map(p_text, (row.p_value, row.q_value)),
             "yes" if row.selected else "no",
@@ -155,8 +155,8 @@ def _adjusted_section(found: Discoveries) -> list[Section]:
     passed = _ranked(found).dropna(subset="lower_adjusted").iloc[:REPORTED_ROWS]
     if passed.empty:
         return []
-    limits = as_ratios(found.schema.distribution, passed[["lower_adjusted", "upper_adjusted"]].to_numpy())
-    rows = [[name, *map(number, values)] for name, values in zip(_labels(found, passed), limits, strict=True)]
+    limits = [quoted(found.schema.distribution, row) for row in passed[["lower_adjusted", "upper_adjusted"]].to_numpy()]
+    rows = [[name, *values] for name, values in zip(_labels(found, passed), limits, strict=True)]
     level = adjusted_level(found.table, found.fdr)
     caption = (
         f"These limits allow for picking the strongest terms. Their level is {_percent(level)}, "

@@ -6,7 +6,7 @@ import numpy as np
 
 from metareg._words import clip, count, number
 from metareg.describe.sections.common import dropped, response_name
-from metareg.describe.sections.family import as_ratios, ratio_name, response_facts, scale_name
+from metareg.describe.sections.family import quoted, ratio_name, response_facts, scale_name
 from metareg.describe.sections.terms import in_reading_order, support_labels, term_labels
 from metareg.models.new_task.adapted import Adapted
 from metareg.models.spats.adapt import SpatsAdapted
@@ -78,8 +78,8 @@ def _coefficient_blocks(fit: Adapted) -> list[Block]:
     labels, short = support_labels(fit.schema, fit.index), term_labels(fit.schema, fit.index[order], short=True) + extra
     names = [labels[at] for at in order] + extra
     shown = ["estimate", *(["lower", "upper"] if top["lower"].notna().any() else []), "common"]
-    figures = as_ratios(fit.family, top[shown].to_numpy())
-    rows = [[clip(name), *map(number, values)] for name, values in zip(names, figures, strict=True)]
+    figures = top[shown].to_numpy()
+    rows = [[clip(name), *quoted(fit.family, values)] for name, values in zip(names, figures, strict=True)]
     header = ["", (ratio or "estimate").capitalize(), *map(str.capitalize, shown[1:])]
     limits = "Limits are 95%. " if "lower" in shown else ""
     top, kind = top.iloc[: charts.MOST_ROWS], charts.ratio_intervals if ratio else charts.intervals

@@ -8,7 +8,7 @@ import pandas as pd
 from metareg._types import Floats, Ints
 from metareg._words import clip, count, listing, number
 from metareg.describe.sections.common import keeps_all, response_name, share, task_names
-from metareg.describe.sections.family import as_ratios, ratio_name, scale_name
+from metareg.describe.sections.family import quoted, ratio_name, scale_name
 from metareg.describe.sections.relations import support_blocks
 from metareg.describe.sections.terms import are_levels, in_reading_order, support_labels, term_labels, term_names
 from metareg.describe.sections.verdict import covariance_line
@@ -40,16 +40,16 @@ def coefficient_blocks(fit: SparseFitted, penalised: str | None) -> list[Block]:
     top, index, ratio = fit.tidy(0.95).iloc[order], fit.common[0][order], ratio_name(fit.family)
     columns = {penalised: top["estimate"], "Refit": top["refit"]} if penalised else {"Estimate": top["estimate"]}
     columns["Std. err."] = top["std_error"]
-    if ratio:
-        columns[ratio.capitalize()] = as_ratios(fit.family, top["refit"])
-    columns |= {"Lower": as_ratios(fit.family, top["lower"]), "Upper": as_ratios(fit.family, top["upper"])}
     figures = [[number(value) for value in column] for column in columns.values()]
+    as_quoted = ({ratio.capitalize(): top["refit"]} if ratio else {}) | {"Lower": top["lower"], "Upper": top["upper"]}
+    figures += [quoted(fit.family, column) for column in as_quoted.values()]
+    columns |= as_quoted
     header, labels = ["", *columns], support_labels(fit.schema, fit.common[0])
     if has_sd := len(fit.schema.sizes) > 1 and top["task_sd"].notna().any():
         figures.append(["" if np.isnan(sd) else number(sd) for sd in top["task_sd"]])
         header.append("Task SD")
     rows = [
-        [f"{clip(labels[at])} ?" if doubt else clip(labels[at]), *cells]
+        [clip(labels[at], 160) + (" ?" if doubt else ""), *cells]
         for at, doubt, *cells in zip(order, top["unclear"], *figures, strict=True)
     ]
     caption = _table_caption(fit, bool(penalised), has_sd, bool(top["unclear"].any()))

@@ -10,7 +10,7 @@ from metareg._words import clip, count, listing, number
 from metareg.describe.sections import common as describe
 from metareg.describe.sections.checks import check_notes, check_sections
 from metareg.describe.sections.common import response_name, share
-from metareg.describe.sections.family import as_ratios, common_prediction_facts, ratio_name
+from metareg.describe.sections.family import common_prediction_facts, quoted, ratio_name
 from metareg.describe.sections.relations import relation_blocks
 from metareg.describe.sections.terms import term_labels
 from metareg.describe.sections.verdict import verdict
@@ -105,8 +105,7 @@ def _coefficients(fit: SpatsFitted, order: Ints) -> list[Block]:
     line, labels = fit.linear, term_labels(fit.schema, order)
     centre, by_task = "Common" if fit.estimate.findings.settings.lam_common is not None else "Mean", line.by_task[order]
     columns = np.column_stack([line.common[order], by_task.min(axis=1), by_task.max(axis=1)])
-    shown = as_ratios(fit.family, columns)
-    rows = [[clip(label), *map(number, values)] for label, values in zip(labels, shown, strict=True)]
+    rows = [[clip(label), *quoted(fit.family, values)] for label, values in zip(labels, columns, strict=True)]
     caption = (
         f"{'Odds ratios for one unit' if ratio_name(fit.family) else 'Slopes in the units'} of each predictor, shrunk "
         "by the penalties, with their range over tasks; the strongest first."
