@@ -30,7 +30,10 @@ def estimates(arguments: Namespace) -> None:
         raise OptionError(f"{arguments.model} is an adapted fit. Give the file from fit --save.")
     if arguments.contrasts and arguments.weights:
         raise OptionError("Give either --contrasts or --weights.")
-    kind, settings = arguments.contrasts or dict(arguments.weights or ()), given(arguments, ("adjust", "control"))
+    kind, settings = (
+        arguments.contrasts or dict(arguments.weights or ()),
+        given(arguments, ("adjust", "control", "across")),
+    )
     if settings and not kind:
         raise OptionError(f"--{next(iter(settings))} has no effect without --contrasts.")
     found = {arguments.command: getattr(fit, arguments.command)(arguments.term, at=_at(fit, arguments), **options)}

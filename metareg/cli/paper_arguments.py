@@ -42,6 +42,7 @@ def _add_grid(command: argparse.ArgumentParser) -> None:
     add("--contrasts", nargs="?", const="pairwise", choices=["pairwise", "control", "consecutive"])
     add("--weights", action="append", type=_weights, metavar="NAME=WEIGHTS", help="as in ends=1,0,-1; repeatable")
     add("--control", metavar="LEVEL", help="for --contrasts control (default: the first)")
+    add("--across", action="store_true", default=None, help="adjust all the groups of --by as one family")
     add("--adjust", help="tukey, dunnett, mvt, holm, bonferroni, sidak, fdr or none (default: by the kind)")
     add = command.add_argument_group("output: of the contrasts, if there are any").add_argument
     add("--report", type=file_path, metavar="FILE", help="write the fit's HTML report with these in it")

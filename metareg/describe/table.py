@@ -110,11 +110,11 @@ def read_column(fit: Any, model: Model, level: float, exponentiate: bool) -> Col
     random = {} if varcorr is None else dict(_random_effects(task, varcorr, True))
     if random:  # it is then that of the whitened rows, which no reader of a table would expect
         statistics.pop("r_squared", None)
-    groups = {task: statistics["n_tasks"]} if "n_tasks" in statistics else {}
+    groups: dict[str, Any] = {task: statistics["n_tasks"]} if "n_tasks" in statistics else {}
     return Column(terms, candidates, random, groups, Names.of(model.schema, list(terms.index)), statistics, ratios)
 
 
-def _events(model: Model) -> dict[str, float]:
+def _events(model: Model) -> dict[str, Any]:
     """The successes or the sum of the counts, where the fit has its rows."""
     if not isinstance(model, Fitted) or model.table is None or not model.family.discrete:
         return {}
@@ -175,7 +175,7 @@ def describe_table(columns: Mapping[str, Column], look: Look) -> PaperTable:
     return PaperTable(list(columns), parts, [*_legend(fits, look), *_notes(columns, look)])
 
 
-def _spread_names(spread: Spread, names: Names, labels: Mapping[Any, str]) -> tuple[str, str | None]:
+def _spread_names(spread: Spread, names: Names, labels: Mapping[Any, str]) -> tuple[str, str]:
     """For the reader, and for programs."""
 
     def spell(effects: Sequence[str], where: str) -> str:

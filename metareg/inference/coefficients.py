@@ -67,7 +67,7 @@ class Coefficients:
 
     def roots(self, weights: Floats) -> Floats:
         """The same as ``root`` for these sums: NaN in one that rests on a coefficient without an error."""
-        lacking = np.isnan(self.root).any(axis=1)
+        lacking = np.isnan(self.root.sum(axis=1))
         return np.where(self.rests_on(weights, lacking)[:, None], np.nan, weights @ np.nan_to_num(self.root))
 
     def rests_on(self, weights: Floats, columns: Bools) -> Bools:
@@ -111,18 +111,18 @@ def of_least_squares(rows: TaskRows, intercept: Intercept, errors: str, scale: F
     light = replace(rows, weight=np.full(T, _LIGHT * rows.weight.min())) if intercept.by_task else rows
     batches = tuple(light.with_means(centre, intercept.present))
     whole = TaskRows(batches, np.zeros((T, kept.sum() + 1)), np.ones(T), rows.sizes)
-    found = refit(whole, Intercept.NONE, errors, full=True) if kept.any() else None
-    estimate, root = np.zeros(int(kept.sum())), np.zeros((int(kept.sum()), 0))
-    df = partial(_task_df, whole, _about(np.append(0.0, null.centre))[:, kept])
-    if found is not None and found.covariance is not None:
+    back = _about(np.append(0.0, null.centre))[:, kept]
+    estimate: Floats = np.zeros(0)
+    root: Floats = np.zeros((0, 0))
+    if kept.any():
+        found = refit(whole, Intercept.NONE, errors, full=True)
         estimate, covariance = found.estimate, found.covariance
-        if intercept.by_task:
-            covariance = _with_free_levels(covariance, found.inverse, rows, errors)
-        root = _root_of(covariance)
+        assert covariance is not None
+        root = _root_of(_with_free_levels(covariance, found.inverse, rows, errors) if intercept.by_task else covariance)
+    df = partial(_task_df, whole, back)
     if errors == "model":
         left = int(rows.sizes.sum()) - int(slopes.sum()) - intercept.count(T)
         df = partial(constant_df, float(left))
-    back = _about(np.append(0.0, null.centre))[:, kept]
     lacking = (back != 0) @ np.isnan(root).any(axis=1)
     root = np.where(lacking[:, None], np.nan, back @ np.nan_to_num(root))
     return Coefficients(back @ estimate + np.eye(k + 1)[0] * centre[-1], root, df, null)
@@ -143,7 +143,7 @@ def _with_free_levels(covariance: Floats, inverse: Floats, rows: TaskRows, error
     return noise * unit
 
 
-def of_free_levels(found: Refit, level: float, rows: TaskRows, errors: str, scale: Floats) -> Coefficients:
+def of_free_levels(found: Refit, level: Floats | float, rows: TaskRows, errors: str, scale: Floats) -> Coefficients:
     """For a likelihood with a free level in each task, whose common ``level`` has no standard error."""
     assert found.covariance is not None
     products = _products(rows, Intercept.TASK)

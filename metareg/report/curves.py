@@ -69,7 +69,8 @@ def forest(
         charts.name_rows(names, axes)
     elif mark == 1:
         with np.errstate(divide="ignore"):
-            charts.ratio_intervals(names, *np.log([middle, lower, upper]), ~((lower > 1) | (upper < 1)), label, axes)
+            middle, lower, upper = np.log([middle, lower, upper])
+        charts.ratio_intervals(names, middle, lower, upper, ~((lower > 0) | (upper < 0)), label, axes)
     else:
         charts.intervals(names, middle, lower, upper, ~((lower > 0) | (upper < 0)), label, axes)
     axes.set_yticks(range(len(names)), charts.labels(names, 36))

@@ -103,7 +103,7 @@ def _contrast_finding(found: Marginal, names: list[str]) -> str:
             f"None of the {tested:,} contrasts differs from {null} {at_level}. That does not show that they are {null}."
         )
     rest = " The data do not establish the rest, nor rule them out." if len(clear) < tested else ""
-    if found.comparison is not None and (found.comparison.adjust == "none" or len(found.groups) > 1):
+    if found.comparison is not None and (found.comparison.adjust == "none" or len(found.families) > 1):
         at_level += ", without allowing for how many there are in all"
     elif found.comparison is not None and found.comparison.adjust == "fdr":
         at_level = f"at a false discovery rate of {100 * size:.3g}%"
@@ -149,9 +149,9 @@ def _chart(found: Marginal) -> list[Chart]:
         text += f" Hollow where they allow {mark:g}."
     if len(figures) > _MOST_DRAWN:
         text += f" The first {_MOST_DRAWN} are shown."
-    ends = figures[["estimate", "lower", "upper"]].to_numpy()[:_MOST_DRAWN].T
-    draw = partial(curves.forest, row_names(found)[:_MOST_DRAWN], *ends, mark, label)
-    return [Chart(kind, text, draw, charts.height(ends.shape[1]))]
+    middle, lower, upper = figures[["estimate", "lower", "upper"]].to_numpy()[:_MOST_DRAWN].T
+    draw = partial(curves.forest, row_names(found)[:_MOST_DRAWN], middle, lower, upper, mark, label)
+    return [Chart(kind, text, draw, charts.height(len(middle)))]
 
 
 def _profiles(found: Marginal, label: str) -> partial[None] | None:
@@ -192,7 +192,8 @@ def notes(found: Marginal) -> list[str]:
 
 
 def _grid_notes(found: Marginal) -> list[str]:
-    fit, grid, found_notes = found.fit, found.grid, []
+    fit, grid = found.fit, found.grid
+    found_notes: list[str] = []
     own = {*words.origin(found).terms, *filter(None, [found.slope_of])}
     absent = sorted(own.difference(grid.variables.behind(fit.common[0])))
     if absent and found.comparison is None and words.is_selected(found) and not (found.reasons != "").any():

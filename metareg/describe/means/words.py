@@ -94,8 +94,8 @@ def _is_straight(found: Marginal) -> bool:
 def correction_sentence(found: Marginal) -> str:
     if found.comparison is None:
         return ""
-    method, size = found.comparison.adjust, int(max(found.figures["p_value"].iloc[at].count() for at in found.groups))
-    each = " in each group" if len(found.groups) > 1 else ""
+    method, size = found.comparison.adjust, int(max(found.figures["p_value"].iloc[at].count() for at in found.families))
+    each = " in each group" if len(found.families) > 1 else ""
     across = ", but not for the number of groups" if each else ""
     if size < 2 or method == "none":
         tests = int(found.figures["p_value"].count())

@@ -194,7 +194,7 @@ def lines_charts(rows: FittedRows) -> list[Chart]:
         along.x[drawn],
         y[drawn],
         colours[drawn],
-        [(int(colours[own[0]]), *line) for own, line in zip(members, lines, strict=True)],
+        [(int(colours[own[0]]), x, curve) for own, (x, curve) in zip(members, lines, strict=True)],
         {None if group is None else code: series for code, series in means.items()},
         None if along.levels is None else list(map(spell, along.levels)),
         legend,

@@ -36,7 +36,7 @@ def cell_names(cells: pd.DataFrame, bare: bool = False) -> list[str]:
     return [", ".join(column[at] for column in columns) for at in range(len(cells))]
 
 
-def compare(found: Marginal, kind: Any, adjust: Any, control: Any, level: float) -> Marginal:
+def compare(found: Marginal, kind: Any, adjust: Any, control: Any, level: float, across: bool) -> Marginal:
     cells = found.cells.iloc[found.groups[0]][list(found.terms)]
     names, subject = cell_names(cells, bare=True), listing(found.terms)
     if len(names) < 2 and isinstance(kind, str):
@@ -54,9 +54,13 @@ def compare(found: Marginal, kind: Any, adjust: Any, control: Any, level: float)
         kind, (labels, matrix) = "custom", _own(kind, subject, names)
     if control is not None and kind != "control":
         raise OptionError('control has no effect without kind="control".')
-    method = DEFAULT_ADJUSTMENT[kind] if adjust is None else one_of("adjust", adjust, ADJUSTMENTS)
-    if method == "tukey" and kind != "pairwise":
-        raise OptionError('Tukey\'s method is for all pairs. adjust="mvt" does the same for any set of contrasts.')
+    across = across and len(found.groups) > 1
+    usual = "mvt" if across else DEFAULT_ADJUSTMENT[kind]
+    method = usual if adjust is None else one_of("adjust", adjust, ADJUSTMENTS)
+    if method == "tukey" and (across or kind != "pairwise"):
+        raise OptionError(
+            'Tukey\'s method is for all pairs of one group. adjust="mvt" does the same for any contrasts.'
+        )
     balanced = bool((np.abs(matrix.sum(axis=1)) <= 1e-9 * np.abs(matrix).sum(axis=1)).all())
     balanced = balanced and (found.comparison is None or found.comparison.balanced)
     cells = found.cells.iloc[np.repeat([at[0] for at in found.groups], len(labels))][list(found.by)]
@@ -71,7 +75,7 @@ def compare(found: Marginal, kind: Any, adjust: Any, control: Any, level: float)
         weights=np.concatenate([_sums(matrix, found.weights[at]) for at in found.groups]),
         offset=np.concatenate([matrix @ found.offset[at] for at in found.groups]),
         level=level,
-        comparison=Comparison(found, kind, method, balanced),
+        comparison=Comparison(found, kind, method, balanced, across),
     )
 
 

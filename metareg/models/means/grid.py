@@ -124,7 +124,7 @@ def places(name: str, wanted: Sequence[Any], levels: pd.Index) -> Ints:
     """Where each of ``wanted`` is among a factor's ``levels``."""
     keys = [key(level) for level in levels]
     found = match(wanted, keys)
-    for at in np.flatnonzero(found < 0):
+    for at in np.flatnonzero(found < 0).tolist():
         raise OptionError(f"{clip(name)} has no level {clip(wanted[at])!r}; it has {listing(keys, 8)}.")
     return found
 
@@ -214,8 +214,9 @@ class Grid:
     def _slopes(self, values: Mapping[str, Any], n: int, name: str) -> Floats:
         """By differences, which stay within the data's range if the point does: a spline ends there."""
         data, x = self.variables.numbers(name), values[name].to_numpy()
-        step = 1e-5 * (np.ptp(data) or 1.0)
-        step = np.minimum(step, np.where(x > 0, 1e-3 * x, np.inf)) if data.min() > 0 else step  # for a logarithm
+        step = np.full(n, 1e-5 * (np.ptp(data) or 1.0))
+        if data.min() > 0:  # it may be under a logarithm
+            step = np.where(x > 0, np.minimum(step, 1e-3 * x), step)
         low = np.where(x >= data.min(), np.maximum(x - step, data.min()), x - step)
         high = np.where(x <= data.max(), np.minimum(x + step, data.max()), x + step)
         high = np.where(high > low, high, low + step)

@@ -34,6 +34,8 @@ class Comparison:
     adjust: str
     balanced: bool
     """Whether every contrast's weights sum to 0, which makes it a ratio on the response's scale."""
+    across: bool
+    """Whether the contrasts of all groups are adjusted as one family."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +66,11 @@ class Marginal:
         """The rows of each combination of ``by``."""
         codes = self.cells.groupby(list(self.by), sort=False, observed=True).ngroup() if self.by else None
         return [np.arange(len(self.cells))] if codes is None else [np.flatnonzero(codes == g) for g in codes.unique()]
+
+    @property
+    def families(self) -> list[Ints]:
+        """The rows that are adjusted together."""
+        return [np.arange(len(self.cells))] if self.comparison and self.comparison.across else self.groups
 
     def _on(self, index: Ints) -> Floats:
         return self.weights[:, np.append(0, 1 + np.searchsorted(self.grid.columns, index))]
@@ -103,7 +110,7 @@ class Marginal:
         multiples, tests = t_quantile((1 + self.level) / 2, df), {}
         if self.comparison is not None:
             t, p = estimate / np.where(error > 0, error, np.nan), np.empty(len(df))
-            for at in self.groups:
+            for at in self.families:
                 p[at], multiples[at] = adjusted(t[at], df[at], roots[at], self.comparison.adjust, self.level)
             tests = {"statistic": t, "p_value": p}
         limits = {"lower": estimate - multiples * error, "upper": estimate + multiples * error}

@@ -33,8 +33,8 @@ def averaged_effects(recipe: Recipe) -> dict[Any, Floats]:
 
     As in lmerTest, a number that the term is crossed with is taken at 0.
     """
-    products = [(p.term, p.start, _coding(recipe, p)) for p in recipe.products]
-    plain = [
+    products: list[tuple[Any, int, Coding]] = [(p.term, p.start, _coding(recipe, p)) for p in recipe.products]
+    plain: list[tuple[Any, int, Coding]] = [
         (recipe.names[at], int(at), {Variable(quote(name)): np.eye(1)})
         for at, name in zip(recipe.plain_at, recipe.plain, strict=True)
     ]

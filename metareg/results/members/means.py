@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from metareg._checks import fraction, one_of
+from metareg._checks import flag, fraction, one_of
 from metareg._words import clip, listing
 from metareg.describe.means.summary import describe_marginal
 from metareg.describe.means.table import marginal_table
@@ -15,7 +15,7 @@ from metareg.errors import OptionError
 from metareg.models.means.contrasts import CONTRAST, compare
 from metareg.models.means.marginal import Marginal, marginal_means, marginal_trends, regrouped
 from metareg.models.spec import spell_option
-from metareg.report.summary import Summary, Text
+from metareg.report.summary import Chart, Summary, Text
 from metareg.results.members.paper import FitTable, number_style
 from metareg.results.members.result import Result, summary_of
 
@@ -65,6 +65,7 @@ class Estimates(Result):
         *,
         control: Any = None,
         by: str | Sequence[str] | None = None,
+        across: bool = False,
         level: float | None = None,
     ) -> "Estimates":
         """Compare the estimates, within each ``by`` group. On the response's scale they are odds or rate ratios.
@@ -82,6 +83,8 @@ class Estimates(Result):
             For ``kind="control"``. By default the first.
         by : str or list of str, optional
             Other groups than those that the estimates have; ``[]`` for none.
+        across : bool
+            Adjust the contrasts of all groups as one family, by default with "mvt".
         level : float, optional
             The confidence of the limits. By default that of the estimates.
 
@@ -94,8 +97,9 @@ class Estimates(Result):
             found = regrouped(found, _among(found, by))
         elif found.comparison is not None and found.by:
             found = regrouped(found, [CONTRAST])
-        compared = compare(found, kind, adjust, control, found.level if level is None else fraction("level", level))
-        step = _spelt("contrasts", kind, adjust=adjust, control=control, by=by, level=level)
+        confidence = found.level if level is None else fraction("level", level)
+        compared = compare(found, kind, adjust, control, confidence, flag("across", across))
+        step = _spelt("contrasts", kind, adjust=adjust, control=control, by=by, across=across or None, level=level)
         return Estimates(self._fit, self._steps + step, compared)
 
     def table(self, *, digits: int = 3, decimals: int | None = None) -> FitTable:
@@ -210,7 +214,7 @@ class HasMeans:
         for place, each in enumerate(every):
             own_summary = each._describe(False)
             blocks = [
-                replace(block, kind=f"{block.kind}{place}") if hasattr(block, "kind") else block
+                replace(block, kind=f"{block.kind}{place}") if isinstance(block, Chart) else block
                 for block in own_summary.sections[0].blocks
             ]
             sections.append(
