@@ -9,12 +9,17 @@ import numpy as np
 import pandas as pd
 
 from metareg.families import get_family
+from metareg.groupings import Grouping, Pattern
 from metareg.mixed import prediction
-from metareg.mixed.model import MixedRows, fit_mixed_model
+from metareg.mixed.fitting import fit_mixed_model
+from metareg.mixed.rows import MixedRows
 from metareg.mixed.variation import task_variation
-from metareg.solvers.mixed.records import Pattern
 
 DESIGNS = ["even", "8 tasks", "unequal tasks", "heavy tails", "noise by task", "noise by x", "binary", "overdispersed"]
+
+
+def targets(model, X, Z, tasks=-1):
+    return prediction.Targets(X, (Grouping(np.broadcast_to(tasks, len(X)), 0, Z, model.pattern),))
 
 
 def draw(design, spread, seed):
@@ -52,9 +57,9 @@ def covers(design, seed, spread=(0.7,)):
     model = fit_mixed_model(rows, family, Pattern((1,)))
     found = task_variation(model, rows)
     low, high = prediction.link_limits(prediction.typical_task(model, np.eye(2)), 0.95)
-    lower, upper = prediction.link_limits(prediction.known_task(model, rows.X, rows.Z, rows.tasks), 0.95)
+    lower, upper = prediction.link_limits(prediction.uncertain(model, targets(model, rows.X, rows.Z, rows.tasks)), 0.95)
     new, _, _ = draw(design, spread, seed + 10**6)
-    least, most = prediction.response_limits(model, prediction.unseen_task(model, new.X, new.Z), 0.95)
+    least, most = prediction.response_limits(model, prediction.uncertain(model, targets(model, new.X, new.Z)), 0.95)
     return {
         "intercept": low[0] <= 0.5 <= high[0],
         "slope": low[1] <= 0.5 <= high[1],

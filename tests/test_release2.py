@@ -12,8 +12,6 @@ from helpers import ROOT
 ROUNDING = 1e-8
 # SPATS stops on a duality gap, and its acceleration magnifies rounding: other BLAS kernels move it by 1e-6.
 ACCELERATED = 1e-5
-# Errors, limits and tests that were wrong in the release: by a fit's name and a question, the right answer.
-CORRECTED = {}
 
 
 @functools.cache
@@ -41,7 +39,8 @@ def differences(released, found, tolerance):
 def test_a_fit_gives_the_released_answers(name):
     found, tolerance = questions.answers(name), ACCELERATED if name.startswith("spats") else ROUNDING
     assert differences(stored("estimates")[name], found["estimates"], tolerance) == {}
-    assert differences(stored("errors")[name] | CORRECTED.get(name, {}), found["errors"], tolerance) == {}
+    # What was wrong in the release has its right answer there. task_sd's p-values disagreed with its limits.
+    assert differences(stored("errors")[name] | stored("corrected").get(name, {}), found["errors"], tolerance) == {}
 
 
 def test_small_changes_and_lost_answers_are_caught():

@@ -33,12 +33,16 @@ def read_study(arguments: Namespace) -> Any:
 
 def read_for(schema: Schema, arguments: Namespace) -> Contents:
     """New rows, with labels read as the fit knows them: its task 1.10 is not its task 1.1."""
-    levels = {schema.roles.task: tuple(map(key, schema.task_labels))}
+    levels: dict[str, tuple[str, ...]] = {}
+    for each in sorted(schema.groupings, key=lambda each: -len(each.columns)):
+        spelt = [key(label).split(":", len(each.columns) - 1) for label in each.labels]
+        levels |= dict(zip(each.columns, zip(*spelt, strict=True), strict=True))
+    groups = list(levels)
     for variable in schema.recipe.variables:
         if variable.levels is not None:
             levels |= dict.fromkeys(names_in(variable.text)[0], variable.levels)
     measured = measured_columns(schema)
-    labels = [name for name in (schema.roles.task, *schema.recipe.sources) if name not in measured]
+    labels = [name for name in (*groups, *schema.recipe.sources) if name not in measured]
     texts = [name for name in labels if not _are_values(levels.get(name, ()))]
     return _read(arguments, map(str, schema.columns), labels, texts)
 

@@ -1,7 +1,8 @@
 """Rows as arrays: the Design that a model is fitted to, rows to predict, and a new task's rows."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -11,13 +12,17 @@ from metareg._types import Bools, Floats, Ints
 from metareg._words import clip, listing
 from metareg.design.formula.recipe import Recipe, Variable
 from metareg.design.formula.response import check_range, stated_trials, successes_and_trials
+from metareg.design.levels import Levels, labels_of
+from metareg.design.noise_coding import checked_gaps, read_times
 from metareg.design.schema import Census, Roles, Schema, prior_weights, require_rows, row_weights
 from metareg.design.spread import Spread, check_reach, measure, require_variation
 from metareg.design.table.columns import Table, column_names, require_columns
 from metareg.design.table.values import key
 from metareg.errors import DataError
 from metareg.families import get_family
+from metareg.groupings import Grouping, Pattern
 from metareg.intercepts import Intercept
+from metareg.noise import Noise
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,11 +38,22 @@ class Cases:
     """(n, q): the columns of the formula's bar terms."""
     trials: Floats | None = field(default=None, kw_only=True)
     """How many trials a proportion is of, where the rows say so."""
+    others: tuple[Grouping, ...] = field(default=(), kw_only=True)
+    """The groupings beside the task."""
+    noise: Noise | None = field(default=None, kw_only=True)
 
     def cases_at(self, rows: Ints) -> "Cases":
         X = self.X.T.take(rows, axis=1).T if isinstance(self.X, np.ndarray) else self.X[rows]
         extras = {"offset": self.offset, "Z": self.Z, "trials": self.trials}
-        return Cases(X, self.index[rows], **{name: None if v is None else v[rows] for name, v in extras.items()})
+        taken: dict[str, Any] = {name: None if values is None else values[rows] for name, values in extras.items()}
+        others, noise = tuple(each.at(rows) for each in self.others), self.noise and self.noise.at(rows)
+        return Cases(X, self.index[rows], others=others, noise=noise, **taken)
+
+    def knowing(self, used: Sequence[bool]) -> Self:
+        """With the levels of the other groupings unknown, but for those that are ``used``."""
+        unknown = np.full(len(self.index), -1)
+        pairs = zip(self.others, used, strict=True)
+        return replace(self, others=tuple(each if use else replace(each, codes=unknown) for each, use in pairs))
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +66,8 @@ class NovelRows(Cases):
     tasks: Ints | None = None
     """For the rows of many tasks, each row's place in ``task_labels``. Every task has a row."""
     task_labels: pd.Index | None = None
+    levels: tuple[Levels, ...] | None = None
+    """The other groupings' levels, with those that only these rows have."""
 
     @property
     def net(self) -> "NovelRows":
@@ -63,7 +81,7 @@ class NovelRows(Cases):
         groups = np.split(np.argsort(self.tasks, kind="stable"), np.cumsum(np.bincount(self.tasks))[:-1])
         return [
             NovelRows(y=self.y[at], weights=self.weights[at], label=key(label), census=Census(len(at), {}, 0, ()),
-                      **vars(self.cases_at(at)))
+                      levels=self.levels, **vars(self.cases_at(at)))
             for label, at in zip(self.task_labels, groups, strict=True)
         ]  # fmt: skip
 
@@ -99,6 +117,16 @@ class Design(Cases):
         """The prior weights in their own units: for a binomial response, the trials."""
         return self.weights * self.schema.mean_weight
 
+    @property
+    def codes(self) -> list[Ints]:
+        """Each row's level in each grouping, the task first."""
+        return [self.tasks, *(each.codes for each in self.others)]
+
+    @property
+    def units(self) -> Ints:
+        """Each row's level of ``Schema.unit``, numbered from 0 without a gap."""
+        return np.unique(self.codes[self.schema.unit], return_inverse=True)[1] if self.schema.unit else self.tasks
+
     def check_response(self) -> None:
         names = pd.Index([self.schema.recipe.response_name])
         y = self.net.y if self.schema.distribution.linear else self.y
@@ -106,7 +134,7 @@ class Design(Cases):
         require_variation(self.schema, spread, names[0])
 
     def rows(self, chosen: Bools) -> "Design":
-        """Some of the rows. Tasks and folds that are left are numbered afresh; the columns keep their coding."""
+        """Some of the rows. Tasks and folds that are left are numbered afresh; all else keeps its coding."""
         at = np.flatnonzero(chosen)
         present, tasks = np.unique(self.tasks[at], return_inverse=True)
         mean_weight = float(self.weights[at].mean())
@@ -116,6 +144,10 @@ class Design(Cases):
             sizes=np.bincount(tasks),
             mean_weight=self.schema.mean_weight * mean_weight,
             census=Census(len(at), {}, 0, ()),
+            others=tuple(
+                replace(levels, sizes=np.bincount(each.codes[at], minlength=each.n_levels))
+                for levels, each in zip(self.schema.others, self.others, strict=True)
+            ),
         )
         folds = None if self.folds is None else np.unique(self.folds[at], return_inverse=True)[1]
         weights = self.weights[at] / mean_weight
@@ -135,7 +167,7 @@ def make_design(schema: Schema, table: Table, tasks: Ints | None = None) -> Desi
     """The arrays for a table of usable rows."""
     roles = schema.roles
     if tasks is None:
-        tasks = schema.task_codes(table.labels(roles.task))
+        tasks = schema.task_codes(labels_of(table, roles.groups[0]))
     folds = None if roles.folds is None else table.labels(roles.folds).codes
     y = _response(schema, table, roles)
     check_reach(np.abs(y).max(initial=0, keepdims=True), [schema.recipe.response_name])
@@ -145,6 +177,7 @@ def make_design(schema: Schema, table: Table, tasks: Ints | None = None) -> Desi
         check_reach(np.abs(cases.offset).max(initial=1, keepdims=True), ["The offset"])
     if cases.Z is not None and schema.random is not None:
         check_reach(np.abs(cases.Z).max(axis=0, initial=0), schema.random.names)
+    cases = replace(cases, noise=cases.noise and replace(cases.noise, series=tasks))
     return Design(schema=schema, y=y, tasks=tasks, weights=weights, folds=folds, **vars(cases))
 
 
@@ -168,7 +201,27 @@ def _cases(schema: Schema, table: Table, allow_missing: bool) -> Cases:
     if trials is None and (columns := _trial_columns(schema)) and all(name in table.others for name in columns):
         trials = successes_and_trials(roles.trials, table)[1] if roles.trials else row_weights(table, roles.weights)
     X, Z, offset = (part(table, allow_missing) for part in (recipe.X, recipe.Z, recipe.offset))
-    return Cases(X, table.index, offset=offset, Z=Z, trials=trials)
+    others = tuple(
+        Grouping(
+            levels.codes(labels_of(table, levels.columns)),
+            len(levels.labels),
+            recipe.columns_of(terms, table, allow_missing),
+            Pattern(terms.blocks),
+        )
+        for levels, terms in zip(schema.others, recipe.others, strict=True)
+    )
+    noise = None
+    if schema.noise is not None:
+        times = None if roles.serial is None else read_times(table, roles.serial)[0]
+        noise = schema.noise.noise(noise_columns(recipe, table, allow_missing), times)
+    return Cases(X, table.index, offset=offset, Z=Z, trials=trials, others=others, noise=noise)
+
+
+def noise_columns(recipe: Recipe, table: Table, allow_missing: bool = False) -> Floats:
+    """A noise formula's, after its intercept."""
+    if recipe.noise is None:
+        return np.empty((len(table.index), 0))
+    return recipe.columns_of(recipe.noise, table, allow_missing)[:, 1:]
 
 
 def plain_design(
@@ -195,15 +248,16 @@ def novel_rows(schema: Schema, data: Any, needed: Ints, features: Any = None, *,
     """The rows of one new task, or of ``many``, that have a response and the design's columns ``needed``."""
     known = column_names(data)
     require_columns(data, known, schema.recipe.response_sources, "adapt needs the response")
-    if many:
-        require_columns(data, known, [schema.roles.task], "it says which new task a row belongs to")
-    task, weights = (name if name in known else None for name in (schema.roles.task, schema.roles.weights))
-    table = schema.read(data, [*schema.recipe.response_sources, *filter(None, [task, weights])], features)
-    labels = None if task is None else table.labels(task)
+    require_columns(data, known, schema.further_columns, "the model's random part or noise reads it")
+    labels = schema.task_labels_in(data, "it says which new task a row belongs to" if many else None)
+    task, weights = schema.roles.groups[0], schema.roles.weights if schema.roles.weights in known else None
+    also = [*schema.recipe.response_sources, *(task if labels else ()), *filter(None, [weights])]
+    table = schema.read(data, also, features)
+    schema = replace(schema, others=tuple(each.with_unseen(labels_of(table, each.columns)) for each in schema.others))
     names = [] if labels is None else labels.keys
     if len(names) > 1 and not many:
         raise DataError(
-            f"adapt takes the rows of one task, but column {clip(task)!r} has {len(names):,}: "
+            f"adapt takes the rows of one task, but column {clip(schema.roles.task)!r} has {len(names):,}: "
             f"{listing(names, 4)}. Adapt to each in turn."
         )
     roles = replace(schema.roles, weights=weights)
@@ -212,16 +266,23 @@ def novel_rows(schema: Schema, data: Any, needed: Ints, features: Any = None, *,
     average = weights is None and schema.distribution.linear
     w = prior_weights(table, roles) / (1 if average else schema.mean_weight)
     extras = [part for part in (cases.offset, cases.Z) if part is not None]
+    extras += [np.where(each.codes < 0, np.nan, each.Z.sum(axis=1)) for each in cases.others]
+    if cases.noise is not None:
+        extras += [part for part in (cases.noise.columns, cases.noise.times) if part is not None]
     parts = [np.where(w == 0, 0, y), w, cases.X[:, needed] @ np.ones(len(needed)), *extras]
     complete = ~np.isnan(np.column_stack(parts)).any(axis=1)
     if many and labels is not None:
         complete &= labels.codes >= 0
     used = np.flatnonzero(complete & (w > 0))
-    missing = {name: n for name, n in table.missing()[1].items() if (many or name != task) and not complete.all()}
+    missing = {name: n for name, n in table.missing()[1].items() if (many or name not in task) and not complete.all()}
     census = Census(len(y), missing, int(complete.sum()) - len(used), ())
     require_rows(census, len(used))
     label = names[0] if len(names) == 1 else None
-    rows = NovelRows(y=y[used], weights=w[used], label=label, census=census, **vars(cases.cases_at(used)))
+    cases = cases.cases_at(used)
+    if cases.noise is not None and roles.serial is not None:
+        series = labels.codes[used] if many and labels else np.zeros(len(used), dtype=int)
+        checked_gaps(replace(cases.noise, series=series), table.take(used), roles.serial, labels and labels.levels)
+    rows = NovelRows(y=y[used], weights=w[used], label=label, census=census, levels=schema.others, **vars(cases))
     if not many or labels is None:
         return rows
     present, tasks = np.unique(labels.codes[used], return_inverse=True)

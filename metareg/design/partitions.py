@@ -15,7 +15,8 @@ from metareg.design.formula.learn import MAX_LEVELS
 from metareg.design.formula.response import is_cbind, successes_and_trials
 from metareg.design.formula.terms import Factor, factor_columns, spell_factor
 from metareg.design.formula.transforms import TRANSFORMS
-from metareg.design.prepare import Request, task_labels
+from metareg.design.levels import distinct_labels
+from metareg.design.prepare import Request
 from metareg.design.remarks.findings import remarks_on_parts
 from metareg.design.remarks.survey import Numbers, Survey, survey
 from metareg.design.schema import Census, Schema, prior_weights, require_rows, usable_rows
@@ -74,7 +75,7 @@ def refuse_learnt_transforms(request: Request) -> None:
 
 def scan(part: pd.DataFrame, request: Request) -> Scan:
     table = request.copy(part)
-    labels = task_labels(table, request.roles.task)
+    labels = distinct_labels(table, request.roles.groups[0])
     used, census = usable_rows(table, request.roles)
     sizes = np.bincount(labels.codes[used], minlength=len(labels.levels))
     usable = table.only(used)
@@ -173,7 +174,7 @@ def join_scans(
     """The schema, and rows that show every level. ``concat`` must unite categoricals' categories."""
     name = request.roles.task
     tasks = concat(_with_shared_categories([scan.tasks.to_frame() for scan in scans], header))
-    labels = task_labels(copy_table(tasks, [], [name]), name)
+    labels = distinct_labels(copy_table(tasks, [], [name]), (name,))
     sizes = np.bincount(labels.codes, np.concatenate([scan.sizes for scan in scans])).astype(int)
     census = Census(
         sum(scan.census.given for scan in scans),

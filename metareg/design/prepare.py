@@ -12,19 +12,21 @@ import pandas as pd
 from metareg._checks import column_name
 from metareg._types import Ints
 from metareg._words import clip, listing, suggestion
-from metareg.design.arrays import Design, make_design
+from metareg.design.arrays import Design, make_design, noise_columns
 from metareg.design.formula.learn import learn_recipe
 from metareg.design.formula.recipe import Recipe
 from metareg.design.formula.response import is_cbind
 from metareg.design.formula.terms import (
     Formula,
+    Term,
     factor_columns,
     parse_formula,
     parse_terms,
-    second_group,
     spell_factor,
     term_name,
 )
+from metareg.design.levels import Group, Levels, distinct_labels, nesting
+from metareg.design.noise_coding import learn_noise
 from metareg.design.remarks.findings import remarks_on_table
 from metareg.design.schema import Census, Roles, Schema, prior_weights, require_rows, usable_rows
 from metareg.design.table.columns import Table, copy_table, require_columns
@@ -51,6 +53,13 @@ class Request:
     family: str = "gaussian"
     allow_empty: bool = False
     layer: str | None = None
+    noise: tuple[Term, ...] = ()
+    """The terms of a noise formula."""
+
+    @property
+    def is_tied(self) -> bool:
+        """As ``Schema.is_tied``."""
+        return bool(self.roles.others or self.noise or self.roles.serial)
 
     def copy(self, data: Any, features: Any = None) -> Table:
         return copy_table(data, self.plain, self.others, sparse=self.sparse, features=features, layer=self.layer)
@@ -67,7 +76,9 @@ class Request:
         """Learn the design from ``sample``: usable rows, among them every level of every variable."""
         n = int(sizes.sum())
         labels = {str(label): label for label in self.columns.tolist() if not isinstance(label, str)}
-        recipe = learn_recipe(self.formula, sample, labels, self.intercept.present, n, numeric or {})
+        recipe = learn_recipe(
+            self.formula, sample, labels, self.intercept.present, n, numeric or {}, self.roles.groups, self.noise
+        )
         recipe = _for_family(recipe, get_family(self.family))
         if not len(recipe.names) and not self.allow_empty:
             raise FormulaError(f"The formula {clip(self.formula.text)!r} leaves no predictor in these data.")
@@ -169,6 +180,8 @@ def read_request(
     response: str | None = None,
     allow_empty: bool = False,
     layer: str | None = None,
+    noise: str = "common",
+    serial: object = None,
 ) -> Request:
     """``header`` is a table of any kind, or an empty one with its columns. ``folds`` counts only if it is a name.
 
@@ -179,14 +192,23 @@ def read_request(
     labels = column_labels(header)
     known = [str(label) for label in labels]
     check_layer(header, layer)
-    given = {"task": task, "weights": weights, "folds": folds if isinstance(folds, str) else None}
+    given = {"weights": weights, "folds": folds if isinstance(folds, str) else None}
     named = {role: _role(header, known, value, role) for role, value in given.items() if value is not None}
-    parsed = parse_formula(formula, known, named.values(), response)
-    trials = _trials(parsed, get_family(family))
-    roles = Roles(_task(named.get("task"), parsed.group), named.get("weights"), named.get("folds"), trials)
-    if parsed.response == roles.task:
-        raise FormulaError(f"{clip(roles.task)!r} cannot be both the response and the task.")
-    plain, others = [], dict.fromkeys([*factor_columns(parsed.response), *roles.columns])
+    task = None if task is None else column_name("task", task)
+    if task is not None and (":" not in task or task in known):
+        _role(header, known, task, "task")
+    parsed = parse_formula(formula, known, [*named.values(), *filter(None, [task])], response)
+    trials, (first, *rest) = _trials(parsed, get_family(family)), _groups(task, parsed.groups, known)
+    serial = None if serial is None else _role(header, known, serial, "serial")
+    parts = first if len(first) > 1 else ()
+    roles = Roles(":".join(first), named.get("weights"), named.get("folds"), trials, parts, tuple(rest), serial)
+    for group in roles.groups:
+        if parsed.response in group:
+            role = "the task" if group == first else "a grouping"
+            raise FormulaError(f"{clip(parsed.response)!r} cannot be both the response and {role}.")
+    noise_terms = _noise_terms(noise, known, parsed)
+    plain, others = [], dict.fromkeys([*factor_columns(parsed.response), *roles.columns, *filter(None, [serial])])
+    others.update((name, None) for term in noise_terms for factor in term for name in factor_columns(factor))
     others.update((name, None) for factor in parsed.extras for name in factor_columns(factor))
     for term in parsed.terms:
         if len(term) == 1 and isinstance(term[0], str):
@@ -199,11 +221,27 @@ def read_request(
         for label, name in zip(labels, known, strict=True)
         if name in used
     ]
-    kind, index = choose_intercept(parsed, intercept, family), pd.Index(columns, dtype=object)
-    return Request(parsed, roles, kind, keep, plain, list(others), index, sparse, family, allow_empty, layer)
+    kind, index = (
+        choose_intercept(parsed, intercept, family, bool(noise_terms or serial)),
+        pd.Index(columns, dtype=object),
+    )
+    return Request(
+        parsed, roles, kind, keep, plain, list(others), index, sparse, family, allow_empty, layer, noise_terms
+    )
 
 
-def choose_intercept(formula: Formula, option: str | None, family: str) -> Intercept:
+def choose_intercept(formula: Formula, option: str | None, family: str, own_noise: bool = False) -> Intercept:
+    """``own_noise`` says that there is a noise formula or a serial correlation."""
+    if own_noise and not get_family(family).linear:
+        raise OptionError(
+            f'A noise formula and serial are for family="gaussian": under "{family}" the mean sets the noise. '
+            "The nearest is a random slope in time, or a second grouping."
+        )
+    if own_noise and option not in (None, "random"):
+        raise OptionError(
+            "A noise formula and serial are estimated with the variance between tasks, so they take "
+            f'intercept="random" and not "{option}".'
+        )
     if formula.bars and option not in (None, "random"):
         raise OptionError(
             f'A bar term makes the tasks\' effects random, which contradicts intercept="{option}". Leave one out.'
@@ -211,19 +249,40 @@ def choose_intercept(formula: Formula, option: str | None, family: str) -> Inter
     if not formula.intercept:
         return Intercept.NONE
     if option is None:
-        return Intercept.RANDOM if formula.bars or not get_family(family).linear else Intercept.TASK
+        return Intercept.RANDOM if formula.bars or own_noise or not get_family(family).linear else Intercept.TASK
     return Intercept(option)
 
 
-def _task(given: str | None, group: str | None) -> str:
-    if given is not None and group not in (None, given):
-        raise second_group(given, str(group))
-    name = group if given is None else given
-    if name is None:
-        raise OptionError(
-            'Name the column that says which task a row belongs to: task="school", or + (1 | school) in the formula.'
+def _groups(task: str | None, barred: list[Group], known: list[str]) -> list[Group]:
+    """The task first. In ``a/b`` the task may be named as b. One that has no bar term has a random intercept."""
+    if task is None:
+        if not barred:
+            raise OptionError(
+                'Name the column that says which task a row belongs to: task="school", or + (1 | school) in the '
+                "formula."
+            )
+        return barred
+    named = [group for group in barred if ":".join(group) == task or set(group) == set(task.split(":"))]
+    named += [group for group in barred if group[0] == task and group[1:] in barred]
+    if not named and task not in known:
+        raise OptionError(f"task names {clip(task)!r}, which is neither a column nor the grouping of a bar term.")
+    first = named[0] if named else (task,)
+    return [first, *(group for group in barred if group != first)]
+
+
+def _noise_terms(noise: str, known: list[str], model: Formula) -> tuple[Term, ...]:
+    if not noise.lstrip().startswith("~"):
+        return ()
+    parsed = parse_formula(noise, known, (), "")
+    used = {name for term in parsed.terms for factor in term for name in factor_columns(factor)}
+    if parsed.bars or parsed.offsets or not parsed.intercept or not used <= parsed.named:
+        raise FormulaError(
+            'A noise formula names its terms, as in "~ sex + log(dose)", and has no dot, bar term, offset or - 1. '
+            'For a noise level for each task use noise="task", and for known precisions use weights.'
         )
-    return name
+    for name in used.intersection(factor_columns(model.response)):
+        raise FormulaError(f"The noise formula cannot use the response {clip(name)!r}. Use what predicts it.")
+    return parsed.terms
 
 
 def _trials(formula: Formula, family: Family) -> str | None:
@@ -242,21 +301,10 @@ def _role(header: Any, known: list[str], value: object, role: str) -> str:
     return name
 
 
-def task_labels(table: Table, name: str) -> Labels:
-    labels = table.labels(name)
-    if labels.levels.dtype == object and len(set(labels.keys)) < len(labels.levels):
-        twice = pd.Index(labels.keys).duplicated(keep=False)
-        raise DataError(
-            f"The task column {clip(name)!r} holds {listing(map(repr, labels.levels[twice]), 2)}, which look "
-            "alike but differ in type. Convert the column to one type, for example with astype(str)."
-        )
-    return labels
-
-
 def prepare(request: Request, data: Any, features: Any = None) -> tuple[Table, Design]:
     """The fit's own copy of the used columns, dropped rows included, and the design of the usable rows."""
     table = request.copy(data, features)
-    labels = task_labels(table, request.roles.task)
+    labels = distinct_labels(table, request.roles.groups[0])
     used, census = usable_rows(table, request.roles)
     require_rows(census, len(used))
     usable = table.only(used)
@@ -264,10 +312,29 @@ def prepare(request: Request, data: Any, features: Any = None) -> tuple[Table, D
     census = replace(census, lost_tasks=tuple(key(label) for label in labels.levels[sizes == 0]))
     weight = float(prior_weights(usable, request.roles).sum())
     schema = request.schema(usable, labels.levels[sizes > 0], sizes[sizes > 0], weight, census)
-    design = make_design(schema, usable, (np.cumsum(sizes > 0) - 1)[labels.codes[used]])
-    tasks = Labels(design.tasks, schema.task_labels)
+    tasks = Labels((np.cumsum(sizes > 0) - 1)[labels.codes[used]], schema.task_labels)
+    if request.is_tied:
+        schema = _with_ties(schema, usable, tasks)
+    design = make_design(schema, usable, tasks.codes)
     remarks = remarks_on_table(request.formula, schema.recipe, request.family, usable, tasks, design.X, design.y)
     return table, replace(design, schema=replace(schema, remarks=remarks))
+
+
+def _with_ties(schema: Schema, table: Table, tasks: Labels) -> Schema:
+    """With the other groupings and the noise, as the usable rows have them."""
+    roles, recipe, others, codes = schema.roles, schema.recipe, [], [tasks.codes]
+    for group in roles.others:
+        labels = distinct_labels(table, group)
+        sizes = np.bincount(labels.codes, minlength=len(labels.levels))
+        others.append(Levels(group, labels.levels[sizes > 0].rename(":".join(group)), sizes[sizes > 0]))
+        codes.append(labels.codes)
+        _warn_of_lookalikes(":".join(group), () if holds_plain_numbers(labels.levels.dtype) else others[-1].labels)
+    noise = None
+    if recipe.noise is not None or roles.serial is not None:
+        names = pd.Index([]) if recipe.noise is None else recipe.noise.names[1:]
+        noise = learn_noise(noise_columns(recipe, table), names, table, roles.serial, tasks)
+    nested = nesting([":".join(group) for group in roles.groups], codes)
+    return replace(schema, others=tuple(others), nesting=nested, noise=noise)
 
 
 def redesign(schema: Schema, table: Table) -> Design:

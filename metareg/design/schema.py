@@ -1,5 +1,6 @@
 """What a fit knows of its data apart from the rows."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,12 +12,13 @@ from metareg._words import clip, count, listing
 from metareg.design.formula.evaluate import check_finite
 from metareg.design.formula.recipe import RandomTerms, Recipe
 from metareg.design.formula.response import successes_and_trials
+from metareg.design.levels import Group, Levels, labels_of
+from metareg.design.noise_coding import NoiseCoding
 from metareg.design.remarks.findings import Remark
-from metareg.design.table.columns import Table, column_names, copy_table, labels_in, require_columns
+from metareg.design.table.columns import Table, column_names, copy_table, require_columns
 from metareg.design.table.frames import LAYER, as_pandas
-from metareg.design.table.matching import match
-from metareg.design.table.values import Labels, as_numbers, key
-from metareg.errors import DataError
+from metareg.design.table.values import Labels, as_numbers
+from metareg.errors import DataError, OptionError
 from metareg.families import Family, get_family
 from metareg.intercepts import Intercept
 
@@ -30,10 +32,20 @@ class Roles:
     folds: str | None = None
     trials: str | None = None
     """The response, if it is a ``cbind()``, whose trials multiply the weights."""
+    task_parts: Group = ()
+    """Where the task is a combination of columns, those; ``task`` then joins their names."""
+    others: tuple[Group, ...] = ()
+    """The groupings beside the task."""
+    serial: str | None = None
+
+    @property
+    def groups(self) -> tuple[Group, ...]:
+        return (self.task_parts or (self.task,), *self.others)
 
     @property
     def columns(self) -> list[str]:
-        return [name for name in (self.task, self.weights, self.folds) if name is not None]
+        names = [*(name for group in self.groups for name in group), self.weights, self.folds]
+        return list(dict.fromkeys(name for name in names if name is not None))
 
 
 @dataclass(frozen=True)
@@ -70,6 +82,55 @@ class Schema:
     layer: str | None = None
     """The matrix that an AnnData's genes are read from, if not its X."""
     remarks: tuple[Remark, ...] = ()
+    others: tuple[Levels, ...] = ()
+    """Of the groupings beside the task."""
+    nesting: tuple[tuple[int, int], ...] = ()
+    """The places in ``groupings`` of each inner one and an outer one that holds it. Other pairs are crossed."""
+    noise: NoiseCoding | None = None
+
+    @property
+    def groupings(self) -> tuple[Levels, ...]:
+        """The task first."""
+        return (Levels(self.roles.groups[0], self.task_labels, self.sizes), *self.others)
+
+    def place_of(self, option: str, name: object) -> int:
+        """Among ``groupings``. In ``a/b`` the inner one answers to b, and to a:b as well as b:a."""
+        groups = self.roles.groups
+        for matches in (
+            lambda group: set(str(name).split(":")) == set(group) or (name,) == group,
+            lambda group: group[0] == name,
+        ):
+            if len(found := [k for k, group in enumerate(groups) if matches(group)]) == 1:
+                return found[0]
+        known = listing([repr(each.name) for each in self.groupings], 10)
+        raise OptionError(f"{option} names {clip(name)!r}, which is no grouping. This fit has {known}.")
+
+    def seeing(self, levels: tuple[Levels, ...] | None) -> "Schema":
+        """For a model of new rows, which may have brought the other groupings further ``levels``."""
+        return self if levels is None else replace(self, others=levels)
+
+    @property
+    def is_tied(self) -> bool:
+        """Whether rows depend on each other, or differ in noise, by more than the task's effects."""
+        return bool(self.others) or self.noise is not None
+
+    @property
+    def unit(self) -> int:
+        """The place of what is independent, and so is left out for an error and kept whole in a fold.
+
+        That is the outermost grouping that holds the task.
+        """
+        return min([0, *(outer for inner, outer in self.nesting if inner == 0)], key=lambda k: self.groupings[k].count)
+
+    @property
+    def outermost(self) -> list[int]:
+        """The places of the groupings that are nested in no other."""
+        return sorted(set(range(len(self.others) + 1)).difference(inner for inner, _ in self.nesting))
+
+    @property
+    def is_crossed(self) -> bool:
+        """Whether some grouping ties the units together."""
+        return len(self.outermost) > 1
 
     @property
     def random(self) -> RandomTerms | None:
@@ -116,10 +177,43 @@ class Schema:
         return self.n - self.intercept.count(len(self.sizes)) - len(self.keep)
 
     def read(self, data: Any, also: list[str], features: Any = None) -> Table:
-        """New rows' predictors, and the columns ``also``."""
+        """New rows' predictors, and the columns ``also``.
+
+        One that only the random part or the noise reads may be absent, and is then missing throughout.
+        """
         self._require_offsets(data)
-        others = [*self.recipe.sources, *also]
-        return copy_table(data, self.recipe.plain, others, sparse=self.sparse, features=features, layer=self.layer)
+        needed, known = [*self.recipe.fixed_sources, *also], set(column_names(data))
+        further = [name for name in self.further_columns if name not in needed and name not in self.recipe.plain]
+        others = [*needed, *(name for name in self.further_columns if name in known)]
+        table = copy_table(
+            data,
+            self.recipe.plain,
+            list(dict.fromkeys(others)),
+            sparse=self.sparse,
+            features=features,
+            layer=self.layer,
+        )
+        blank = {name: pd.Index(np.full(len(table.index), np.nan)) for name in further if name not in known}
+        return replace(table, others=table.others | blank)
+
+    @property
+    def further_columns(self) -> list[str]:
+        """What the random slopes, the other groupings and the noise read."""
+        slopes = [name for name in self.recipe.sources if name not in self.recipe.fixed_sources]
+        labels = [name for group in self.roles.others for name in group]
+        return list(dict.fromkeys([*slopes, *labels, *filter(None, [self.roles.serial])]))
+
+    def require_further(self, data: Any, used: Sequence[bool], interval: bool, new_row: bool) -> None:
+        """Check for those of ``further_columns`` that a prediction from the ``used`` groupings needs."""
+        recipe, known, serial = self.recipe, column_names(data), self.roles.serial
+        for group, use in zip(self.roles.others, used[1:], strict=True):
+            require_columns(data, known, group * use, "a grouping; level= takes a list of those to use")
+        for terms, use in zip((recipe.random, *recipe.others), used, strict=True):
+            require_columns(data, known, terms.sources if terms and (use or interval) else [], "a random slope")
+        forecast = serial is not None and used[0]
+        require_columns(data, known, [serial] if serial and forecast else [], "the time; a forecast needs it")
+        if recipe.noise is not None and (forecast or (interval and new_row)):
+            require_columns(data, known, recipe.noise.sources, "the noise formula uses it")
 
     def _require_offsets(self, data: Any) -> None:
         if self.recipe.offsets:
@@ -129,7 +223,9 @@ class Schema:
         """New rows of any kind as a frame, for whoever reads them twice: a lazy table may give another order."""
         if not isinstance(data, pd.DataFrame):
             self._require_offsets(data)
-            require_columns(data, column_names(data), [*self.recipe.plain, *self.recipe.sources], "the formula uses it")
+            require_columns(
+                data, column_names(data), [*self.recipe.plain, *self.recipe.fixed_sources], "the formula uses it"
+            )
         return as_pandas(data, [str(label) for label in self.columns], self.layer, whole=whole)
 
     def frame(self, table: Table) -> pd.DataFrame:
@@ -141,19 +237,22 @@ class Schema:
 
     def task_codes(self, labels: Labels) -> Ints:
         """The fit's number for each row's task; -1 where it is missing or unknown."""
-        known = self.task_labels
-        found = known.get_indexer(labels.levels) if known.dtype == labels.levels.dtype else None
-        if found is None or (found < 0).any():
-            found = match(labels.levels, [key(label) for label in known])
-        return np.append(found, -1)[labels.codes]
+        return self.groupings[0].codes(labels)
+
+    def task_labels_in(self, data: Any, role: str | None = None) -> Labels | None:
+        """Each row's task. None where the data do not say, unless it has a ``role``, which makes that an error."""
+        group, known = self.roles.groups[0], column_names(data)
+        if role is None and not set(group) <= set(known):
+            return None
+        require_columns(data, known, group, role or "")
+        return labels_of(copy_table(data, [], list(group)), group)
 
     def known_tasks(self, data: Any) -> Ints:
         """Each new row's task; -1 where it is missing."""
-        name = self.roles.task
-        require_columns(data, column_names(data), [name], 'the task; level="common" predicts without it')
-        labels = labels_in(data, name)
+        name, labels = self.roles.task, self.task_labels_in(data, 'the task; level="common" predicts without it')
+        assert labels is not None
         codes = self.task_codes(labels)
-        unseen = labels.levels[np.unique(labels.codes[(codes < 0) & (labels.codes >= 0)])]
+        unseen = self.groupings[0].unseen(labels) if (codes < 0).any() else []
         if len(unseen):
             raise DataError(
                 f"The fit has not seen {listing(unseen, 3, 'or')} in the task column {clip(name)!r}. Give a few of "

@@ -15,7 +15,8 @@ from metareg.inference.mixed_errors import whitened_rows
 from metareg.inference.refit import Refit, refit, share_df
 from metareg.inference.task_rows import TaskRows
 from metareg.intercepts import Intercept
-from metareg.mixed.model import MixedModel, MixedRows
+from metareg.mixed.model import MixedModel
+from metareg.mixed.rows import MixedRows
 from metareg.solvers.mixed.records import aliased_columns, covariance_root
 
 _OUTSIDE = 1e-4  # the share of a row's length that may lie in the null space; a hundred times what aliasing allows

@@ -9,8 +9,8 @@ from metareg._types import Floats, Ints
 from metareg.inference.refit import refit
 from metareg.inference.task_rows import TaskRows, task_rows
 from metareg.intercepts import Intercept
-from metareg.mixed.model import MixedModel, MixedRows
-from metareg.solvers.mixed.whiten import whiten
+from metareg.mixed.model import MixedModel
+from metareg.mixed.rows import MixedRows
 
 _LEVEL = 0.05
 _FAR = 1e3  # standard deviations from zero, past which a column would pass for a copy of the ones
@@ -26,14 +26,15 @@ class Jackknife:
 
 def whitened_rows(rows: MixedRows, model: MixedModel, more: Floats | None = None) -> TaskRows:
     """X, any ``more`` columns, and the working response, with the weights used up."""
-    weights, response = model.family.working(rows.y, rows.link(model.coef, model.effects))
+    weights, response = model.family.working(rows.y, rows.link(model.coef, *model.all_effects))
     if rows.weights is not None:
         weights = weights * rows.weights
     if rows.offset is not None:
         response = response - rows.offset
     columns = np.column_stack([rows.X, response] if more is None else [rows.X, more, response])
-    white = whiten(columns, rows.Z, rows.tasks, weights, model.relative_covariance)
-    return task_rows(white[:, :-1], white[:, -1], rows.tasks, np.ones(len(white)), rows.n_tasks)
+    white = rows.covariance(model.pattern, model.variances, weights).whiten(columns)
+    units, n_units = (rows.tasks, rows.n_tasks) if rows.units is None else (rows.units, int(rows.units.max()) + 1)
+    return task_rows(white[:, :-1], white[:, -1], units, np.ones(len(white)), n_units)
 
 
 def confounded_columns(rows: MixedRows, model: MixedModel) -> Ints:

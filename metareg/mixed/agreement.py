@@ -9,8 +9,8 @@ import numpy as np
 
 from metareg._types import Floats
 from metareg.families import Family
-from metareg.mixed.model import MixedRows
 from metareg.mixed.posterior import linearised_posterior
+from metareg.mixed.rows import MixedRows
 from metareg.solvers.mixed.records import MixedSolution
 from metareg.solvers.mixed.sums import task_sums
 
@@ -22,7 +22,7 @@ def agreement_p_value(rows: MixedRows, family: Family, null: MixedSolution, test
     """
     from scipy.special import ndtr
 
-    weights, response = family.working(rows.y, rows.link(null.coef, null.effects))
+    weights, response = family.working(rows.y, rows.link(null.coef, *null.all_effects))
     weights = weights if rows.weights is None else weights * rows.weights
     columns, others = np.column_stack([tested, response - rows.link(null.coef)]), null.relative_covariance
     sums = task_sums(columns, rows.Z, None, rows.tasks, rows.n_tasks, weights, centre=False)

@@ -1,13 +1,15 @@
 """Predictions from a mixed model, and their limits."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from metareg._types import Floats, Ints
+from metareg._types import Floats
 from metareg.families import Family
+from metareg.groupings import Grouping
 from metareg.mixed.model import MixedModel
-from metareg.mixed.posterior import Posterior
+from metareg.mixed.posterior import AnyPosterior, Ends, JointPosterior
+from metareg.noise import Noise
 
 _QUANTILE_NODES = 200  # equally likely values of the linear predictor, over which a count's distribution is mixed
 _PRECISION = 1e-5  # of a limit for a measurement, relative
@@ -20,6 +22,21 @@ class Uncertain:
     link: Floats
     variance: Floats
     df: Floats
+    fresh: Floats | float = 1.0
+    """The share of a new row's noise that the rows before it do not foretell."""
+
+
+@dataclass(frozen=True, eq=False)
+class Targets:
+    """Rows to predict, which are taken to have this ``weight``."""
+
+    X: Floats
+    groupings: tuple[Grouping, ...]  # the task first; a level that the model has not seen is -1
+    noise: Noise | None = None
+    weight: float = 1.0
+
+    def weights(self, model: MixedModel) -> Floats | float:
+        return self.weight * (1.0 if self.noise is None else self.noise.precisions(model.noise))
 
 
 def typical_task(model: MixedModel, X: Floats) -> Uncertain:
@@ -27,24 +44,53 @@ def typical_task(model: MixedModel, X: Floats) -> Uncertain:
     return Uncertain(X @ model.coef, ((X @ model.vcov_root) ** 2).sum(axis=1), model.contrast_df(X))
 
 
-def unseen_task(model: MixedModel, X: Floats, Z: Floats) -> Uncertain:
-    """For a new task, of which no row is known."""
-    variance = ((X @ model.vcov_root) ** 2).sum(axis=1) + between_variance(model, Z)
-    return Uncertain(X @ model.coef, variance, np.full(len(X), _task_df(model)))
+def _carried(model: MixedModel, rows: Targets, ends: Ends | None) -> tuple[Floats, Floats]:
+    """Each row's correlation with the last one of its task, if it comes later; and that times its own SD."""
+    tasks = rows.groupings[0].codes
+    if ends is None or rows.noise is None or rows.noise.times is None:
+        return np.zeros(len(tasks)), np.zeros(len(tasks))
+    gaps = rows.noise.times - ends.times[tasks]
+    later = (tasks >= 0) & (gaps > 0)
+    correlations = rows.noise.correlations(model.noise, np.where(later, gaps, np.inf))
+    return correlations, np.where(later, correlations / np.sqrt(rows.weights(model)), 0.0)
 
 
-def known_task(model: MixedModel, X: Floats, Z: Floats, tasks: Ints, posterior: Posterior | None = None) -> Uncertain:
-    """For training tasks, or for the new tasks of ``posterior``. The error in β counts, and its pull on the effects."""
+def scores(model: MixedModel, rows: Targets, posterior: AnyPosterior | None = None) -> Floats:
+    """For the training levels, or for those of ``posterior``. An unknown level's effects count as zero."""
     posterior = model.posterior if posterior is None else posterior
-    moved, own = posterior.given(X, Z, tasks, model.relative_covariance)
-    link = X @ model.coef + np.einsum("ij,ij->i", Z, posterior.effects[tasks])
-    variance = model.sigma**2 * own + ((moved @ model.vcov_root) ** 2).sum(axis=1)
-    return Uncertain(link, variance, np.full(len(X), _task_df(model)))
+    link = rows.X @ model.coef
+    for grouping, effects in zip(rows.groupings, posterior.all_effects, strict=True):
+        if (known := grouping.codes >= 0).any():
+            link += np.where(known, grouping.by_row(effects), 0.0)
+    if posterior.ends is not None:
+        link += _carried(model, rows, posterior.ends)[1] * posterior.ends.residuals[rows.groupings[0].codes]
+    return link
 
 
-def between_variance(model: MixedModel, Z: Floats) -> Floats:
-    """The variance of each row's linear predictor from task to task."""
-    return np.einsum("ij,ij->i", Z @ model.covariance, Z)
+def uncertain(model: MixedModel, rows: Targets, posterior: AnyPosterior | None = None) -> Uncertain:
+    """``scores`` with their errors: those of β and its pull on the known effects, of those, and of unknown levels."""
+    posterior = model.posterior if posterior is None else posterior
+    link, X, (task, *others) = scores(model, rows, posterior), rows.X, rows.groupings
+    correlations, carried = _carried(model, rows, posterior.ends)
+    if posterior.ends is not None:
+        X = X - carried[:, None] * posterior.ends.X[task.codes]
+        task = replace(task, Z=task.Z - carried[:, None] * posterior.ends.Z[task.codes])
+    own: Floats = np.zeros(len(X))
+    if isinstance(posterior, JointPosterior):
+        X, own = posterior.given_levels(X, [task, *others])
+    elif (task.codes >= 0).any():
+        X, own = posterior.given(X, task.Z, task.codes, model.relative_covariance)
+    variance = model.sigma**2 * own + ((X @ model.vcov_root) ** 2).sum(axis=1)
+    parts = [
+        np.where(rows.codes < 0, rows.variances(each.covariance), 0.0)
+        for rows, each in zip(rows.groupings, model.components, strict=True)
+    ]
+    parts[0] = parts[0] + variance
+    variance, df = sum(parts[1:], parts[0]), np.full(len(X), _task_df(model))
+    if model.others:  # Satterthwaite's, as each grouping's variance rests on its own levels
+        noise = sum(part**2 / max(each.n_tasks - 1, 1) for part, each in zip(parts, model.components, strict=True))
+        df = np.divide(variance**2, noise, out=df, where=variance > 0)
+    return Uncertain(link, variance, df, 1 - correlations**2)
 
 
 def link_limits(uncertain: Uncertain, confidence: float) -> tuple[Floats, Floats]:
@@ -57,7 +103,7 @@ def link_limits(uncertain: Uncertain, confidence: float) -> tuple[Floats, Floats
 
 def with_noise(model: MixedModel, uncertain: Uncertain, weights: Floats | float = 1.0) -> Uncertain:
     """For a new Gaussian row of this weight, where ``uncertain`` is for its mean."""
-    noise = model.sigma**2 / weights
+    noise = model.sigma**2 / weights * uncertain.fresh
     noise_df = max(model.n_rows - len(model.coef) - model.posterior.degrees_of_freedom, 1.0)
     total = uncertain.variance + noise
     return Uncertain(uncertain.link, total, total**2 / (uncertain.variance**2 / uncertain.df + noise**2 / noise_df))

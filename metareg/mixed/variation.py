@@ -1,24 +1,23 @@
 """Whether tasks differ, and by how much: likelihood-ratio tests and profile limits for the task SDs."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from metareg._runtime import checkpoint
-from metareg._types import Floats
+from metareg._types import Floats, Ints
+from metareg.groupings import Pattern
 from metareg.mixed.agreement import agreement_p_value
-from metareg.mixed.model import MixedData, MixedModel, MixedRows, reduced, solve_mixed
-from metareg.solvers.laplace.fit import profile_laplace, solve_laplace
-from metareg.solvers.mixed.gaussian import deviance_surface
-from metareg.solvers.mixed.records import MixedSolution, Pattern, covariance_root
+from metareg.mixed.fitting import reduced, solve_mixed
+from metareg.mixed.model import MixedModel
+from metareg.mixed.posterior import JointPosterior
+from metareg.mixed.profiles import Likelihood
+from metareg.mixed.rows import MixedData, MixedRows
+from metareg.solvers.mixed.covariance import Variances
+from metareg.solvers.mixed.records import MixedSolution
 from metareg.solvers.mixed.sums import TaskSums, merge_sums
 
-Surface = Callable[[Floats, float], tuple[float, Floats, float]]
-
 _SIZE = 0.05
-_WIDENINGS = 12  # an upper limit that has not been passed by then is infinite
-_ROOT_TOLERANCE = 2e-3  # in standard errors
+_MOST_FOR_LIMITS = 200_000  # rows and entries of the sparse factor
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +32,7 @@ class TaskVariation:
     lower: Floats  # profile limits; NaN where they were not asked for
     upper: Floats
     level: float
+    others: tuple["TaskVariation", ...] = ()  # the same for each grouping beside the task
 
     @property
     def cautious_p_values(self) -> Floats:
@@ -55,13 +55,38 @@ class TaskVariation:
         return (self.cautious_p_values < _SIZE / max(len(self.sd), 1)).tolist()
 
 
-def task_variation(model: MixedModel, data: MixedData, level: float = 0.95, *, limits: bool = True) -> TaskVariation:
-    """Test each variance, and all together, against zero. ``data`` are those of the fit.
+def dropped_parameters(pattern: Pattern) -> Ints:
+    """For each variance, how many parameters go with it: itself and its correlations."""
+    return np.array([pattern.n_parameters - pattern.without(group[0]).n_parameters for group in pattern.groups], int)
 
-    A variance of zero is on the boundary. So dropping one effect from a block of b has the even mixture of χ² on
-    b − 1 and b degrees of freedom (Stram and Lee, 1994), and for all at once that mixture is a conservative bound.
+
+def task_variation(
+    model: MixedModel, data: MixedData, level: float = 0.95, *, limits: bool | None = None
+) -> TaskVariation:
+    """Test each variance, and all of a grouping's together, against zero. ``data`` are those of the fit.
+
+    By default there are ``limits`` unless several groupings are so large that those would take many times the fit.
     """
-    rows = data if isinstance(data, MixedRows) else None
+    if limits is None:
+        factor = model.posterior.factor if isinstance(model.posterior, JointPosterior) else None
+        limits = factor is None or len(factor.values) + model.n_rows < _MOST_FOR_LIMITS
+    found = _variation(model, data, level, limits)
+    if not isinstance(data, MixedRows):
+        return found
+    others = range(1, len(model.components))
+    return replace(
+        found, others=tuple(_variation(model.about(k), data.about(k, model.pattern), level, limits) for k in others)
+    )
+
+
+def _variation(model: MixedModel, data: MixedData, level: float, limits: bool) -> TaskVariation:
+    """Of the first grouping. As in lmerTest's ``ranova``, the ratio is χ² on the parameters that are dropped.
+
+    A variance of zero is on the boundary, so that errs on the safe side; and the limits then agree with the test.
+    """
+    from scipy.special import chdtrc
+
+    rows = data if isinstance(data, MixedRows) and not data.is_tied and model.n_rows > model.n_tasks else None
     data, pattern = reduced(data, model.family), model.pattern
     groups = pattern.groups
     rises, p_values = np.zeros(len(groups)), np.ones(len(groups))
@@ -70,7 +95,7 @@ def task_variation(model: MixedModel, data: MixedData, level: float = 0.95, *, l
         smaller = pattern.without(group[0])
         others = [j for j in range(pattern.n_columns) if j not in group]
         rises[i], null = _rise(model, data, smaller, others)
-        p_values[i] = boundary_p_value(rises[i], pattern.n_parameters - smaller.n_parameters)
+        p_values[i] = chdtrc(pattern.n_parameters - smaller.n_parameters, rises[i])
         if rows is not None and null is not None and p_values[i] < _SIZE:
             relative, family = model.relative_covariance[group[0], group[0]], model.family.with_size(null.size)
             agreement[i] = agreement_p_value(
@@ -82,10 +107,9 @@ def task_variation(model: MixedModel, data: MixedData, level: float = 0.95, *, l
     sd = np.sqrt(model.covariance.diagonal()[[group[0] for group in groups]])
     bounds = np.full((len(groups), 2), np.nan)
     if limits and groups:
-        surface = _surface(model, data)
-        scaling = pattern.scaling(data.Z.T @ data.Z / model.n_rows)
+        likelihood, above_zero = Likelihood(model, data), p_values < 1 - level
         for i, group in enumerate(groups):
-            bounds[i] = _Profile(model, surface, scaling, group[0]).limits(level, rises[i])
+            bounds[i] = likelihood.sd_limits(group[0], level, rises[i] if above_zero[i] else None)
     return TaskVariation(sd, rises, p_values, agreement, overall, bounds[:, 0], bounds[:, 1], level)
 
 
@@ -120,93 +144,10 @@ def _rise(
     if isinstance(data, TaskSums):
         n_tasks = len(data.starts) - 1
         data = merge_sums([data], [np.arange(n_tasks)], n_tasks)  # fewer random columns need fewer heads
-    null = solve_mixed(data, model.family, pattern, reml=model.reml)
+    start = None
+    if model.others or len(model.noise):
+        start = Variances(
+            (model.relative_covariance[np.ix_(columns, columns)], *model.variances.groupings[1:]), model.noise
+        )
+    null = solve_mixed(data, model.family, pattern, reml=model.reml, start=start)
     return max(null.deviance - model.deviance, 0.0), null
-
-
-def _surface(model: MixedModel, data: MixedData) -> Surface:
-    if isinstance(data, TaskSums):
-        return deviance_surface(data, model.pattern, model.reml)
-    arguments = data.X, data.Z, data.y, data.tasks, data.n_tasks, model.pattern, model.family
-    solution = solve_laplace(*arguments, weights=data.weights, offset=data.offset, start=model.covariance)
-    profiled = profile_laplace(*arguments, solution, weights=data.weights, offset=data.offset)
-    return lambda root, log_sigma: (*profiled(root), 0.0)
-
-
-class _Profile:
-    """The deviance, at its least over all else, as a function of one column's SD.
-
-    The covariance's root is BΛ, with B the scaling turned so that this SD is a multiple of one entry of Λ.
-    """
-
-    def __init__(self, model: MixedModel, surface: Surface, scaling: Floats, column: int) -> None:
-        self.model, self.surface, pattern = model, surface, model.pattern
-        self.basis, first = scaling * model.sigma, column
-        for block in pattern.slices:
-            if block.start <= column < block.stop:
-                turn = np.linalg.qr(scaling[column, block, None], mode="complete")[0]
-                self.basis[:, block], first = self.basis[:, block] @ turn, block.start
-        self.unit = abs(self.basis[column, first])
-        rows, columns, owners = pattern.entries
-        self.held = int(owners[(rows == first) & (columns == first)][0])
-        inverse = np.linalg.inv(self.basis)
-        self.best = pattern.parameters(covariance_root(inverse @ model.covariance @ inverse.T))
-        # Rough standard errors of Λ's entries and of log σ, which put the search on one scale.
-        floor = model.n_tasks / model.n_rows * (1 if model.family.linear else 4)
-        sizes = (inverse @ model.covariance @ inverse.T).diagonal() + floor
-        self.scales = np.append(np.zeros(pattern.n_parameters), 1 / np.sqrt(2 * model.n_rows))
-        self.scales[owners] = np.sqrt(sizes[rows] / (2 * model.n_tasks))
-        self.free = np.arange(len(self.scales)) != self.held
-        self.free[-1] = model.family.linear
-        self.last = np.append(self.best, np.log(model.sigma))
-
-    def distance(self, value: float) -> float:
-        """The root of the rise in deviance with the held entry at this value."""
-        from scipy.optimize import minimize
-
-        pattern, origin = self.model.pattern, self.last.copy()
-        origin[self.held] = value
-        scales = self.scales[self.free]
-
-        def rise(steps: Floats) -> tuple[float, Floats]:
-            checkpoint()
-            point = origin.copy()
-            point[self.free] += steps * scales
-            deviance, by_root, by_sigma = self.surface(self.basis @ pattern.factor(point[:-1]), point[-1])
-            gradient = np.append(pattern.gradient(self.basis.T @ by_root), by_sigma)
-            return deviance - self.model.deviance, gradient[self.free] * scales
-
-        if not self.free.any():
-            return float(np.sqrt(max(rise(np.empty(0))[0], 0)))
-        # An entry at zero has no gradient, whether or not it should stay there.
-        nudge = np.where(np.abs(origin[self.free]) < 0.2 * scales, 0.3, 0.0)
-        found = minimize(rise, nudge, jac=True, method="BFGS", options={"gtol": 0.02})
-        self.last[self.free] += found.x * scales
-        return float(np.sqrt(max(found.fun, 0)))
-
-    def limits(self, level: float, rise_at_zero: float) -> tuple[float, float]:
-        from scipy.special import ndtri
-
-        target, start = float(ndtri((1 + level) / 2)), self.last.copy()
-        lower = 0.0 if rise_at_zero <= target**2 else self._limit(-1, target, np.sqrt(rise_at_zero))
-        self.last = start
-        return lower * self.unit, self._limit(1, target, np.sqrt(rise_at_zero)) * self.unit
-
-    def _limit(self, side: int, target: float, at_zero: float) -> float:
-        from scipy.optimize import brentq
-
-        best = float(self.best[self.held])
-        seen = {0.0: at_zero - target, best: -target}
-
-        def excess(value: float) -> float:
-            if value not in seen:
-                seen[value] = self.distance(value) - target
-            return 0.0 if abs(seen[value]) < _ROOT_TOLERANCE else seen[value]
-
-        inner, reach = best, target * self.scales[self.held]
-        for _ in range(_WIDENINGS):
-            outer = max(best + side * reach, 0.0)
-            if excess(outer) >= 0:
-                return float(brentq(excess, inner, outer, xtol=1e-4 * reach))
-            inner, reach = outer, reach * min(1.1 * target / max(excess(outer) + target, 1e-9) + 0.1, 4.0)
-        return np.inf if side > 0 else 0.0

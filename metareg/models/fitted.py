@@ -9,6 +9,7 @@ import pandas as pd
 
 from metareg._lazy import derived, stored
 from metareg._types import Bools, Floats, Ints
+from metareg._words import clip
 from metareg.design.arrays import Cases, Design, NovelRows
 from metareg.design.prepare import redesign
 from metareg.design.schema import Schema
@@ -88,6 +89,13 @@ class Model:
     def cannot_predict(self, cases: Cases) -> Bools:
         """The rows whose prediction the training rows leave open."""
         return np.zeros(len(cases.index), dtype=bool)
+
+    def population_interval(self, cases: Cases, confidence: float) -> Limits:
+        """For the mean at random effects of zero."""
+        raise OptionError(
+            'Limits at level="population" need a random part. Fit with intercept="random", or use means(), which '
+            "gives limits for the mean over these tasks."
+        )
 
     def limits_for(self, cases: Cases, tasks: Ints | None, confidence: float, new_row: bool) -> Limits | None:
         """``interval``, but that a new row has its own task's noise where tasks have their own."""
@@ -309,12 +317,16 @@ class Fitted(Model):
         return levels.unseen() if tasks is None else levels
 
     def subsample(self, fraction: float, random: np.random.Generator) -> Design:
-        """The rows of one of ``stability``'s refits: a ``fraction`` of the tasks."""
-        n_tasks = len(self.schema.sizes)
-        if n_tasks < 3:
-            raise OptionError("stability() refits on subsamples of the tasks, and needs three or more.")
-        size = int(np.clip(round(fraction * n_tasks), 2, n_tasks - 1))
-        return self.design.rows(np.isin(self.design.tasks, random.choice(n_tasks, size, replace=False)))
+        """The rows of one of ``stability``'s refits: a ``fraction`` of the units, and of what is crossed with them."""
+        schema, chosen = self.schema, np.ones(self.schema.n, dtype=bool)
+        for k in schema.outermost:
+            levels, codes = schema.groupings[k], self.design.codes[k]
+            if levels.count < 3:
+                what = f"the levels of {clip(levels.name)}" if k else "the tasks"
+                raise OptionError(f"stability() refits on subsamples of {what}, and needs three or more.")
+            size = int(np.clip(round(fraction * levels.count), 2, levels.count - 1))
+            chosen &= np.isin(codes, random.choice(levels.count, size, replace=False))
+        return self.design.rows(chosen)
 
     def found_in(self, design: Design) -> list[Any]:
         """What a refit to a subsample finds: the columns of its support."""

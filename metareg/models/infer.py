@@ -23,6 +23,7 @@ from metareg.models.meta.likelihood import FreeLevelsFitted, LikelihoodFitted
 from metareg.models.pooling import term_blocks
 from metareg.models.working import Working
 from metareg.solvers.free_terms import inverse_root
+from metareg.solvers.mixed.covariance import Variances
 
 MAX_TESTS = 5_000
 MAX_WORK = 2e11  # rows times predictors times tests: under a minute on one core
@@ -148,7 +149,7 @@ def _with_task_slopes(fit: MetaFitted) -> Working:
     X, sd = design.X[:, index], fit.spread.sd[index]
     Z = (X - intercept.centres(X, design.tasks, design.weights)[intercept.groups(design.tasks)]) / sd
     shared = np.mean(variation.variances[1:][variation.has_slope] * sd**2) / variation.noise
-    return replace(fit.working, Z=Z, relative_covariance=shared * np.eye(len(index)))
+    return replace(fit.working, Z=Z, variances=Variances((shared * np.eye(len(index)),)))
 
 
 class _Rows:

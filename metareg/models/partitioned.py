@@ -16,6 +16,7 @@ from metareg.design.partitions import join_scans, refuse_learnt_transforms, scan
 from metareg.design.prepare import Request
 from metareg.design.schema import Schema, usable_rows
 from metareg.design.table.columns import Table
+from metareg.errors import OptionError
 from metareg.inference.task_rows import TaskRows, merge_task_rows, task_rows
 
 # How many pieces are merged at once: at first, when each holds few tasks; later on a worker; and at last.
@@ -26,6 +27,11 @@ class Partitioned:
     """The columns of a Dask DataFrame that a request uses."""
 
     def __init__(self, request: Request, data: Any) -> None:
+        if request.is_tied or request.roles.task_parts:
+            raise OptionError(
+                "A Dask DataFrame is reduced one task at a time, so it takes one grouping column, and no noise formula "
+                "or serial. Call .compute() on the columns that the model uses."
+            )
         refuse_learnt_transforms(request)
         label = {str(name): name for name in data.columns}
         self.request, self.header = request, data._meta

@@ -32,6 +32,12 @@ def _folds(name: str, value: Any) -> int | str:
     return value if isinstance(value, str) else whole("folds, if not a column's name,", value, 2)
 
 
+def _noise(name: str, value: Any) -> str:
+    if isinstance(value, str) and (value in ("common", "task") or value.lstrip().startswith("~")):
+        return value
+    raise OptionError(f'{name} must be "common", "task" or a formula such as "~ sex", not {clip(repr(value), 40)}.')
+
+
 def _terms(name: str, value: Any) -> tuple[str, ...]:
     if value is None:
         return ()
@@ -46,13 +52,19 @@ class Spec:
     weights: str | None = option(None, column_name)
     family: str = option("gaussian", one_of, choices=list(FAMILIES))
     layer: str | None = option(None, column_name)
-    noise: str = option("common", one_of, choices=("common", "task"))
+    noise: str = option("common", _noise)
+    serial: str | None = option(None, column_name)
 
     def __post_init__(self) -> None:
         for each in fields(self):
             value = getattr(self, each.name)
             if value is not None or each.default is not None:
                 object.__setattr__(self, each.name, each.metadata["check"](each.name, value))
+        if self.noise == "task" and self.serial is not None:
+            raise OptionError(
+                'noise="task" measures each task\'s noise from rows that it takes to be independent, so it does not go '
+                'with serial. The nearest is a noise formula, as in noise="~ C(task)" for up to 31 tasks.'
+            )
         if self.noise == "task" and not self.distribution.linear:
             raise OptionError(
                 f'noise="task" is for family="gaussian", and in family="{self.family}" the noise goes with the mean. '
@@ -61,7 +73,26 @@ class Spec:
 
     def request(self, formula: Any, header: Any, task: Any, **more: Any) -> Request:
         """What these options ask of a table with the columns of ``header``."""
-        return read_request(formula, header, task, weights=self.weights, family=self.family, layer=self.layer, **more)
+        return read_request(
+            formula,
+            header,
+            task,
+            weights=self.weights,
+            family=self.family,
+            layer=self.layer,
+            noise=self.noise,
+            serial=self.serial,
+            **more,
+        )
+
+    def refuse_ties(self, request: Request, function: str) -> Request:
+        """For a model that has no mixed model to put further groupings or a noise formula in."""
+        if request.is_tied:
+            raise OptionError(
+                f'{function} takes one grouping, and noise="common" or "task". fit_meta and fit_mixed take several '
+                "groupings and a noise formula; here a second grouping with few levels can be a factor: + C(name)."
+            )
+        return request
 
     @property
     def distribution(self) -> Family:

@@ -14,33 +14,44 @@ from metareg.design.formula.recipe import INTERCEPT
 from metareg.design.schema import Schema
 from metareg.errors import DataError, OptionError
 from metareg.families import Family
+from metareg.groupings import Grouping, Pattern
 from metareg.inference.shrinkage.new_tasks import TaskModel, TaskModels
 from metareg.mixed import prediction
-from metareg.mixed.model import MixedModel, MixedRows, new_task_posterior
-from metareg.mixed.posterior import Posterior
+from metareg.mixed.fitting import new_task_posterior
+from metareg.mixed.model import MixedModel
+from metareg.mixed.posterior import AnyPosterior
+from metareg.mixed.rows import MixedRows
+from metareg.mixed.variation import TaskVariation, task_variation
 from metareg.models.fitted import Limits, Linear
+from metareg.models.mixed.components import variance_table
 from metareg.models.mixed.random_part import RandomPart
 from metareg.models.new_task.adapted import Adapted, AdaptedTasks
-from metareg.solvers.mixed.records import Pattern
 
 
 def check_random_sizes(schema: Schema, pattern: Pattern, way_out: str = "") -> None:
     """Refuse random effects that the numbers of rows and tasks cannot show. ``way_out`` reads as "use ..."."""
-    n, n_tasks, task = schema.n, len(schema.sizes), clip(schema.roles.task)
-    advice = f"Check the task column, or {way_out}." if way_out else "Check the task column."
-    if n_tasks == 1:
-        raise DataError(f"Column {task!r} holds one task, and a variance between tasks needs at least two. {advice}")
-    # A count's mean sets its noise, so there an effect for each row can be told apart: it models overdispersion.
-    own_noise = not schema.may_be_overdispersed
-    if n == n_tasks and own_noise:
+    patterns = [pattern, *(Pattern(terms.blocks) for terms in schema.recipe.others)]
+    for k, (levels, each) in enumerate(zip(schema.groupings, patterns, strict=True)):
+        noun = "level" if schema.others else "task"
+        advice = "Take out its bar term." if k else f"Check the task column{', or ' if way_out else ''}{way_out}."
+        _check_levels(schema, clip(levels.name), levels.count, noun, max(each.blocks, default=0), advice)
+
+
+def _check_levels(schema: Schema, name: str, n_levels: int, noun: str, width: int, advice: str) -> None:
+    if n_levels == 1:
         raise DataError(
-            f"Every task in column {task!r} has one row, so differences between tasks cannot be told from noise. "
+            f"Column {name!r} holds one {noun}, and a variance between {noun}s needs at least two. {advice}"
+        )
+    # A count's mean sets its noise, so there an effect for each row can be told apart: it models overdispersion.
+    n, own_noise, effects = schema.n, not schema.may_be_overdispersed, n_levels * width
+    if n == n_levels and own_noise:
+        raise DataError(
+            f"Every {noun} in column {name!r} has one row, so differences between {noun}s cannot be told from noise. "
             f"{advice}"
         )
-    effects = n_tasks * max(pattern.blocks, default=0)
     if effects > n or (effects == n and own_noise):
         raise DataError(
-            f"The bar term has {effects:,} random effects ({max(pattern.blocks)} for each of {count(n_tasks, 'task')}) "
+            f"The bar term on {name!r} has {effects:,} random effects ({width} for each of {count(n_levels, noun)}) "
             f"for only {count(n, 'row')}, so their variances cannot be told from noise. Use fewer random slopes, or "
             "independent ones, with || in place of |."
         )
@@ -61,7 +72,18 @@ def rows_on(design: Design, index: Ints, Z: Floats) -> MixedRows:
     schema = design.schema
     X = fixed_columns(design, index, schema.intercept.present)
     weights = design.counts if (design.counts != 1).any() else None
-    return MixedRows(X, Z, design.y, design.tasks, len(schema.sizes), weights, design.offset)
+    return MixedRows(
+        X,
+        Z,
+        design.y,
+        design.tasks,
+        len(schema.sizes),
+        weights,
+        design.offset,
+        design.others,
+        design.noise,
+        design.units if schema.unit else None,
+    )
 
 
 def _columns(part: RandomPart, index: Ints, cases: Cases) -> tuple[Floats, Floats]:
@@ -73,24 +95,29 @@ def _columns(part: RandomPart, index: Ints, cases: Cases) -> tuple[Floats, Float
 
 
 def _rows(part: RandomPart, index: Ints, schema: Schema, cases: Any, tasks: Ints, n_tasks: int) -> MixedRows:
+    (X, Z), noise = _columns(part, index, cases), cases.noise and replace(cases.noise, series=tasks)
+    weights = cases.weights * schema.mean_weight
+    return MixedRows(X, Z, cases.y, tasks, n_tasks, weights, cases.offset, cases.others, noise)
+
+
+def _targets(part: RandomPart, index: Ints, schema: Schema, cases: Cases, tasks: Ints | None) -> prediction.Targets:
+    """A new Gaussian row is taken to have the training rows' mean weight."""
     X, Z = _columns(part, index, cases)
-    return MixedRows(X, Z, cases.y, tasks, n_tasks, cases.weights * schema.mean_weight, cases.offset)
-
-
-def _scores(model: MixedModel, X: Floats, Z: Floats, effects: Floats) -> Floats:
-    return X @ model.coef + np.einsum("ij,ij->i", Z, np.broadcast_to(effects, Z.shape))
+    task = Grouping(np.full(len(X), -1) if tasks is None else tasks, 0, Z, part.model.pattern)
+    return prediction.Targets(X, (task, *cases.others), cases.noise, schema.mean_weight)
 
 
 def _interval(
     model: MixedModel, schema: Schema, cases: Cases, unsure: prediction.Uncertain, confidence: float, new_row: bool
 ) -> Limits:
-    """A new Gaussian row is taken to have the training rows' mean weight. A proportion needs its trials."""
+    """A proportion needs its trials."""
     if cases.offset is not None:
         unsure = replace(unsure, link=unsure.link + cases.offset)
     if not new_row:
         return prediction.link_limits(unsure, confidence)
     if not model.family.has_trials:
-        return prediction.response_limits(model, unsure, confidence, schema.mean_weight)
+        precisions = 1.0 if cases.noise is None else cases.noise.precisions(model.noise)
+        return prediction.response_limits(model, unsure, confidence, schema.mean_weight * precisions)
     if not schema.has_trials:
         return prediction.response_limits(model, unsure, confidence)
     if cases.trials is None:
@@ -129,6 +156,9 @@ class RandomFitted:
     mixed: Any
     random_names: Any
     random_map: Any
+    task_variation: Any
+    table: Any
+    known: Any
 
     @derived
     def part(self) -> RandomPart:
@@ -156,25 +186,46 @@ class RandomFitted:
         by_task = _own_coefficients(part, part.effects)[len(part.fixed_names) - len(index) :]
         return Linear(index, coef, by_task, _levels(part, index, part.effects))
 
+    @property
+    def maximum(self) -> MixedModel:
+        """The mixed model at its likelihood's maximum, which a penalised one is not."""
+        return self.mixed
+
+    def task_variation_at(self, level: float) -> TaskVariation:
+        """With limits. The stored ones may be at another level, or have been too slow for a summary."""
+        found = self.task_variation
+        if level == found.level and not (np.isnan(found.upper).any() and self.has_rows):
+            return found
+        return task_variation(self.maximum, self.mixed_rows(), level, limits=True)
+
+    @property
+    def has_rows(self) -> bool:
+        return self.table is not None or "design" in self.known
+
+    def variances(self, level: float) -> pd.DataFrame:
+        model, rows = (self.maximum, self.mixed_rows()) if self.has_rows else (self.mixed, None)
+        return variance_table(self.part, self.schema, self.task_variation_at(level), model, rows)
+
     def mixed_rows(self, design: Design | None = None) -> MixedRows:
         """The training rows as the mixed model saw them, with the weights as the user gave them."""
         design = self.design if design is None else design
-        return _rows(self.part, self.common[0], design.schema, design, design.tasks, len(design.schema.sizes))
+        return rows_on(design, self.common[0], _columns(self.part, self.common[0], design)[1])
 
     def scores(self, cases: Cases, tasks: Ints | None) -> Floats:
-        X, Z = _columns(self.part, self.common[0], cases)
-        return X @ self.mixed.coef if tasks is None else _scores(self.mixed, X, Z, self.mixed.effects[tasks])
+        return prediction.scores(self.mixed, _targets(self.part, self.common[0], self.schema, cases, tasks))
+
+    def population_interval(self, cases: Cases, confidence: float) -> Limits:
+        """For the mean at random effects of zero."""
+        X = fixed_columns(cases, self.common[0], len(self.mixed.coef) > len(self.common[0]))
+        return _interval(self.mixed, self.schema, cases, prediction.typical_task(self.mixed, X), confidence, False)
 
     def _uncertain(self, cases: Cases, tasks: Ints | None) -> prediction.Uncertain:
-        X, Z = _columns(self.part, self.common[0], cases)
-        if tasks is None:
-            return prediction.unseen_task(self.mixed, X, Z)
-        if self.part.names and not self.part.has_task_sums:
+        if tasks is not None and self.part.names and not self.part.has_task_sums:
             raise OptionError(
                 "Intervals for the training tasks need their rows, and this fit was saved with data=False. "
                 'Those at level="common" do not.'
             )
-        return prediction.known_task(self.mixed, X, Z, tasks)
+        return prediction.uncertain(self.mixed, _targets(self.part, self.common[0], self.schema, cases, tasks))
 
     def half_widths(self, cases: Cases, tasks: Ints | None, confidence: float, new_row: bool) -> Floats | None:
         if new_row and not self.family.linear:
@@ -193,13 +244,13 @@ class RandomFitted:
         """What predictors outside the model add to the error in a known task's mean."""
         return 0.0
 
-    def _from_posterior(self, novel: NovelRows, tasks: Ints) -> tuple[Floats, Floats, RandomPart, Posterior]:
+    def _from_posterior(self, novel: NovelRows, tasks: Ints) -> tuple[Floats, Floats, RandomPart, AnyPosterior]:
         """Their intercepts, their slopes (m, k), the model without the training tasks, and their posterior."""
-        index, part = self.common[0], self.part.without_rows()
+        index, part = self.common[0], self.part
         posterior = new_task_posterior(self.mixed, _rows(part, index, self.schema, novel, tasks, int(tasks.max()) + 1))
         effects = posterior.effects if part.to_data is None else posterior.effects @ part.to_data.T
         slopes = _own_coefficients(part, effects)[len(part.fixed_names) - len(index) :].T
-        nobody = replace(part.model.posterior, effects=effects[:0], starts=np.zeros(1, dtype=np.int64))
+        nobody = part.model.posterior.without_tasks()
         return (
             _levels(part, index, effects),
             slopes,
@@ -212,7 +263,13 @@ class RandomFitted:
         levels, slopes, *more = self._from_posterior(novel, np.zeros(len(novel.y), dtype=int))
         index, coef = self.common
         return RandomAdapted.of(
-            self.schema, novel, "shrink", index, coef, TaskModel(float(levels[0]), slopes[0]), *more
+            self.schema.seeing(novel.levels),
+            novel,
+            "shrink",
+            index,
+            coef,
+            TaskModel(float(levels[0]), slopes[0]),
+            *more,
         )
 
     def adapt_tasks(self, novel: NovelRows, *options: Any) -> AdaptedTasks:
@@ -220,7 +277,9 @@ class RandomFitted:
         assert novel.tasks is not None
         levels, slopes, *more = self._from_posterior(novel, novel.tasks)
         index, coef = self.common
-        return RandomAdaptedTasks.of(self.schema, novel, "shrink", index, coef, TaskModels(levels, slopes), *more)
+        return RandomAdaptedTasks.of(
+            self.schema.seeing(novel.levels), novel, "shrink", index, coef, TaskModels(levels, slopes), *more
+        )
 
 
 class _FromPosterior:
@@ -229,22 +288,29 @@ class _FromPosterior:
     schema: Schema
     index: Ints
     part: RandomPart
-    posterior: Posterior
+    posterior: AnyPosterior
 
     @property
     def family(self) -> Family:
         return self.part.model.family
 
     def scores(self, cases: Cases, tasks: Ints | None) -> Floats:
-        effects = self.posterior.effects if tasks is None else self.posterior.effects[tasks]
-        return _scores(self.part.model, *_columns(self.part, self.index, cases), effects)
+        return prediction.scores(self.part.model, self._targets(cases, tasks), self.posterior)
 
-    def _uncertain(self, X: Floats, Z: Floats, tasks: Ints | None) -> prediction.Uncertain:
-        tasks = np.zeros(len(X), dtype=int) if tasks is None else tasks
-        return prediction.known_task(self.part.model, X, Z, tasks, self.posterior)
+    def _targets(self, cases: Cases, tasks: Ints | None) -> prediction.Targets:
+        tasks = np.zeros(len(cases.index), dtype=int) if tasks is None else tasks
+        return _targets(self.part, self.index, self.schema, cases, tasks)
+
+    def _uncertain(self, X: Floats, Z: Floats, tasks: Ints) -> prediction.Uncertain:
+        """Of the task's own part alone."""
+        model, unknown = self.part.model, np.full(len(X), -1)
+        others = [Grouping(unknown, 0, np.zeros((len(X), len(each.covariance))), each.pattern) for each in model.others]
+        return prediction.uncertain(
+            model, prediction.Targets(X, (Grouping(tasks, 0, Z, model.pattern), *others)), self.posterior
+        )
 
     def interval(self, cases: Cases, tasks: Ints | None, confidence: float, new_row: bool) -> Limits:
-        unsure = self._uncertain(*_columns(self.part, self.index, cases), tasks)
+        unsure = prediction.uncertain(self.part.model, self._targets(cases, tasks), self.posterior)
         return _interval(self.part.model, self.schema, cases, unsure, confidence, new_row)
 
     def tidy(self, level: float) -> pd.DataFrame:
@@ -271,7 +337,7 @@ class RandomAdapted(_FromPosterior, Adapted):
     """A new task under a mixed model."""
 
     part: RandomPart
-    posterior: Posterior
+    posterior: AnyPosterior
 
 
 @dataclass(frozen=True, eq=False)
@@ -279,7 +345,7 @@ class RandomAdaptedTasks(_FromPosterior, AdaptedTasks):
     """Many new tasks under a mixed model."""
 
     part: RandomPart
-    posterior: Posterior
+    posterior: AnyPosterior
 
     def tidy(self, level: float) -> pd.DataFrame:
         table = super().tidy(level)

@@ -10,7 +10,8 @@ from metareg._moments import centred
 from metareg._runtime import checkpoint
 from metareg._types import Floats, Ints
 from metareg.design.arrays import Design
-from metareg.solvers.mixed.whiten import whiten
+from metareg.groupings import Grouping, Pattern
+from metareg.solvers.mixed.covariance import Covariance, Dependence, Variances
 
 _CACHED_CELLS = 2**16
 
@@ -27,7 +28,7 @@ def _blocks(width: int, n: int) -> Iterator[slice]:
 class Working:
     """Regress ``response`` on ``level`` and any ``columns``, without weights: the rows are then independent.
 
-    Rows stay with their task. Outside the Gaussian family their variance is the dispersion.
+    Rows mix only with those that share a level with them. Outside the Gaussian family their variance is the dispersion.
     """
 
     design: Design
@@ -35,12 +36,19 @@ class Working:
     """The response, or IRLS's working response, less any offset."""
     weights: Floats
     Z: Floats | None = None
-    relative_covariance: Floats | None = None
-    """Of the random effects on ``Z``, over the variance of a row of weight 1."""
+    variances: Variances | None = None
+    """Of the task's effects on ``Z``, and of the design's other groupings and noise."""
 
     @property
     def tasks(self) -> Ints:
         return self.design.tasks
+
+    @lazy
+    def covariance(self) -> Covariance | None:
+        if self.Z is None or self.variances is None:
+            return None
+        task = Grouping(self.tasks, len(self.design.schema.sizes), self.Z, Pattern((self.Z.shape[1],)))
+        return Covariance(Dependence((task, *self.design.others), self.design.noise), self.variances, self.weights)
 
     @lazy
     def response(self) -> Floats:
@@ -76,6 +84,4 @@ class Working:
         return values
 
     def _whiten(self, values: Floats) -> Floats:
-        if self.Z is None or self.relative_covariance is None:
-            return values * np.sqrt(self.weights)[:, None]
-        return whiten(values, self.Z, self.tasks, self.weights, self.relative_covariance)
+        return values * np.sqrt(self.weights)[:, None] if self.covariance is None else self.covariance.whiten(values)

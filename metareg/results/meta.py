@@ -36,6 +36,8 @@ def fit_meta(
     standardize: bool = True,
     weights: str | None = None,
     noise: str = "common",
+    serial: str | None = None,
+    slopes: str = "shared",
     folds: int | str | None = None,
     keep: str | Sequence[str] = (),
     layer: str | None = None,
@@ -57,7 +59,7 @@ def fit_meta(
     data : table
         One row an observation: pandas, Polars, Arrow or AnnData. A Dask DataFrame is reduced without being loaded.
     task : str, optional
-        The column that says which task a row belongs to, if no bar term names it.
+        The column that says which task a row belongs to; by default the first bar term's grouping.
     lam : {"auto", "cv", "cv1se", "theory"} or float
         The extended BIC, for saying which predictors matter; cross-validation, for predicting; √(log p / n).
     intercept : {"task", "random", "common", "none"}, optional
@@ -76,8 +78,14 @@ def fit_meta(
         Penalise predictors at unit standard deviation. Results are in the data's units either way.
     weights : str, optional
         A column of row weights.
-    noise : {"common", "task"}
-        One noise level for all rows, or one for each task, drawn toward a common one. For the Gaussian family.
+    noise : {"common", "task"} or formula
+        One noise level for all rows; one for each task, drawn toward a common one; or a linear model for the log of
+        the residual SD, as in ``"~ sex + log(dose)"``. For the Gaussian family.
+    serial : str, optional
+        A column of times, numbers or dates. A task's errors then correlate as ρ to the power of their gap.
+    slopes : {"shared", "each", "correlated"}
+        With random intercepts, how the selected slopes vary by task: with one variance, each with its own, or with
+        correlations too. Outside the Gaussian family ``"shared"`` keeps them the same in every task.
     folds : int or str, optional
         The number of folds, or a column that assigns them.
     keep : str or list of str
@@ -119,6 +127,8 @@ def fit_meta(
         standardize=standardize,
         weights=weights,
         noise=noise,
+        serial=serial,
+        slopes=slopes,
         folds=folds,
         keep=keep,
         layer=layer,

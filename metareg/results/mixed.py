@@ -32,30 +32,35 @@ def fit_mixed(
     reml: bool = True,
     weights: str | None = None,
     noise: str = "common",
+    serial: str | None = None,
     errors: str = "model",
     layer: str | None = None,
     **unknown: Never,
 ) -> "MixedFit":
-    """Fit a mixed model with one grouping column and no penalty.
+    """Fit a mixed model with no penalty.
 
-    The linear predictor is x·β + z·u_t, where each task's u_t is normal with a covariance that is learned.
+    The linear predictor is x·β, and for each grouping z·u, where a level's u is normal with a learned covariance.
 
     Parameters
     ----------
     formula : str
-        As in lme4, such as ``"y ~ x + (x | school)"``. Without a bar term, each task gets a random intercept.
+        As in lme4, such as ``"y ~ x + (x | school/class) + (1 | rater)"``. A task without a bar term gets a
+        random intercept.
     data : DataFrame
         One row an observation. A Dask DataFrame is reduced without being loaded, for the Gaussian family.
     task : str, optional
-        The column that says which task a row belongs to, if no bar term names it.
+        The column that says which task a row belongs to; by default the first bar term's grouping.
     family : {"gaussian", "binomial", "poisson", "negative_binomial", "gamma"}
         With the identity, logit or log link.
     reml : bool
         Restricted maximum likelihood, for the Gaussian family. The others always use maximum likelihood.
     weights : str, optional
         A column of weights, as in lme4: a Gaussian row's precision, or a proportion's number of trials.
-    noise : {"common", "task"}
-        One noise level for all rows, or one for each task, drawn toward a common one. For the Gaussian family.
+    noise : {"common", "task"} or formula
+        One noise level for all rows; one for each task, drawn toward a common one; or a linear model for the log of
+        the residual SD, as in ``"~ sex + log(dose)"``. For the Gaussian family.
+    serial : str, optional
+        A column of times, numbers or dates. A task's errors then correlate as ρ to the power of their gap.
     errors : {"model", "task"}
         Standard errors from the likelihood, or from leaving out one task at a time.
     layer : str, optional
@@ -77,7 +82,7 @@ def fit_mixed(
     (['(Intercept)', 'x1', 'x2'], (2, 2))
     """
     refuse_unknown(fit_mixed, unknown)
-    spec = MixedSpec(family=family, reml=reml, weights=weights, noise=noise, errors=errors, layer=layer)
+    spec = MixedSpec(family=family, reml=reml, weights=weights, noise=noise, serial=serial, errors=errors, layer=layer)
     if type(data).__module__.startswith("dask"):
         from metareg.models.mixed.out_of_core import fit_out_of_core
 
@@ -141,11 +146,12 @@ class MixedFit(Adapts, RandomMembers, Fit):
         Returns
         -------
         DataFrame
-            ``sd``, ``lower``, ``upper``, and the ``p_value`` for an SD of zero, by random effect.
+            By the task's random effect: ``sd``, ``lower``, ``upper``, and the likelihood ratio's ``p_value`` for an
+            SD of zero. ``p_cautious`` is no smaller, and holds however the noise differs from row to row.
         """
         found = self._model.task_variation_at(fraction("level", level))
-        columns = {"sd": found.sd, "lower": found.lower, "upper": found.upper, "p_value": found.cautious_p_values}
-        return pd.DataFrame(columns, list(self._model.part.names))
+        columns = {"sd": found.sd, "lower": found.lower, "upper": found.upper, "p_value": found.p_values}
+        return pd.DataFrame(columns | {"p_cautious": found.cautious_p_values}, list(self._model.part.names))
 
     def anova(self, other: "MixedFit | None" = None, *more: "MixedFit", type: int = 2) -> pd.DataFrame:
         """Test each term as a whole, or nested fits against each other.

@@ -13,7 +13,6 @@ from metareg._words import clip, listing
 from metareg.describe.new_task.many import describe_adapted_tasks
 from metareg.describe.new_task.one import NOT_CONVERGED, describe_adapted
 from metareg.design.arrays import new_cases, novel_rows
-from metareg.design.table.columns import column_names, labels_in
 from metareg.errors import ConvergenceWarning, MetaregWarning, OptionError
 from metareg.models.new_task.adapted import Adapted, AdaptedTasks, NovelModel
 from metareg.models.spec import Call
@@ -23,8 +22,8 @@ from metareg.results.members.predictor import Predictor, one_row
 
 def adapt_rows(call: Call, model: Any, rows: Any, *options: Any, features: Any = None) -> Any:
     """Every fit's ``adapt``: the model's own ``adapt`` for the rows of one task, and its ``adapt_tasks`` for more."""
-    name, rows = model.schema.roles.task, model.schema.as_pandas(rows)
-    many = name in column_names(rows) and len(labels_in(rows, name).levels) > 1
+    rows = model.schema.as_pandas(rows)
+    many = (labels := model.schema.task_labels_in(rows)) is not None and len(labels.levels) > 1
     novel = novel_rows(model.as_given, rows, model.common[0], features, many=many)
     return novel_fit(call, model.adapted(novel, *options), stacklevel=4)
 
@@ -180,9 +179,9 @@ class NovelFit(AdaptedFit):
     def _tasks(self, data: pd.DataFrame) -> None:
         """None, as there is one task. Rows of another get a warning."""
         name, own = self._model.schema.roles.task, self._model.sample.label
-        if own is None or name not in column_names(data):
+        if own is None or (labels := self._model.schema.task_labels_in(data)) is None:
             return
-        if others := [label for label in labels_in(data, name).keys if label != own]:
+        if others := [label for label in labels.keys if label != own]:
             warnings.warn(
                 f"This fit is for {clip(name)} {clip(own)}, but some rows have {listing(others, 3, 'or')}. They are "
                 "predicted as if they were its own. Leave them out, or drop the task column if you mean that.",

@@ -78,8 +78,7 @@ def test_update_edits_around_bars_and_offsets(build, d, edit, fixed, random, has
 @pytest.mark.parametrize(
     ("formula", "says"),
     [
-        *((f"y ~ a + {bars}", "One grouping column.*'time' and 'f'.*combine")
-          for bars in ["(1 | time) + (1 | f)", "(1 | time/f)", "(1 | time:f)", "(1 | f)"]),
+        ("y ~ a + (1 | time + f)", "Crossed ones each have a bar term"),
         ("y ~ a + (1 | time) + (a | time)", "Two bar terms give .Intercept"),
         ("y ~ a + (y | time)", "also a predictor"),
         ("y ~ a + (1 | time + (a | time))", "name of the grouping column"),

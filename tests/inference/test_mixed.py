@@ -6,10 +6,11 @@ from scipy import stats
 from scipy.optimize import minimize_scalar
 
 from metareg.families import get_family
+from metareg.groupings import Grouping, Pattern
 from metareg.mixed import prediction
-from metareg.mixed.model import MixedRows, fit_mixed_model, new_task_posterior
+from metareg.mixed.fitting import fit_mixed_model, new_task_posterior
+from metareg.mixed.rows import MixedRows
 from metareg.mixed.variation import task_variation
-from metareg.solvers.mixed.records import Pattern
 
 GAUSSIAN = get_family("gaussian")
 
@@ -24,6 +25,10 @@ def draw(family="gaussian", n_tasks=25, each=8, spread=(0.8, 0.5), seed=0):
     return MixedRows(X, Z, family.draw(rng, family.inverse(link)), tasks, n_tasks), family
 
 
+def targets(model, X, Z, tasks=-1):
+    return prediction.Targets(X, (Grouping(np.broadcast_to(tasks, len(X)), 0, Z, model.pattern),))
+
+
 def test_known_tasks_agree_with_hendersons_equations():
     rows, _ = draw()
     model = fit_mixed_model(rows, GAUSSIAN, Pattern((2,)))
@@ -31,7 +36,7 @@ def test_known_tasks_agree_with_hendersons_equations():
     precision = wide.T @ wide
     precision[3:, 3:] += np.kron(np.eye(25), np.linalg.inv(model.relative_covariance))
     solved = np.linalg.solve(precision, wide.T)
-    known = prediction.known_task(model, rows.X, rows.Z, rows.tasks)
+    known = prediction.uncertain(model, targets(model, rows.X, rows.Z, rows.tasks))
     np.testing.assert_allclose(known.link, wide @ solved @ rows.y, atol=1e-9)
     np.testing.assert_allclose(known.variance, model.sigma**2 * np.diag(wide @ solved), atol=1e-9)
     own = model.posterior.covariances(model.relative_covariance, model.sigma, np.array([0]))
@@ -74,8 +79,8 @@ def test_a_training_task_taken_as_new_has_the_same_posterior(family):
     model = fit_mixed_model(rows, family, Pattern((1,), 1))
     again = new_task_posterior(model, MixedRows(rows.X, rows.Z, rows.y, rows.tasks, 26))
     np.testing.assert_allclose(again.effects[:25], model.effects, atol=1e-4)
-    rowless = prediction.known_task(model, rows.X, rows.Z, np.full(200, 25), again)
-    np.testing.assert_allclose(rowless.variance, prediction.unseen_task(model, rows.X, rows.Z).variance)
+    rowless = prediction.uncertain(model, targets(model, rows.X, rows.Z, np.full(200, 25)), again)
+    np.testing.assert_allclose(rowless.variance, prediction.uncertain(model, targets(model, rows.X, rows.Z)).variance)
 
 
 def test_five_equal_binary_rows_give_a_finite_effect():
@@ -100,7 +105,7 @@ def test_no_random_column_gives_the_plain_glm(name):
 def test_limits_for_a_count_are_quantiles_of_its_mixture(name):
     rows, family = draw(name, spread=(0.8,))
     model = fit_mixed_model(rows, family, Pattern((1,)))
-    unsure = prediction.unseen_task(model, rows.X[:1], rows.Z[:1])
+    unsure = prediction.uncertain(model, targets(model, rows.X[:1], rows.Z[:1]))
     trials = 20 if name == "binomial" else 1
     rng = np.random.default_rng(0)
     link = unsure.link + np.sqrt(unsure.variance) * stats.t.rvs(24, size=40_000, random_state=rng)

@@ -6,10 +6,11 @@ import statsmodels.api as sm
 from scipy.optimize import minimize
 
 from metareg.families import get_family
+from metareg.groupings import Pattern
 from metareg.solvers.laplace import newton as laplace_newton
 from metareg.solvers.laplace.criterion import Criterion, Rows
 from metareg.solvers.laplace.fit import conditional_modes, profile_laplace, solve_laplace
-from metareg.solvers.mixed.records import Pattern, covariance_root
+from metareg.solvers.mixed.records import covariance_root
 
 FAMILIES = ["binomial", "poisson", "negative_binomial"]
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy.optimize import minimize
 
+from metareg.groupings import Pattern
 from metareg.solvers.mixed.gaussian import (
     deviance_surface,
     full_rank_criterion,
@@ -11,7 +12,6 @@ from metareg.solvers.mixed.gaussian import (
     solve_gaussian,
     solve_sums,
 )
-from metareg.solvers.mixed.records import Pattern
 from metareg.solvers.mixed.sums import merge_sums, task_sums
 from metareg.solvers.mixed.whiten import whiten, whitened_products
 

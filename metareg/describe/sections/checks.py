@@ -130,9 +130,8 @@ def _own_levels(rows: FittedRows) -> tuple[Floats, Floats, float]:
 def _predicted_levels(rows: FittedRows, part: RandomPart) -> tuple[Floats, Floats]:
     """The random effects' sum for the average row, and its conditional standard error."""
     model, average = part.model, np.average(rows.fit.mixed_rows().Z, axis=0, weights=rows.prior)  # type: ignore[attr-defined]
-    X, Z = np.zeros((model.n_tasks, len(model.coef))), np.tile(average, (model.n_tasks, 1))
-    variance = model.posterior.given(X, Z, np.arange(model.n_tasks), model.relative_covariance)[1]
-    return model.effects @ average, model.sigma * np.sqrt(variance)
+    covariances = model.posterior.covariances(model.relative_covariance, model.sigma, np.arange(model.n_tasks))
+    return model.effects @ average, np.sqrt(np.maximum(covariances @ average @ average, 0))
 
 
 def _bins(values: Floats, most: int) -> Ints:

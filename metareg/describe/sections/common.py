@@ -38,6 +38,11 @@ def tasks(schema: Schema) -> str:
     return count(len(schema.sizes), "task") + ("" if name == "task" else f" ({name})")
 
 
+def unit_name(schema: Schema) -> str:
+    """What is left out for an error."""
+    return clip(schema.groupings[schema.unit].name, 30) if schema.unit else "task"
+
+
 def n_terms(schema: Schema) -> int:
     """A factor, a spline or an interaction counts once."""
     return schema.terms.nunique() if schema.recipe.products else len(schema.names)

@@ -56,7 +56,7 @@ def _with_random_effects(rows: FittedRows, plain: Working) -> Working:
     if not isinstance(fit, RandomFitted):
         return plain
     unit = fit.schema.mean_weight if fit.family.linear else 1.0
-    return replace(plain, Z=fit.mixed_rows().Z, relative_covariance=fit.mixed.relative_covariance * unit)
+    return replace(plain, Z=fit.mixed_rows().Z, variances=fit.mixed.variances.times(unit))
 
 
 def _blocks(

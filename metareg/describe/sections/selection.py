@@ -7,11 +7,12 @@ import pandas as pd
 
 from metareg._types import Floats, Ints
 from metareg._words import clip, count, listing, number
-from metareg.describe.sections.common import keeps_all, response_name, share, task_names
+from metareg.describe.sections.common import keeps_all, response_name, share, unit_name
 from metareg.describe.sections.family import quoted, ratio_name, scale_name
 from metareg.describe.sections.relations import support_blocks
 from metareg.describe.sections.terms import are_levels, in_reading_order, support_labels, term_labels, term_names
 from metareg.describe.sections.verdict import covariance_line
+from metareg.design.table.values import key
 from metareg.models.meta.fitted import MetaFitted
 from metareg.models.sparse import SparseFitted
 from metareg.models.spats.support import is_quick
@@ -45,7 +46,7 @@ def coefficient_blocks(fit: SparseFitted, penalised: str | None) -> list[Block]:
     figures += [quoted(fit.family, column) for column in as_quoted.values()]
     columns |= as_quoted
     header, labels = ["", *columns], support_labels(fit.schema, fit.common[0])
-    if has_sd := len(fit.schema.sizes) > 1 and top["task_sd"].notna().any():
+    if has_sd := len(fit.schema.sizes) > 1 and top["task_sd"].notna().any() and not _share_a_variance(fit):
         figures.append(["" if np.isnan(sd) else number(sd) for sd in top["task_sd"]])
         header.append("Task SD")
     rows = [
@@ -57,13 +58,23 @@ def coefficient_blocks(fit: SparseFitted, penalised: str | None) -> list[Block]:
     return [Grid(header, rows, caption, len(fit.common[0])), _coefficient_chart(fit, top.iloc[shown], index[shown])]
 
 
+def _share_a_variance(fit: SparseFitted) -> bool:
+    """Whether several slopes have one SD, which the random effects' table then gives once."""
+    part = getattr(fit, "random", None)
+    return part is not None and part.model.pattern.shared > 1
+
+
 def _table_caption(fit: SparseFitted, penalised: bool, has_sd: bool, has_doubts: bool) -> str:
     selected = len(fit.selected) > 0
     sentences: list[str] = []
     if ratio := ratio_name(fit.family):
         sentences.append(f"Estimates are changes in the {scale_name(fit.family)}; limits are for the {ratio}.")
     whose = "are those of the unpenalised refit, and " if penalised else ""
-    source = "come from leaving out one task at a time" if fit.errors == "task" else "assume that the model is right"
+    source = (
+        f"come from leaving out one {unit_name(fit.schema)} at a time"
+        if fit.errors == "task"
+        else "assume that the model is right"
+    )
     sentences.append(f"Errors and 95% limits {whose}{source}.")
     if selected:
         advice = "infer() gives tests that allow for the selection." if isinstance(fit, MetaFitted) else ""
@@ -181,14 +192,14 @@ def _one_task_notes(fit: SparseFitted, places: Ints) -> list[str]:
     schema, refit = fit.schema, fit.refit
     if not len(places) or len(schema.sizes) < 2 or refit.leader is None or refit.leader_share is None:
         return []
-    notes = []
+    notes, unit = [], schema.groupings[schema.unit]
     for task in pd.unique(refit.leader[places])[:2]:
         own = places[refit.leader[places] == task]
         names, least = term_labels(schema, fit.common[0][own], short=True), refit.leader_share[own].min()
         subject, held = ("effect", "rests") if len(own) == 1 else ("effects", "rest")
         notes.append(
-            f"The {subject} of {listing(names, 4)} {held} on {clip(schema.roles.task, 20)}"
-            f" {clip(task_names(schema, np.array([task]))[0], 20)}, which holds"
+            f"The {subject} of {listing(names, 4)} {held} on {clip(unit.name, 20)}"
+            f" {clip(key(unit.labels[task]), 20)}, which holds"
             f" {'' if len(own) == 1 else 'at least '}{share(least)} of what is known. Other tasks may differ."
         )
     return notes

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from metareg.design.formula.contrasts import choose_codings, contrast_matrix
 from metareg.design.formula.evaluate import Evaluator, check_finite
 from metareg.design.formula.recipe import INTERCEPT, Product, RandomTerms, Recipe, Variable
 from metareg.design.formula.response import is_cbind
-from metareg.design.formula.terms import Factor, Formula, Term, spell_factor, term_name
+from metareg.design.formula.terms import Bar, Factor, Formula, Term, spell_factor, term_name
 from metareg.design.limits import check_size
 from metareg.design.syntax import parse_expression, spell
 from metareg.design.table.columns import Table
@@ -75,12 +76,14 @@ class _Columns:
 
 
 def learn_recipe(
-    formula: Formula, table: Table, labels: dict[str, Any], intercept: bool, n_rows: int, numeric: dict[str, bool]
-) -> Recipe:
+    formula: Formula, table: Table, labels: dict[str, Any], intercept: bool, n_rows: int, numeric: dict[str, bool],
+    groups: Sequence[tuple[str, ...]], noise: Sequence[Term] = (),
+) -> Recipe:  # fmt: skip
     """Learn from complete rows, which stand for ``n_rows`` in all.
 
     ``labels`` maps a name back to the column label that it was, where that was not text. ``numeric`` says of some
-    columns whether they are numbers, where ``table`` is too small a sample to tell.
+    columns whether they are numbers, where ``table`` is too small a sample to tell. ``groups`` are the groupings,
+    the task first, and ``noise`` the terms of a noise formula.
     """
     evaluator = Evaluator(table, dict(numeric), {})
     response, classes = _learn_response(formula.response, evaluator)
@@ -106,14 +109,16 @@ def learn_recipe(
         evaluator.numeric,
         evaluator.memories,
         tuple(map(spell, formula.offsets)),
-        _learn_random(formula, fixed, labels) if formula.bars else None,
+        _learn_random(bars, fixed, labels) if (bars := formula.bars_on(groups[0])) else None,
+        tuple(_learn_random(formula.bars_on(group), fixed, labels) for group in groups[1:]),
+        _learn_random([Bar((), frozenset(), True, frozenset(), tuple(noise))], fixed, labels) if noise else None,
     )
 
 
-def _learn_random(formula: Formula, fixed: _Columns, labels: dict[str, Any]) -> RandomTerms:
+def _learn_random(bars: list[Bar], fixed: _Columns, labels: dict[str, Any]) -> RandomTerms:
     """As in lme4, each bar term is coded as a formula of its own would be."""
     random, blocks = _Columns(fixed.evaluator, fixed.n_rows), []
-    for bar in formula.bars:
+    for bar in bars:
         start = len(random.names)
         if bar.intercept:
             random.products.append(Product(INTERCEPT, start, (), ()))

@@ -47,7 +47,7 @@ class Product:
 
 @dataclass(frozen=True, eq=False)
 class RandomTerms:
-    """The columns of Z, which a formula's bar terms make."""
+    """The columns of Z, which the bar terms on one grouping make. A noise formula's are made in the same way."""
 
     names: pd.Index
     """``"(Intercept)"`` first, if there is one; slopes are named as the design's columns are."""
@@ -65,6 +65,10 @@ class RandomTerms:
     @property
     def has_slopes(self) -> bool:
         return len(self.names) > self.has_intercept
+
+    @property
+    def sources(self) -> list[str]:
+        return _sources([variable.text for variable in self.variables])
 
     def among(self, at: Ints) -> "RandomTerms":
         """Beside a design that holds only the columns ``at``."""
@@ -91,12 +95,21 @@ class Recipe:
     offsets: tuple[str, ...] = ()
     """The expressions within ``offset()``."""
     random: RandomTerms | None = None
+    """The task's."""
+    others: tuple[RandomTerms, ...] = ()
+    """Each other grouping's."""
+    noise: RandomTerms | None = None
+
+    @lazy
+    def fixed_sources(self) -> list[str]:
+        """The data's columns that ``variables`` and the offsets read."""
+        return _sources([*(variable.text for variable in self.variables), *self.offsets])
 
     @lazy
     def sources(self) -> list[str]:
-        """The data's columns that ``variables``, the random slopes and the offsets read."""
-        variables = [*self.variables, *(self.random.variables if self.random else ())]
-        return list(dict.fromkeys([*_sources([variable.text for variable in variables]), *self.offset_sources]))
+        """With those that the random slopes and the noise formula read."""
+        more = [name for terms in (self.random, *self.others, self.noise) if terms for name in terms.sources]
+        return list(dict.fromkeys([*self.fixed_sources, *more]))
 
     @property
     def offset_sources(self) -> list[str]:
@@ -141,10 +154,10 @@ class Recipe:
         return total
 
     def Z(self, table: Table, allow_missing: bool = False) -> Floats | None:
-        if self.random is None:
-            return None
-        parts = self._products(self.random, table, allow_missing)
-        return np.ascontiguousarray(np.hstack([columns for _, columns in parts]))
+        return None if self.random is None else self.columns_of(self.random, table, allow_missing)
+
+    def columns_of(self, terms: RandomTerms, table: Table, allow_missing: bool) -> Floats:
+        return np.ascontiguousarray(np.hstack([columns for _, columns in self._products(terms, table, allow_missing)]))
 
     def y(self, table: Table, allow_missing: bool = False) -> Floats:
         if is_cbind(parse_expression(self.response.text)):

@@ -28,7 +28,9 @@ _NO_INTERCEPT: frozenset[Factor] = frozenset([Node("literal", "0")])
 class Bar:
     """Random effects that may be correlated: the left of ``(1 + x | group)``. Equal whatever the terms' order."""
 
-    group: str
+    group: tuple[str, ...] = field(compare=False)
+    """The columns whose combinations are the levels."""
+    columns: frozenset[str]
     intercept: bool
     keys: frozenset[frozenset[Factor]]
     terms: tuple[Term, ...] = field(compare=False)
@@ -43,13 +45,19 @@ class Formula:
     named: frozenset[str]
     """The columns that the text spells out, whether it adds or removes them."""
     bars: tuple[Bar, ...] = ()
-    """All on one column; one with an intercept comes first."""
+    """In the text's order, but that a grouping's bar with an intercept comes before its others."""
     offsets: tuple[Node, ...] = ()
 
     @property
-    def group(self) -> str | None:
-        """The column after the bars."""
-        return self.bars[0].group if self.bars else None
+    def groups(self) -> list[tuple[str, ...]]:
+        """What stands after the bars, each once."""
+        first: dict[frozenset[str], tuple[str, ...]] = {}
+        for bar in self.bars:
+            first.setdefault(bar.columns, bar.group)
+        return list(first.values())
+
+    def bars_on(self, group: tuple[str, ...]) -> list[Bar]:
+        return [bar for bar in self.bars if bar.columns == frozenset(group)]
 
     @property
     def extras(self) -> list[Factor]:
@@ -86,15 +94,6 @@ def parse_formula(
     return formula
 
 
-def second_group(first: str, second: str) -> FormulaError:
-    a, b = clip(first, 30), clip(second, 30)
-    return FormulaError(
-        f"One grouping column is supported, and this has two: {a!r} and {b!r}. To group by each pair, combine them: "
-        f'data["pair"] = data[{a!r}].astype(str) + "/" + data[{b!r}].astype(str), and write (1 | pair). '
-        f"Or make one a fixed factor, as in + C({clip(quote(second), 30)})."
-    )
-
-
 def parse_terms(text: str, columns: Sequence[str], dot: Iterable[Term]) -> list[Term]:
     """The terms of a right-hand side alone, in which the dot stands for the terms ``dot``."""
     return list(_Parser(text, columns, (), {frozenset(term): term for term in dot}).right_side().values())
@@ -104,7 +103,10 @@ def names_in(text: str) -> tuple[set[str], set[str]]:
     """Before the data are read: the words that may be columns, and those that ``C()`` or a bar makes factors."""
     tokens = Reader(text).tokens
     names = {at: unquote(token) for at, token in enumerate(tokens) if token.kind in ("name", "quoted")}
-    grouping = {at for at in names if tokens[at - 1].text == "|" and tokens[at + 1].text == ")"}
+    grouping: set[int] = set()
+    for at in names:
+        if tokens[at - 1].text == "|" or (tokens[at - 1].text in ("/", ":") and at - 2 in grouping):
+            grouping.update([at] if tokens[at + 1].text in (")", "/", ":") else [])
     return set(names.values()), {name for at, name in names.items() if at in grouping or names.get(at - 2) in FACTORS}
 
 
@@ -191,10 +193,9 @@ class _Parser(Reader):
         intercept = _pop_intercept(terms)
         special = [terms.pop(key)[0] for key in list(terms) if key in self.special] if self.special else []
         nodes = [node for node in special if isinstance(node, Node)]
-        bars = sorted((node.value for node in nodes if node.kind == "bar"), key=lambda bar: not bar.intercept)
-        for bar in bars:
-            if bar.group != bars[0].group:
-                raise second_group(bars[0].group, bar.group)
+        bars = [node.value for node in nodes if node.kind == "bar"]
+        order = [bar.columns for bar in bars]
+        bars.sort(key=lambda bar: (order.index(bar.columns), not bar.intercept))
         offsets = tuple(node.children[0] for node in nodes if node.kind == "call")
         named = frozenset(self.named)
         return Formula(self.text, response, tuple(terms.values()), intercept, named, tuple(bars), offsets)
@@ -298,39 +299,51 @@ class _Parser(Reader):
     def _bars(self, effects: Terms) -> Terms:
         """After the bar. As in lme4, ``(x || g)`` is ``(1 | g) + (0 + x | g)``."""
         independent = self.accept("|")
-        group = self._group()
+        groups = self._groups()
         intercept = _pop_intercept(effects)
         if not self.special.isdisjoint(effects):
             self.fail("a bar term cannot hold an offset or another bar term")
         if not effects and not intercept:
             self.fail("this bar term has no effect in it. For a random intercept write (1 | group)")
-        if (group,) in effects.values() and not self.dotted:
+        if not self.dotted and any(len(group) == 1 and group in effects.values() for group in groups):
             self.fail("the grouping column cannot have a slope within its own groups")
+        sides = [(intercept, effects)]
         if independent:
-            bars = [Bar(group, True, frozenset(), ())] if intercept else []
-            bars += [Bar(group, False, frozenset([key]), (term,)) for key, term in effects.items()]
-        else:
-            bars = [Bar(group, intercept, frozenset(effects), tuple(effects.values()))]
+            sides = [(True, {})] * intercept + [(False, {key: term}) for key, term in effects.items()]
+        bars = [
+            Bar(group, frozenset(group), level, frozenset(slopes), tuple(slopes.values()))
+            for group in groups
+            for level, slopes in sides
+        ]
         return self._set_apart([Node("bar", bar) for bar in bars])
 
-    def _group(self) -> str:
-        if self.next.text in (".", "(") or self.next.kind == "number":
+    def _groups(self) -> list[tuple[str, ...]]:
+        """As in lme4, ``a/b`` is ``b:a`` and ``a``."""
+        groups = [self._group()]
+        while self.accept("/"):
+            groups.insert(0, (*self._group(), *groups[0]))
+        if self.next.text != ")":
             self._no_group()
-        factors = list(dict.fromkeys(factor for term in self._sum().values() for factor in term))
-        names = list(dict.fromkeys(name for factor in factors for name in factor_columns(factor)))
-        if len(names) > 1:
-            raise second_group(*names[:2])
-        column = [Node("column", name) for name in names]
-        if len(factors) != 1 or factors[0] not in (
-            names[0],
-            *(Node("call", helper, tuple(column)) for helper in FACTORS),
-        ):
-            self._no_group()
+        return [tuple(dict.fromkeys(group)) for group in groups]
+
+    def _group(self) -> tuple[str, ...]:
+        names: list[str] = []
+        while not names or self.accept(":"):
+            if self.next.text in (".", "(") or self.next.kind == "number":
+                self._no_group()
+            factor = self._factor(self.atom())
+            name = factor_columns(factor)[0]
+            if factor not in (name, *(Node("call", helper, (Node("column", name),)) for helper in FACTORS)):
+                self._no_group()
+            names.append(name)
         self.set_aside.update(names)
-        return names[0]
+        return tuple(names)
 
     def _no_group(self) -> NoReturn:
-        self.fail("after the bar comes the name of the grouping column, as in (1 | school)")
+        self.fail(
+            "after the bar comes the name of the grouping column, as in (1 | school), or (1 | school/class) for "
+            "nested ones. Crossed ones each have a bar term"
+        )
 
     def _plain(self, terms: Terms) -> Terms:
         """The terms that can be crossed."""

@@ -10,13 +10,16 @@ from metareg._types import Floats, Ints
 from metareg.design.arrays import Cases, Design
 from metareg.design.table.columns import Table
 from metareg.families import Binomial
+from metareg.groupings import Pattern
 from metareg.inference.incoherence import Incoherence, incoherence
 from metareg.inference.mixed_errors import whitened_rows
 from metareg.inference.refit import Refit, refit
 from metareg.inference.shrinkage.spread import Variation, estimate_variation
 from metareg.inference.task_rows import task_rows
 from metareg.intercepts import Intercept
-from metareg.mixed.model import MixedModel, MixedRows, fit_mixed_model
+from metareg.mixed.fitting import fit_mixed_model
+from metareg.mixed.model import MixedModel
+from metareg.mixed.rows import MixedRows
 from metareg.models.fitted import Limits, Linear
 from metareg.models.group.evidence import IN_SEVERAL_TASKS, NOT_SHOWN, evidence
 from metareg.models.group.levels import MOST_RANDOM_SLOPES
@@ -36,7 +39,7 @@ from metareg.models.working import Working
 from metareg.solvers.free_terms import Kept
 from metareg.solvers.lasso.pooled import RowsPool
 from metareg.solvers.lasso.quadratic import Quadratic
-from metareg.solvers.mixed.records import Pattern
+from metareg.solvers.mixed.covariance import Variances
 
 # The noise is measured about this many columns at most. Cross-validation takes weaker ones that only fit the noise.
 _ROWS_A_COLUMN, _MOST_COLUMNS = 20, 200
@@ -101,10 +104,8 @@ class WhitenedGroupFitted(GroupFitted):
     def working(self) -> Working:
         design, levels = self.design, self.estimate.levels
         assert levels is not None
-        relative = np.array([[levels.relative_variance]])
-        return Working(
-            design, design.net.y, design.weights, np.ones((len(design.y), 1)), relative * self.schema.mean_weight
-        )
+        variances = Variances((np.array([[levels.relative_variance * self.schema.mean_weight]]),))
+        return Working(design, design.net.y, design.weights, np.ones((len(design.y), 1)), variances)
 
     @derived
     def pool(self) -> RowsPool:
@@ -153,7 +154,7 @@ class LogisticGroupFitted(SparseMixedFitted, WhitenedGroupFitted):
     @property
     def effects(self) -> Effects:
         slopes = np.sort(self.linear.index[self.by_size[:MOST_RANDOM_SLOPES]])
-        return Effects(Pattern((1,))).with_slopes(slopes, self.spread.mean[slopes], self.spread.sd[slopes])
+        return Effects(Pattern((1,))).with_slopes(slopes, self.spread, "shared", self.schema)
 
     @derived
     def support_rows(self) -> MixedRows:
@@ -186,12 +187,12 @@ class LogisticGroupFitted(SparseMixedFitted, WhitenedGroupFitted):
     @derived
     def working(self) -> Working:
         rows, model = self.support_rows, self.unpenalised
-        return linearised(self.design, model.family, rows.link(model.coef, model.effects), rows.Z, model.covariance)
+        return linearised(self.design, model.family, rows.link(model.coef, *model.all_effects), rows.Z, model.variances)
 
     @stored
     def relations(self) -> Findings:
         design, model = self.design.columns(self.common[0]), self.unpenalised
-        working = working_design(design, self.family, self.support_rows.link(model.coef, model.effects))
+        working = working_design(design, self.family, self.support_rows.link(model.coef, *model.all_effects))
         return support_relations(design, self.spec, self.family, working)
 
     def scores(self, cases: Cases, tasks: Ints | None) -> Floats:

@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from metareg._types import Ints
+from metareg.groupings import Pattern
 from metareg.intercepts import Intercept
-from metareg.mixed.model import MixedRows, fit_mixed_model
+from metareg.mixed.fitting import fit_mixed_model
+from metareg.mixed.rows import MixedRows
 from metareg.solvers.group.descent import entry_scores
 from metareg.solvers.group.paths import GroupData
-from metareg.solvers.mixed.records import Pattern
 
 # A mixed model costs the cube of its random slopes for each task, and the weaker ones change little.
 MOST_RANDOM_SLOPES = 12

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from metareg._checks import one_of, positive
+from metareg.design.prepare import Request
 from metareg.errors import OptionError
 from metareg.models.spec import CV_RULES, PenalisedSpec, option
 from metareg.solvers.group.descent import PENALTIES, TWO_PARTS
@@ -20,6 +21,9 @@ class GroupSpec(PenalisedSpec):
     lam: float | str = option("cv", positive, rules=CV_RULES)
     lam_sparse: float | str | None = option(None, positive, rules=["cv"])
     select: str = option("columns", one_of, choices=("columns", "terms"))
+
+    def request(self, formula: Any, header: Any, task: Any, **more: Any) -> Request:
+        return self.refuse_ties(super().request(formula, header, task, **more), "fit_group")
 
     def __post_init__(self) -> None:
         check_penalty(self.penalty, self.lam_sparse)

@@ -8,9 +8,13 @@ import numpy as np
 from metareg._types import Floats, Ints
 from metareg.design.arrays import Cases
 from metareg.design.schema import Schema
+from metareg.design.spread import Spread
+from metareg.groupings import Pattern
 from metareg.models.mixed.random_part import INTERCEPT
 from metareg.models.with_random import check_random_sizes
-from metareg.solvers.mixed.records import Pattern
+
+_MOST_SLOPES = 40  # the strongest; weaker ones tell a variance little, and each costs every task
+_MOST_CORRELATED = 12  # with the intercept, 91 parameters
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,8 +43,18 @@ class Effects:
         """Whether there is a random intercept, and nothing else."""
         return not self.named and self.pattern.n_columns == 1
 
-    def with_slopes(self, slopes: Ints, centre: Floats, scale: Floats) -> "Effects":
-        return Effects(Pattern((1,), len(slopes)), False, slopes, centre, scale)
+    def with_slopes(self, ranked: Ints, spread: Spread, kind: str, schema: Schema) -> "Effects":
+        """For the columns whose slopes can vary, the strongest first. Those that cannot have their own share one."""
+        if kind == "correlated":  # a covariance needs more tasks than columns, and more rows than effects
+            own = max(
+                min(_MOST_CORRELATED, len(schema.sizes) - 2, (schema.n - 1) // len(schema.sizes) - 1, len(ranked)), 0
+            )
+            blocks: tuple[int, ...] = (1 + own,)
+        else:
+            own = min(len(ranked), _MOST_SLOPES) * (kind == "each")
+            blocks = (1,) * (1 + own)
+        slopes = np.append(np.sort(ranked[:own]), np.sort(ranked[own:_MOST_SLOPES]))
+        return Effects(Pattern(blocks, len(slopes) - own), False, slopes, spread.mean[slopes], spread.sd[slopes])
 
     def columns(self, cases: Cases) -> Floats:
         if self.named:
@@ -66,7 +80,7 @@ class Effects:
 
 
 def is_mixed(schema: Schema) -> bool:
-    return schema.intercept.random or schema.random is not None
+    return schema.intercept.random or schema.random is not None or schema.is_tied
 
 
 def check_effects(schema: Schema) -> None:

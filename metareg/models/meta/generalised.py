@@ -12,18 +12,21 @@ from metareg._types import Floats, Ints
 from metareg.design.arrays import Design
 from metareg.errors import DataError
 from metareg.families import Family
-from metareg.mixed.model import solve_mixed
+from metareg.groupings import Grouping
+from metareg.mixed.fitting import solve_mixed, variances_of
 from metareg.models.alternation import Round, alternate
 from metareg.models.meta.effects import Effects
 from metareg.models.meta.estimate import MetaEstimate, summarise_path
 from metareg.models.meta.pooled import Folds, fold_of_rows, plan_folds
 from metareg.models.meta.spec import MetaSpec, penalty_of
-from metareg.models.meta.whitened import whitened_loss
+from metareg.models.meta.whitened import InMemory, effects_of, whitened_loss
 from metareg.models.pooling import inverse_scale
 from metareg.models.with_random import rows_on
 from metareg.models.working import Working
 from metareg.solvers.free_terms import Kept
 from metareg.solvers.glm.path import GivenEffects, GlmPath, GlmProblem
+from metareg.solvers.mixed.covariance import Variances
+from metareg.solvers.mixed.sparse import Layout
 from metareg.tuning.ebic import Ebic, Terms, by_ebic, first_holding
 from metareg.tuning.folds import choose, within_tasks
 from metareg.tuning.lasso import STEPS_A_DECADE, LassoProblem, Selection, grid, grid_to
@@ -43,20 +46,20 @@ class _Fit:
     levels: Floats
     eta: Floats
     family: Family
-    covariance: Floats
+    variances: Variances
     deviance: float
     rank: int
     converged: bool
 
 
-def linearised(design: Design, family: Family, eta: Floats, Z: Floats, covariance: Floats) -> Working:
+def linearised(design: Design, family: Family, eta: Floats, Z: Floats, variances: Variances) -> Working:
     weights, response = family.working(design.y, eta)
     response = response if design.offset is None else response - design.offset
-    return Working(design, response, weights * design.counts, *((Z, covariance) if Z.shape[1] else ()))
+    return Working(design, response, weights * design.counts, *((Z, variances) if Z.shape[1] else ()))
 
 
 def dispersion_of(
-    design: Design, family: Family, eta: Floats, Z: Floats, covariance: Floats, rank: int
+    design: Design, family: Family, eta: Floats, Z: Floats, variances: Variances, rank: int
 ) -> tuple[float, bool]:
     """How many times a slope's score varies more than the family says, and whether that is clearly above 1.
 
@@ -70,8 +73,12 @@ def dispersion_of(
     if design.schema.intercept.by_task:
         taken = weights / np.maximum(np.bincount(design.tasks, weights), np.finfo(float).tiny)[design.tasks]
     else:
-        prior = np.einsum("ij,ij->i", Z @ covariance, Z) * weights
-        taken = prior / (1 + np.bincount(design.tasks, prior)[design.tasks])
+        taken = np.zeros(len(weights))
+        for codes, columns, covariance in zip(
+            design.codes, [Z, *(each.Z for each in design.others)], variances.groupings, strict=True
+        ):
+            prior = np.einsum("ij,ij->i", columns @ covariance, columns) * weights * (1 - taken)
+            taken += (1 - taken) * prior / (1 + np.bincount(codes, prior)[codes])
     # A binomial weight counts trials, but a Poisson one repeats its row.
     repeats = np.ones(len(weights)) if family.has_trials else design.counts
     expected = weights @ (1 - taken) * max(1 - rank / max(design.schema.n_free, 1), 1e-3)
@@ -88,23 +95,34 @@ class _Search:
         self.design, self.spec, self.penalty = design, spec, penalty_of(schema, spec)
         self.effects = Effects.of(schema)
         self.Z = self.effects.columns(design)
+        self.all_Z = np.hstack([self.Z, *(each.Z for each in design.others)])
+        task = Grouping(design.tasks, len(schema.sizes), self.Z, self.effects.pattern)
+        self.layout = Layout([task, *design.others]) if design.others else None
         self.has_variances = bool(self.Z.shape[1]) or schema.distribution.parameter is not None
         self.factor = inverse_scale(spread, spec.standardize)
         self.scale = np.where(spread.constant, np.inf, spread.scale(spec.standardize))
         self.keep, self.candidates = schema.keep[~spread.constant[schema.keep]], spread.candidates(schema.keep)
 
-    def problem(self, family: Family, covariance: Floats, weights: Floats, only: Ints | None = None) -> GlmProblem:
+    def problem(self, family: Family, variances: Variances, weights: Floats, only: Ints | None = None) -> GlmProblem:
         """With ``only``, those columns are unpenalised and the others left out."""
-        design, intercept = self.design, self.design.schema.intercept
+        design, intercept, random = self.design, self.design.schema.intercept, None
+        if self.layout is not None:
+            random = GivenEffects(self.all_Z, self.layout.whole(variances.groupings), self.layout)
+        elif self.Z.shape[1]:
+            random = GivenEffects(self.Z, variances.groupings[0])
         return GlmProblem(
             design.X, design.y, design.tasks, family, self.penalty, intercept=intercept,
-            random=GivenEffects(self.Z, covariance) if self.Z.shape[1] else None, weights=weights, offset=design.offset,
+            random=random, weights=weights, offset=design.offset,
             scale=self.scale, keep=self.keep if only is None else only, exclude=~self.candidates | (only is not None),
         )  # fmt: skip
 
     def eta(self, path: GlmPath, rows: Ints) -> Floats:
         cases = self.design.cases_at(rows)
-        eta = path.eta(cases.X, self.design.tasks[rows], self.Z[rows] if self.Z.shape[1] else None, self.scale)
+        if self.layout is None:
+            eta = path.eta(cases.X, self.design.tasks[rows], self.Z[rows] if self.Z.shape[1] else None, self.scale)
+        else:
+            random = self.layout.matrix(self.all_Z)[rows] @ path.effects[:, :, 0].T
+            eta = replace(path, effects=path.effects[:, :, :0]).eta(cases.X, rows, None, self.scale) + random.T
         return eta if cases.offset is None else eta + cases.offset
 
     def levels(self, path: GlmPath, at: int) -> Floats:
@@ -117,16 +135,16 @@ class _Search:
         if design.schema.intercept.by_task:
             return self._fit_free_levels(index, family)
         rows = rows_on(design, index, self.Z)
-        found = solve_mixed(rows, family, self.effects.pattern, start=None if near is None else near.covariance)
+        found = solve_mixed(rows, family, self.effects.pattern, start=None if near is None else near.variances)
         first = len(found.coef) - len(index)
         return _Fit(
-            index, found.coef[first:], np.array([found.coef[:first].sum()]), rows.link(found.coef, found.effects),
-            family.with_size(found.size), found.covariance, found.deviance,
+            index, found.coef[first:], np.array([found.coef[:first].sum()]), rows.link(found.coef, *found.all_effects),
+            family.with_size(found.size), variances_of(found), found.deviance,
             int(np.count_nonzero(found.coef[first:])), found.converged,
         )  # fmt: skip
 
     def _fit_free_levels(self, index: Ints, family: Family) -> _Fit:
-        design, none = self.design, np.empty((0, 0))
+        design, none = self.design, Variances(())
         for _ in range(_ROUNDS):
             path = self.problem(family, none, design.counts, only=index).path(np.ones(1), self.spec.tol)
             eta = self.eta(path, np.arange(len(design.y)))[0]
@@ -138,7 +156,7 @@ class _Search:
         return _Fit(index, coef, levels, eta, family, none, deviance, len(index), converged)
 
     def dispersion(self, fit: _Fit) -> tuple[float, bool]:
-        return dispersion_of(self.design, fit.family, fit.eta, self.Z, fit.covariance, fit.rank)
+        return dispersion_of(self.design, fit.family, fit.eta, self.Z, fit.variances, fit.rank)
 
     def between(self, *fits: _Fit) -> float:
         """The dispersion by which two fits are compared.
@@ -154,13 +172,13 @@ class _Search:
         if dispersion == 1 or not self.Z.shape[1]:
             return fit.deviance / dispersion
         rows = replace(rows_on(self.design, fit.index, self.Z), weights=self.design.counts / dispersion)
-        return solve_mixed(rows, fit.family, self.effects.pattern, start=fit.covariance).deviance
+        return solve_mixed(rows, fit.family, self.effects.pattern, start=fit.variances).deviance
 
     def explained(self, fit: _Fit) -> float:
         """Of the deviance, or else of the whitened rows: random effects would take up what predictors leave."""
         design = self.design
         if self.Z.shape[1]:
-            working = linearised(design, fit.family, fit.eta, self.Z, fit.covariance)
+            working = linearised(design, fit.family, fit.eta, self.Z, fit.variances)
             y = working.without_level(working.response.copy())
             left = y - working.without_level(working.columns(fit.index)) @ fit.coef
             before, after = float(y @ y), float(left @ left)
@@ -171,7 +189,7 @@ class _Search:
 
     def proposal(self, fit: _Fit, dispersion: float) -> Ints:
         """The support that the least-squares rule takes from the rows as they are linearised at ``fit``."""
-        schema, working = self.design.schema, linearised(self.design, fit.family, fit.eta, self.Z, fit.covariance)
+        schema, working = self.design.schema, linearised(self.design, fit.family, fit.eta, self.Z, fit.variances)
         working = replace(working, weights=working.weights / dispersion)
         kept = Kept(whitened_loss(working, self.factor), self.keep)
         problem = LassoProblem(kept, self.candidates, schema.n_free, self.spec.tol, self.penalty)
@@ -218,7 +236,7 @@ class _Search:
             rows, weights = held[fold], counts.copy()
             weights[rows] = 0
             if fold not in problems:
-                problems[fold] = self.problem(given.family, given.covariance, weights)
+                problems[fold] = self.problem(given.family, given.variances, weights)
             path = problems[fold].path(lams[steps], max(spec.tol, 1e-6))
             errors = given.family.deviance(design.y[rows], self.eta(path, rows)) @ counts[rows] / counts[rows].sum()
             # A path that ends early has saturated, and smaller penalties can do no better.
@@ -236,7 +254,7 @@ class _Search:
         """The path to ``lam``, at the variances of the support that it ends on."""
 
         def along(given: _Fit) -> tuple[Ints, GlmPath]:
-            problem = self.problem(given.family, given.covariance, self.design.counts)
+            problem = self.problem(given.family, given.variances, self.design.counts)
             path = problem.path(grid_to(problem.largest, lam), self.spec.tol, stop_early=False)
             return np.union1d(self.keep, path.index[path.coef[-1] != 0]), path
 
@@ -264,7 +282,7 @@ def select_generalised(design: Design, spec: MetaSpec) -> MetaEstimate:
     curve, error, searched = None, None, True
     if spec.lam == "auto":
         fit = search.by_ebic(null)
-        problem = search.problem(fit.family, fit.covariance, design.counts)
+        problem = search.problem(fit.family, fit.variances, design.counts)
         path = problem.path(grid(problem.largest, 2)[::2], spec.tol, max_active=2 * len(fit.index) + 5)
         at = first_holding(path, fit.index)
     elif folds is None:
@@ -273,7 +291,7 @@ def select_generalised(design: Design, spec: MetaSpec) -> MetaEstimate:
     else:
         # A cross-validated support is too large to estimate variances on, so they are the default rule's.
         given = search.by_ebic(null) if search.has_variances else null
-        problem = search.problem(given.family, given.covariance, design.counts)
+        problem = search.problem(given.family, given.variances, design.counts)
         lams = grid(problem.largest, 4 if schema.n_free > search.candidates.sum() else 2)[::2]
         curves = search.by_cross_validation(given, folds, lams)
         taken = np.isfinite(curves.mean[0])
@@ -282,4 +300,7 @@ def select_generalised(design: Design, spec: MetaSpec) -> MetaEstimate:
         fit = search.end_of(problem.path(lams[: at + 1], spec.tol, stop_early=False), given)
     found = Selection(path, at, fit.index, fit.coef, curve, error, searched and fit.converged and path.converged[at])
     solved, tuning = summarise_path(found, *((folds.kind, folds.count) if folds else (None, 0)))
-    return MetaEstimate(solved, fit.index, fit.coef, search.explained(fit), tuning, search.effects, fit.levels)
+    effects = search.effects
+    if spec.slopes != "shared":
+        effects = effects_of(InMemory(design, design.spread, None), spec, fit.index, fit.coef)
+    return MetaEstimate(solved, fit.index, fit.coef, search.explained(fit), tuning, effects, fit.levels)

@@ -9,14 +9,16 @@ from metareg._types import Floats, Ints
 from metareg.design.arrays import Cases, Design
 from metareg.design.table.columns import Table
 from metareg.errors import OptionError
+from metareg.groupings import Pattern
 from metareg.inference.coefficients import Coefficients, of_free_levels, of_mixed_model
 from metareg.inference.incoherence import Incoherence, incoherence
 from metareg.inference.mixed_errors import confounded_columns, jackknife, whitened_rows
 from metareg.inference.refit import Refit, refit, with_unaided
 from metareg.inference.task_rows import TaskRows, task_rows
 from metareg.intercepts import Intercept
-from metareg.mixed.model import MixedData, MixedModel, MixedRows, fit_mixed_model, new_task_posterior, reduced
-from metareg.mixed.posterior import gaussian_posterior
+from metareg.mixed.fitting import fit_mixed_model, reduced, with_coef
+from metareg.mixed.model import MixedModel
+from metareg.mixed.rows import MixedData, MixedRows
 from metareg.mixed.variation import TaskVariation, task_variation
 from metareg.models.estimable import null_space_of
 from metareg.models.fitted import Limits, Linear, linear
@@ -36,8 +38,8 @@ from metareg.models.working import Working
 from metareg.solvers.free_terms import Kept
 from metareg.solvers.lasso.pooled import GramPool, RowsPool
 from metareg.solvers.lasso.quadratic import Quadratic
-from metareg.solvers.mixed.records import Pattern, covariance_root
-from metareg.solvers.mixed.sums import TaskSums
+from metareg.solvers.mixed.covariance import Variances
+from metareg.solvers.mixed.records import covariance_root
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,8 +66,21 @@ class LikelihoodFitted(SparseMixedFitted, MetaFitted):
 
     @derived
     def unpenalised(self) -> MixedModel:
-        start = None if self.estimate.covariance is None else self.estimate.covariance / self.schema.mean_weight
+        start = (
+            None
+            if self.estimate.covariance is None
+            else Variances((self.estimate.covariance / self.schema.mean_weight,))
+        )
         return fit_mixed_model(self.support_data, self.schema.distribution, self.effects.pattern, start=start)
+
+    @property
+    def errors(self) -> str:
+        """Crossed groupings leave no rows independent of all the others, so their errors are the model's."""
+        return "model" if self.schema.is_crossed else self.spec.errors
+
+    @property
+    def maximum(self) -> MixedModel:
+        return self.unpenalised
 
     @stored
     def overdispersion(self) -> float:
@@ -73,8 +88,8 @@ class LikelihoodFitted(SparseMixedFitted, MetaFitted):
         model, rows = self.unpenalised, self.support_rows
         if self.schema.distribution.linear:
             return 1.0
-        eta = rows.link(model.coef, model.effects)
-        ratio, clear = dispersion_of(self.design, model.family, eta, rows.Z, model.covariance, len(self.estimate.index))
+        eta = rows.link(model.coef, *model.all_effects)
+        ratio, clear = dispersion_of(self.design, model.family, eta, rows.Z, model.variances, len(self.estimate.index))
         return ratio if clear else 1.0
 
     @stored
@@ -83,12 +98,7 @@ class LikelihoodFitted(SparseMixedFitted, MetaFitted):
         model, data = self.unpenalised, self.support_data
         model = replace(model, vcov_root=model.vcov_root * np.sqrt(self.overdispersion))
         coef = self._estimated()
-        if coef is None:
-            return model
-        if isinstance(data, TaskSums):
-            return replace(model, coef=coef, posterior=gaussian_posterior(data, coef, model.relative_covariance))
-        model = replace(model, coef=coef)
-        return replace(model, posterior=new_task_posterior(model, data)) if self.random_names else model
+        return model if coef is None else with_coef(model, data, coef)
 
     def _estimated(self) -> Floats | None:
         """The estimate's coefficients after their intercept. None where the rule refits, and has yet to."""
@@ -99,7 +109,10 @@ class LikelihoodFitted(SparseMixedFitted, MetaFitted):
             return estimate.coef
         if estimate.levels is not None:
             return np.append(estimate.levels, estimate.coef)
-        assert isinstance(data, TaskSums)
+        if isinstance(data, MixedRows):
+            ones, left = self.working.level, data.net - data.X[:, 1:] @ estimate.coef
+            assert ones is not None and self.working.covariance is not None
+            return np.append(ones @ self.working.covariance.whiten(left[:, None]) / (ones @ ones), estimate.coef)
         heads = data.whitened(covariance_root(self.unpenalised.relative_covariance))[1]
         with_ones = data.within[0] + heads[:, 0] @ heads
         means = with_ones[1:] / with_ones[0] + data.shift[1:]
@@ -124,25 +137,25 @@ class LikelihoodFitted(SparseMixedFitted, MetaFitted):
         model = self.unpenalised
         rows = whitened_rows(self.support_rows, model)
         found = replace(refit(rows, Intercept.NONE), estimate=model.coef)
-        if self.spec.errors == "model":
+        if self.errors == "model":
             found = replace(found, error=model.errors * np.sqrt(self.overdispersion), own_df=model.df)
         else:
             kept = np.append(np.ones(int(self.schema.intercept.present), dtype=bool), self.kept)
             found = with_unaided(found, rows, Intercept.NONE, kept)
         found = found.without_first() if self.schema.intercept.present else found
-        return found.widened(self.widening(self.spec.errors))
+        return found.widened(self.widening(self.errors))
 
     @stored
     def vcov(self) -> Floats:
         """Of the intercept and the support's coefficients, from the same source as their errors."""
-        vcov = jackknife(self.support_rows, self.unpenalised).vcov if self.spec.errors == "task" else self.mixed.vcov
-        return self.widened_vcov(vcov, self.spec.errors)
+        vcov = jackknife(self.support_rows, self.unpenalised).vcov if self.errors == "task" else self.mixed.vcov
+        return self.widened_vcov(vcov, self.errors)
 
     @derived
     def coefficients(self) -> Coefficients:
         model = self.unpenalised
         null = null_space_of(self.design, self.spread, self.estimate.index, int(model.aliased.sum()))
-        return of_mixed_model(model, null, self.vcov, self.support_rows if self.spec.errors == "task" else None)
+        return of_mixed_model(model, null, self.vcov, self.support_rows if self.errors == "task" else None)
 
     def left_out_variance(self) -> float:
         if not self.schema.distribution.linear:
@@ -157,18 +170,16 @@ class LikelihoodFitted(SparseMixedFitted, MetaFitted):
     def working(self) -> Working:
         design, model, rows = self.design, self.unpenalised, self.support_rows
         if not self.schema.distribution.linear:
-            return linearised(design, model.family, rows.link(model.coef, model.effects), rows.Z, model.covariance)
-        return Working(
-            design, design.net.y, design.weights, rows.Z, model.relative_covariance * self.schema.mean_weight
-        )
+            return linearised(design, model.family, rows.link(model.coef, *model.all_effects), rows.Z, model.variances)
+        return Working(design, design.net.y, design.weights, rows.Z, model.variances.times(self.schema.mean_weight))
 
     @derived
     def pool(self) -> GramPool | RowsPool:
         working, factor = self.working, inverse_scale(self.spread, self.spec.standardize)
-        if not self.schema.distribution.linear or working.relative_covariance is None:
+        if not self.schema.distribution.linear or working.variances is None:
             return rows_pool(working, factor, np.zeros_like(working.tasks))
         source = InMemory(self.design.net, self.spread, None)
-        return restandardised(source.pool(self.effects, working.relative_covariance, factor), self.spread)
+        return restandardised(source.pool(self.effects, working.variances, factor), self.spread)
 
     @derived
     def loss(self) -> Quadratic:
@@ -190,16 +201,28 @@ class LikelihoodFitted(SparseMixedFitted, MetaFitted):
     def relations(self) -> Findings:
         """On the whitened support. A task's slopes are its own there, so only its level is taken as random."""
         working, index = self.working, self.estimate.index
-        if working.Z is not None and working.relative_covariance is not None:
-            level = slice(int(self.random_names[0] == "(Intercept)"))
-            working = replace(
-                working, Z=working.Z[:, level], relative_covariance=working.relative_covariance[level, level]
-            )
+        if working.Z is not None and working.variances is not None:
+            level, (task, *others) = slice(int(self.random_names[0] == "(Intercept)")), working.variances.groupings
+            variances = replace(working.variances, groupings=(task[level, level], *others))
+            working = replace(working, Z=working.Z[:, level], variances=variances)
         X, y = working.without_level(working.columns(index)), working.without_level(working.response.copy())
         design = self.design.columns(index)
-        recipe = replace(design.schema.recipe, classes=None, random=None)
-        schema = replace(design.schema, recipe=recipe, intercept=Intercept.NONE, family="gaussian")
-        white = replace(design, schema=schema, X=X, y=y, weights=np.ones(len(y)), offset=None, Z=None, trials=None)
+        recipe = replace(design.schema.recipe, classes=None, random=None, others=(), noise=None)
+        schema = replace(
+            design.schema, recipe=recipe, intercept=Intercept.NONE, family="gaussian", others=(), nesting=(), noise=None
+        )
+        white = replace(
+            design,
+            schema=schema,
+            X=X,
+            y=y,
+            weights=np.ones(len(y)),
+            offset=None,
+            Z=None,
+            trials=None,
+            others=(),
+            noise=None,
+        )
         return support_relations(design, self.spec, self.family, white)
 
 
@@ -236,8 +259,8 @@ class FreeLevelsFitted(LikelihoodFitted):
 
     @derived
     def working(self) -> Working:
-        design, none = self.design, np.empty((0, 0))
-        return linearised(design, self.family, self.link(design, design.tasks), none, none)
+        design = self.design
+        return linearised(design, self.family, self.link(design, design.tasks), np.empty((0, 0)), Variances(()))
 
     @derived
     def task_rows(self) -> TaskRows:

@@ -15,7 +15,7 @@ from metareg.design.spread import Spread
 from metareg.design.table.columns import Table
 from metareg.errors import LimitError, OptionError
 from metareg.inference.task_rows import TaskRows, merge_task_rows, task_rows
-from metareg.mixed.model import MixedRows
+from metareg.mixed.rows import MixedRows
 from metareg.models.meta.effects import Effects, check_effects, is_mixed
 from metareg.models.meta.fitted import MetaFitted
 from metareg.models.meta.likelihood import LikelihoodFitted
@@ -36,6 +36,7 @@ from metareg.models.pooling import inverse_scale, pool_sums
 from metareg.models.spec import CV_RULES
 from metareg.models.task_noise import TaskNoise, settle
 from metareg.solvers.lasso.pooled import GramPool, Sums, merge_sums, sum_cells
+from metareg.solvers.mixed.covariance import Variances
 from metareg.solvers.mixed.sums import TaskSums
 from metareg.solvers.mixed.sums import merge_sums as merge_task_sums
 
@@ -94,7 +95,8 @@ class _OutOfCore:
     def sums(self, index: Ints, effects: Effects, tasks: Bools, counts: bool = False) -> TaskSums:
         return self._by_fold(index, effects, np.where(tasks, 0, -1), counts)[0][1]
 
-    def pool(self, effects: Effects, relative_covariance: Floats, factor: Floats) -> GramPool:
+    def pool(self, effects: Effects, variances: Variances, factor: Floats) -> GramPool:
+        (relative_covariance,) = variances.groupings
         if effects.is_level and self.schema.intercept.present:
             return gram_pool(level_sums(self.cells, self.schema.sizes), self, relative_covariance, factor)
         folds = fold_of_rows(self.folds, np.arange(len(self.schema.sizes)))
@@ -116,8 +118,8 @@ def _fit_mixed(source: _OutOfCore, spec: MetaSpec) -> LikelihoodFitted:
         "support_data": source.sums(index, effects, np.ones(len(schema.sizes), dtype=bool), counts=True),
     }
     fit = LikelihoodFitted(schema, spec, estimate, None, known)
-    relative_covariance = fit.unpenalised.relative_covariance * schema.mean_weight
-    pool = source.pool(effects, relative_covariance, inverse_scale(source.spread, spec.standardize))
+    variances = fit.unpenalised.variances.times(schema.mean_weight)
+    pool = source.pool(effects, variances, inverse_scale(source.spread, spec.standardize))
     known["pool"] = restandardised(pool, source.spread)
     return fit
 

@@ -55,14 +55,26 @@ def column_folds(schema: Schema, count: int, assigned: Ints | None) -> Folds:
 
 
 def plan_folds(
-    spec: MetaSpec, schema: Schema, given: Ints | None, tasks: Ints | None, whole_tasks: bool = True
+    spec: MetaSpec,
+    schema: Schema,
+    given: Ints | None,
+    tasks: Ints | None,
+    whole_tasks: bool = True,
+    units: Ints | None = None,
 ) -> Folds | None:
-    """None if the rule needs no folds. ``given`` is the user's column, and ``tasks`` each row's task."""
+    """None if the rule needs no folds. ``given`` is the user's column, and ``tasks`` each row's task.
+
+    ``units`` hold whole tasks, and are kept whole in their turn if there are enough.
+    """
     if spec.lam not in CV_RULES:
         return None
     if given is not None:
         return column_folds(schema, int(given.max()) + 1, given)
     wanted = spec.n_folds(DEFAULT_FOLDS)
+    if schema.unit and units is not None and tasks is not None and units.max() + 1 >= min(LEAST_TASKS, wanted):
+        count, by_task = min(wanted, int(units.max()) + 1), np.empty(len(schema.sizes), dtype=int)
+        by_task[tasks] = task_folds(int(units.max()) + 1, count, spec.seed)[units]
+        return Folds("tasks", count, by_task)
     informative = np.flatnonzero(schema.intercept.informative(schema.sizes))
     if whole_tasks and len(informative) >= min(LEAST_TASKS, wanted):
         count = min(wanted, len(informative))
@@ -82,7 +94,7 @@ def plan_folds(
 
 def pool_folds(design: Design, spec: MetaSpec) -> tuple[Pool, Spread, Folds | None]:
     """The first stage: the rows as a pooled loss."""
-    folds = plan_folds(spec, design.schema, design.folds, design.tasks)
+    folds = plan_folds(spec, design.schema, design.folds, design.tasks, units=design.units)
     return *pool_design(design, spec.standardize, fold_of_rows(folds, design.tasks)), folds
 
 

@@ -1,7 +1,7 @@
 """``fit_meta``'s own options, and the penalty that they make on a design."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ import pandas as pd
 from metareg._checks import between, one_of, positive
 from metareg._types import Bools
 from metareg._words import clip, suggestion
+from metareg.design.prepare import Request
 from metareg.design.schema import Schema
 from metareg.errors import OptionError
 from metareg.models.pooling import term_blocks
@@ -43,6 +44,20 @@ class MetaSpec(PenalisedSpec):
     l1_ratio: float = option(1.0, _l1_ratio)
     penalty_factor: Mapping[str, float] | None = option(None, _multipliers)
     errors: str = option("task", one_of, choices=("task", "model"))
+    slopes: str = option("shared", one_of, choices=("shared", "each", "correlated"))
+
+    def request(self, formula: Any, header: Any, task: Any, **more: Any) -> Request:
+        if self.slopes == "shared":
+            return super().request(formula, header, task, **more)
+        request = PenalisedSpec.request(
+            replace(self, intercept=self.intercept or "random"), formula, header, task, **more
+        )
+        if not request.intercept.random or any(bar.terms for bar in request.formula.bars_on(request.roles.groups[0])):
+            raise OptionError(
+                f'slopes="{self.slopes}" gives the selected slopes variances beside a random intercept. Write '
+                f"(1 | {clip(request.roles.task, 30)}) as the task's only bar term, or leave slopes out."
+            )
+        return request
 
     @property
     def unpenalised(self) -> tuple[str, ...]:

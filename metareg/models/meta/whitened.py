@@ -18,22 +18,23 @@ from metareg.design.schema import Schema
 from metareg.design.spread import Spread
 from metareg.errors import DataError
 from metareg.intercepts import Intercept
+from metareg.mixed.fitting import solve_mixed, variances_of
 from metareg.models.alternation import alternate
 from metareg.models.meta.effects import Effects
 from metareg.models.meta.estimate import MetaEstimate
 from metareg.models.meta.pooled import Folds, fold_of_rows, select
 from metareg.models.meta.spec import MetaSpec, fixed_slopes
 from metareg.models.pooling import by_sums, inverse_scale
-from metareg.models.with_random import fixed_columns
+from metareg.models.with_random import fixed_columns, rows_on
 from metareg.models.working import Working
 from metareg.solvers.lasso.pooled import GramPool, RowsPool, Sums
 from metareg.solvers.lasso.quadratic import GramLoss, Quadratic
+from metareg.solvers.mixed.covariance import Variances
 from metareg.solvers.mixed.gaussian import rough_covariance, solve_sums
 from metareg.solvers.mixed.records import covariance_root
 from metareg.solvers.mixed.sums import TaskSums, task_sums
 
 _ROUNDS = 6
-_MOST_SLOPES = 40  # the strongest; weaker ones tell the shared variance little, and each costs every task
 # This many tasks fix the variances to a few percent, so no more are used for them while selecting.
 _MOST_TASKS = 2_000
 _ROUGH_FROM = 500  # tasks
@@ -57,7 +58,7 @@ class Source(Protocol):
     def sums(self, index: Ints, effects: Effects, tasks: Bools) -> TaskSums:
         """Of the column of ones, the columns ``index`` and y, in the marked ``tasks``."""
 
-    def pool(self, effects: Effects, relative_covariance: Floats, factor: Floats) -> GramPool | RowsPool:
+    def pool(self, effects: Effects, variances: Variances, factor: Floats) -> GramPool | RowsPool:
         """The whitened loss, with the common intercept taken out."""
 
 
@@ -67,7 +68,7 @@ def select_whitened(source: Source, spec: MetaSpec) -> MetaEstimate:
     # A cross-validated support is too large to estimate variances on, so they are the default rule's.
     _, pool = _alternate(source, replace(spec, lam="auto"))
     estimate, _ = select(source.schema, spec, pool, source.spread, source.folds, most=source.schema.n_free // 2)
-    effects = _effects_of(source, fixed_slopes(source.schema, spec), estimate.index, estimate.coef)
+    effects = effects_of(source, spec, estimate.index, estimate.coef)
     return replace(estimate, effects=effects)
 
 
@@ -77,20 +78,25 @@ def _alternate(source: Source, spec: MetaSpec) -> tuple[MetaEstimate, GramPool |
     factor, n_tasks = inverse_scale(spread, spec.standardize), len(schema.sizes)
     sample = np.zeros(n_tasks, dtype=bool)
     sample[np.linspace(0, n_tasks - 1, min(n_tasks, _MOST_TASKS)).astype(int)] = True
-    index, fixed = schema.keep[~spread.constant[schema.keep]], fixed_slopes(schema, spec)
+    index = schema.keep[~spread.constant[schema.keep]]
+    # Correlations change little of what is selected, and would be fitted in every round.
+    meanwhile = replace(spec, slopes="each") if spec.slopes == "correlated" else spec
     pools: list[GramPool | RowsPool] = []
 
-    def variances(index: Ints, coef: Floats) -> tuple[Effects, Floats]:
+    def variances(index: Ints, coef: Floats) -> tuple[Effects, Variances]:
         if len(index) + 2 >= schema.n:
             raise DataError(
                 f"{len(index):,} selected predictors leave no row to estimate the random effects from. "
                 'Use a larger lam, or intercept="task".'
             )
-        effects = _effects_of(source, fixed, index, coef)
+        effects = effects_of(source, meanwhile, index, coef)
+        if isinstance(source, InMemory) and schema.is_tied:
+            return effects, source.variances(index, effects)
         sums, pattern, rough = source.sums(index, effects, sample), effects.pattern, n_tasks >= _ROUGH_FROM
-        return effects, rough_covariance(sums, pattern) if rough else solve_sums(sums, pattern).relative_covariance
+        relative = rough_covariance(sums, pattern) if rough else solve_sums(sums, pattern).relative_covariance
+        return effects, Variances((relative,))
 
-    def selection(given: tuple[Effects, Floats]) -> tuple[Ints, MetaEstimate]:
+    def selection(given: tuple[Effects, Variances]) -> tuple[Ints, MetaEstimate]:
         pools.clear()  # the last round's may be as large as the design
         pools.append(restandardised(source.pool(*given, factor), spread))
         estimate = select(schema, spec, pools[0], spread, None)[0]
@@ -98,21 +104,20 @@ def _alternate(source: Source, spec: MetaSpec) -> tuple[MetaEstimate, GramPool |
 
     first = variances(index, np.ones(len(index)))
     last = alternate(index, first, selection, lambda each: variances(each.support, each.found.coef), _ROUNDS)
-    if last.settled:
-        return replace(last.found, effects=last.given[0], covariance=last.given[1]), pools[0]
-    return replace(last.found, effects=_effects_of(source, fixed, last.support, last.found.coef)), pools[0]
+    if last.settled and meanwhile is spec:
+        return replace(last.found, effects=last.given[0], covariance=last.given[1].groupings[0]), pools[0]
+    return replace(last.found, effects=effects_of(source, spec, last.support, last.found.coef)), pools[0]
 
 
-def _effects_of(source: Source, fixed: Bools, index: Ints, coef: Floats) -> Effects:
+def effects_of(source: Source, spec: MetaSpec, index: Ints, coef: Floats) -> Effects:
     """Unless the formula names the slopes that vary, all of the support's do that can."""
-    base, spread = Effects.of(source.schema), source.spread
-    if base.named or not source.schema.intercept.present:
+    schema, spread, base = source.schema, source.spread, Effects.of(source.schema)
+    if base.named or not schema.intercept.present:
         return base
-    moves = source.within(index) > 1e-12 * source.schema.n * spread.sd[index] ** 2
-    varies = np.flatnonzero(moves & ~fixed[index])
-    strongest = varies[np.argsort(-np.abs(coef * spread.sd[index])[varies], kind="stable")[:_MOST_SLOPES]]
-    slopes = index[np.sort(strongest)]
-    return base.with_slopes(slopes, spread.mean[slopes], spread.sd[slopes])
+    moves = source.within(index) > 1e-12 * schema.n * spread.sd[index] ** 2
+    varies = np.flatnonzero(moves & ~fixed_slopes(schema, spec)[index])
+    ranked = varies[np.argsort(-np.abs(coef * spread.sd[index])[varies], kind="stable")]
+    return base.with_slopes(index[ranked], spread, spec.slopes, schema)
 
 
 def restandardised(pool: GramPool | RowsPool, spread: Spread) -> GramPool | RowsPool:
@@ -190,15 +195,20 @@ class InMemory:
     def sums(self, index: Ints, effects: Effects, tasks: Bools) -> TaskSums:
         return part_sums(self.design, np.flatnonzero(tasks[self.design.tasks]), index, effects)[1]
 
-    def pool(self, effects: Effects, relative_covariance: Floats, factor: Floats) -> GramPool | RowsPool:
+    def pool(self, effects: Effects, variances: Variances, factor: Floats) -> GramPool | RowsPool:
         design, everything = self.design, np.arange(len(factor))
-        if by_sums(design) and (self.folds is None or self.folds.kind == "tasks"):
+        if by_sums(design) and not self.schema.is_tied and (self.folds is None or self.folds.kind == "tasks"):
             if self.cells is not None and effects.is_level and self.schema.intercept.present:
-                return gram_pool(level_sums(self.cells, self.schema.sizes), self, relative_covariance, factor)
+                return gram_pool(level_sums(self.cells, self.schema.sizes), self, variances.groupings[0], factor)
             pieces = ((fold, part_sums(design, rows, everything, effects)[1]) for fold, rows in self._chunks)
-            return gram_pool(pieces, self, relative_covariance, factor)
-        working = Working(design, design.y, design.weights, effects.columns(design), relative_covariance)
+            return gram_pool(pieces, self, variances.groupings[0], factor)
+        working = Working(design, design.y, design.weights, effects.columns(design), variances)
         return rows_pool(working, factor, fold_of_rows(self.folds, design.tasks))
+
+    def variances(self, index: Ints, effects: Effects) -> Variances:
+        """Of several groupings, or with a noise of its own, which the tasks' sums do not hold."""
+        rows = replace(rows_on(self.design, index, effects.columns(self.design)), weights=self.design.weights)
+        return variances_of(solve_mixed(rows, self.schema.distribution, effects.pattern))
 
     @lazy
     def _chunks(self) -> list[tuple[int, Ints]]:

@@ -94,11 +94,6 @@ class MixedFitted(RandomFitted, Fitted):
     def task_variation(self) -> TaskVariation:
         return task_variation(self.mixed, mixed_rows(self.design))
 
-    def task_variation_at(self, level: float) -> TaskVariation:
-        if level == self.task_variation.level:
-            return self.task_variation
-        return task_variation(self.mixed, mixed_rows(self.design), level)
-
     @stored
     def task_errors(self) -> Jackknife | None:
         """None out of core."""

@@ -12,9 +12,12 @@ from metareg.design.schema import usable_rows
 from metareg.design.table.columns import Table
 from metareg.design.table.values import holds_plain_numbers
 from metareg.errors import DataError, OptionError
-from metareg.mixed.model import MixedModel, MixedRows, fit_mixed_model
+from metareg.mixed.fitting import fit_mixed_model
+from metareg.mixed.model import MixedModel
+from metareg.mixed.rows import MixedRows
 from metareg.models.mixed.fitted import MixedFitted
 from metareg.models.mixed.solve import mixed_rows
+from metareg.noise import Noise
 
 _OUTSIDE = 1e-6  # the share of a column's length that must lie outside a span to count
 
@@ -86,8 +89,9 @@ def _require_same_rows(small: MixedFitted, large: MixedFitted) -> None:
     pairs = {
         "responses": (a.y, b.y),
         "weights": (a.counts, b.counts),
-        "tasks": (pd.factorize(a.tasks)[0], pd.factorize(b.tasks)[0]),
     }
+    if not b.others:
+        pairs["tasks"] = pd.factorize(a.tasks)[0], pd.factorize(b.tasks)[0]
     for name, (own, other) in pairs.items():
         if not np.allclose(own, other, rtol=1e-12, atol=0):
             rows = "" if set(a.index) == set(b.index) else "rows or "
@@ -100,15 +104,31 @@ def _require_nested(small: MixedModel, few: MixedRows, large: MixedModel, many: 
         raise OptionError(f"A {families[0]} fit is no special case of a {families[1]} one, so there is no test.")
     offsets = few.link(np.zeros(len(small.coef))) - many.link(np.zeros(len(large.coef)))
     fixed = _spans(many.X[:, ~large.aliased], np.column_stack([few.X, offsets]))
-    random = all(
-        any(_spans(many.Z[:, wide], few.Z[:, narrow]) for wide in large.pattern.slices)
-        for narrow in small.pattern.slices
+    groupings = many.dependence(large.pattern).groupings
+    random = _holds_noise(many.noise, few.noise) and all(
+        any(
+            np.array_equal(pd.factorize(own.codes)[0], pd.factorize(other.codes)[0])
+            and _spans(other.Z[:, wide], own.Z[:, narrow])
+            for other in groupings
+            for wide in other.pattern.slices
+        )
+        for own in few.dependence(small.pattern).groupings
+        for narrow in own.pattern.slices
     )
     if small.n_parameters == large.n_parameters or not (fixed and random):
         raise OptionError(
             "Neither fit is a smaller, special case of the other, so there is no likelihood-ratio test. "
             "Fit both with reml=False and compare their aic."
         )
+
+
+def _holds_noise(large: Noise | None, small: Noise | None) -> bool:
+    if small is None or large is None:
+        return small is None
+    same_series = small.times is None or (
+        large.times is not None and all(map(np.allclose, small.earlier, large.earlier))
+    )
+    return same_series and _spans(large.columns, small.columns)
 
 
 def _spans(basis: Floats, columns: Floats) -> bool:

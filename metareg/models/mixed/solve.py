@@ -8,21 +8,24 @@ from typing import Any
 import numpy as np
 
 from metareg._checks import flag, one_of
-from metareg._types import Floats, Ints
+from metareg._types import Ints
 from metareg._words import clip, count
 from metareg.design.arrays import Design
 from metareg.design.formula.recipe import INTERCEPT
 from metareg.design.prepare import Request
 from metareg.design.schema import Schema
 from metareg.design.spread import check_reach
-from metareg.errors import DataError, FormulaError, LimitError
+from metareg.errors import DataError, FormulaError, LimitError, OptionError
+from metareg.groupings import Pattern, joined
 from metareg.inference.task_rows import TaskRows
-from metareg.mixed.model import MixedData, MixedModel, MixedRows, fit_mixed_model, reduced
+from metareg.mixed.fitting import fit_mixed_model, reduced
+from metareg.mixed.model import MixedModel
+from metareg.mixed.rows import MixedData, MixedRows
 from metareg.models.fitted import Solved
 from metareg.models.spec import Spec, option
 from metareg.models.task_noise import TaskNoise, noise_on
 from metareg.models.with_random import check_random_sizes, rows_on
-from metareg.solvers.mixed.records import Pattern, aliased_columns
+from metareg.solvers.mixed.records import aliased_columns
 
 # Each step costs the square of each of these. At the limits a fit to a thousand tasks takes minutes.
 MAX_FIXED = 3_000
@@ -78,6 +81,7 @@ def check_sizes(schema: Schema) -> None:
     """Refuse what the numbers of rows, tasks and columns rule out, before any work."""
     n, p, pattern = schema.n, len(schema.names) + schema.intercept.present, pattern_of(schema)
     check_random_sizes(schema, pattern)
+    pattern = joined([pattern, *(Pattern(terms.blocks) for terms in schema.recipe.others)])[0]
     if p >= n:
         raise DataError(f"There are {p:,} fixed effects for {count(n, 'row')}. Use fewer, or select with fit_meta.")
     if p > MAX_FIXED or pattern.n_parameters * p * p > _MAX_CELLS:
@@ -100,25 +104,36 @@ def mixed_noise(schema: Schema, rows_of: Callable[[Ints], TaskRows]) -> TaskNois
     return noise_on(rows_of(index), index, schema, schema.names.astype(str).isin(random_names(schema)) * 1.0)
 
 
-def _check_random_columns(Z: Floats, schema: Schema) -> None:
-    gram, names = Z.T @ Z, random_names(schema)
-    for block in pattern_of(schema).slices:
-        for j in np.flatnonzero(aliased_columns(gram[block, block])):
-            raise DataError(
-                f"The random slope of {clip(names[block.start + j])} is constant, or a sum of the others in its bar "
-                "term, to within rounding. Leave it out, or centre it if it only lies far from zero."
-            )
+def _check_random_columns(data: MixedData, schema: Schema) -> None:
+    groupings = [(data.Z, pattern_of(schema), random_names(schema))]
+    if isinstance(data, MixedRows):
+        groupings += [
+            (each.Z, each.pattern, tuple(terms.names))
+            for each, terms in zip(data.others, schema.recipe.others, strict=True)
+        ]
+    for Z, pattern, names in groupings:
+        for block in pattern.slices:
+            for j in np.flatnonzero(aliased_columns(Z[:, block].T @ Z[:, block])):
+                raise DataError(
+                    f"The random slope of {clip(names[block.start + j])} is constant, or a sum of the others in its "
+                    "bar term, to within rounding. Leave it out, or centre it if it only lies far from zero."
+                )
 
 
 def fit_data(data: MixedData, schema: Schema, spec: MixedSpec) -> MixedEstimate:
     """From rows, or from the tasks' sums."""
     family = spec.distribution
     data = reduced(data, family)
-    _check_random_columns(data.Z, schema)
+    _check_random_columns(data, schema)
     return MixedEstimate(fit_mixed_model(data, family, pattern_of(schema), reml=spec.reml))
 
 
 def solve(design: Design, spec: MixedSpec) -> MixedEstimate:
+    if spec.errors == "task" and design.schema.is_crossed:
+        raise OptionError(
+            'errors="task" leaves out one independent group at a time, and crossed groupings tie all the rows '
+            'together. Use errors="model".'
+        )
     check_sizes(design.schema)
     check_reach(np.maximum(design.X.max(axis=0), -design.X.min(axis=0)), design.schema.names)
     data = reduced(mixed_rows(design), spec.distribution)  # lets go of the rows' copy, where sums will do

@@ -10,7 +10,6 @@ from metareg._types import Floats, Ints
 from metareg._words import clip, listing
 from metareg.design.arrays import Cases, NovelRows
 from metareg.design.schema import Census, Schema
-from metareg.design.table.columns import column_names, labels_in, require_columns
 from metareg.errors import DataError
 from metareg.inference.shrinkage.new_tasks import TaskModel, TaskModels
 from metareg.models.fitted import Model, linear
@@ -142,8 +141,8 @@ class AdaptedTasks(NovelModel):
     def task_codes(self, data: Any) -> Ints:
         """Each row's task; -1 where it is missing."""
         name = self.schema.roles.task
-        require_columns(data, column_names(data), [name], "it says which new task a row belongs to")
-        labels = labels_in(data, name)
+        labels = self.schema.task_labels_in(data, "it says which new task a row belongs to")
+        assert labels is not None
         codes = replace(self.schema, task_labels=self.labels).task_codes(labels)
         unseen = labels.levels[np.unique(labels.codes[(codes < 0) & (labels.codes >= 0)])]
         if len(unseen):

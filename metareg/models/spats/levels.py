@@ -7,9 +7,9 @@ import numpy as np
 from metareg._types import Floats
 from metareg.errors import DataError
 from metareg.families import Binomial, Gaussian
+from metareg.groupings import Pattern
 from metareg.solvers.laplace.fit import solve_laplace
 from metareg.solvers.mixed.gaussian import solve_gaussian
-from metareg.solvers.mixed.records import Pattern
 from metareg.solvers.spats.rows import Rows
 
 

@@ -11,6 +11,7 @@ import pandas as pd
 from metareg._checks import flag, one_of, positive, whole
 from metareg._types import Floats
 from metareg._words import clip, listing
+from metareg.design.prepare import Request
 from metareg.design.schema import Schema
 from metareg.design.table.values import key
 from metareg.errors import OptionError
@@ -90,6 +91,9 @@ class SpatsSpec(PenalisedSpec):
     clusters: int | str = option("cv", _clusters)
 
     takes_sparse = True
+
+    def request(self, formula: Any, header: Any, task: Any, **more: Any) -> Request:
+        return self.refuse_ties(super().request(formula, header, task, **more), "fit_spats")
 
     def __post_init__(self) -> None:
         super().__post_init__()

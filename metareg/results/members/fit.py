@@ -1,7 +1,7 @@
 """The members that every model's fit has. The work is done by its ``Fitted`` model."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
@@ -148,7 +148,7 @@ class Fit(HasMeans, Predictor):
         self,
         data: pd.DataFrame | None = None,
         *,
-        level: str = "task",
+        level: str | Sequence[str] = "task",
         interval: str | bool | None = None,
         confidence: float = 0.95,
         type: str = "score",
@@ -160,9 +160,11 @@ class Fit(HasMeans, Predictor):
         ----------
         data : DataFrame, optional
             By default the training rows.
-        level : {"task", "common"}
+        level : {"task", "common", "population"} or list of str
             From each row's own task, or from the common model, which needs no task column. That is the typical
-            task's prediction, and outside the Gaussian family not the average over tasks.
+            task's prediction, and outside the Gaussian family not the average over tasks. ``"population"`` predicts
+            the same, but its confidence limits are for that mean, and not for a new task's. A list names the
+            groupings to use. The others' levels, and any that the fit has not seen, count as zero and widen limits.
         interval : {"prediction", "confidence"}, optional
             Limits for a new row, or for its mean.
         confidence : float
@@ -177,14 +179,26 @@ class Fit(HasMeans, Predictor):
         Series or DataFrame
             On ``data``'s index. With ``interval``, the columns are ``fit``, ``lower`` and ``upper``.
         """
-        model, by_task = self._model, one_of("level", level, ("task", "common")) == "task"
+        model, schema = self._model, self._model.schema
+        if isinstance(level, str):
+            used = [one_of("level", level, ("task", "common", "population")) == "task"] * len(schema.groupings)
+        else:
+            places = [schema.place_of("level", name) for name in (level if isinstance(level, Iterable) else [level])]
+            used = [k in places for k in range(len(schema.groupings))]
+        population = isinstance(level, str) and level == "population" and interval == "confidence"
         if data is None:
-            return self._predict(model.design, model.design.tasks if by_task else None, interval, confidence, type)
-        data = model.schema.as_pandas(data)
-        cases = new_cases(model.schema, data, features)
-        return self._predict(cases, model.schema.known_tasks(data) if by_task else None, interval, confidence, type)
+            cases, tasks = model.design, model.design.tasks if used[0] else None
+        else:
+            data = schema.as_pandas(data)
+            schema.require_further(
+                data, used, interval=bool(interval) and not population, new_row=interval != "confidence"
+            )
+            cases, tasks = new_cases(schema, data, features), schema.known_tasks(data) if used[0] else None
+        return self._predict(cases.knowing(used[1:]), tasks, interval, confidence, type, population)
 
-    def augment(self, data: pd.DataFrame | None = None, *, level: str = "task", features: Any = None) -> pd.DataFrame:
+    def augment(
+        self, data: pd.DataFrame | None = None, *, level: str | Sequence[str] = "task", features: Any = None
+    ) -> pd.DataFrame:
         """Rows with their predictions.
 
         Parameters
@@ -293,7 +307,15 @@ class Fit(HasMeans, Predictor):
             data = self._training_frame(formula)
             if (features := self._model.own_table().features) is not None:
                 options.setdefault("features", features)
-        return type(self)._function(formula, data, call.task if task is None else task, **options)
+        return type(self)._function(formula, data, self._task_in(formula, data) if task is None else task, **options)
+
+    def _task_in(self, formula: str, data: Any) -> str | None:
+        """The present task, unless it came from a bar term that the formula has lost to others."""
+        schema = self._model.schema
+        if schema.random is None or not schema.others:
+            return self._call.task
+        bars = parse_formula(formula, column_names(data)).bars_on(schema.roles.groups[0])
+        return self._call.task if bars else None
 
     def _training_frame(self, formula: str) -> pd.DataFrame:
         """The fit's own rows, with an empty stand-in for each column that the formula only removes."""

@@ -32,7 +32,9 @@ class Predictor(Result):
         full[index] = values
         return pd.Series(full, self._model.schema.names.copy(), name=name)
 
-    def _predict(self, cases: Cases, tasks: Ints | None, interval: Any, confidence: float, type: str) -> Any:
+    def _predict(
+        self, cases: Cases, tasks: Ints | None, interval: Any, confidence: float, type: str, population: bool = False
+    ) -> Any:
         one_of("type", type, ("score", "response", "link", "class"))
         if isinstance(interval, bool):
             interval = "prediction" if interval else None
@@ -53,7 +55,12 @@ class Predictor(Result):
             raise OptionError(
                 'A new row has no value on the link\'s scale. Use interval="confidence", or type="score".'
             )
-        limits = model.limits_for(cases, known, fraction("confidence", confidence), new_row)
+        confidence = fraction("confidence", confidence)
+        limits = (
+            model.population_interval(cases, confidence)
+            if population
+            else model.limits_for(cases, known, confidence, new_row)
+        )
         if limits is None:
             raise OptionError(f"{self._call.function} has no theory for these intervals. fit_meta gives them.")
         lower, upper = (side + lacking if new_row else to_scale(side + lacking) for side in limits)

@@ -5,7 +5,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from metareg._checks import fraction
 from metareg.design.formula.recipe import INTERCEPT
+from metareg.mixed.variation import dropped_parameters
+from metareg.models.mixed.components import effects_table, noise_table, rho_figures
 
 
 class RandomMembers:
@@ -34,7 +37,7 @@ class RandomMembers:
 
     @property
     def varcorr(self) -> pd.DataFrame | None:
-        """The covariance of the random effects, in the data's units, with "(Intercept)" first."""
+        """The covariance of the task's random effects, in the data's units, with "(Intercept)" first."""
         if (part := self._model.random) is None:
             return None
         order = np.argsort(part.is_slope, kind="stable")
@@ -47,9 +50,79 @@ class RandomMembers:
         return self._figure("sigma") if self._model.family.linear else None
 
     @property
-    def icc(self) -> float | None:
-        """The share of the unexplained variance that lies between tasks, on the link's scale."""
-        return self._figure("icc")
+    def icc(self) -> float | pd.Series | None:
+        """The share of the unexplained variance between tasks, on the link's scale; with several groupings, each's."""
+        if not self._model.schema.others:
+            return self._figure("icc")
+        shares = [each.icc for each in self._figure("components")]
+        return pd.Series(shares, [each.name for each in self._model.schema.groupings], name="icc")
+
+    @property
+    def rho(self) -> float | None:
+        """Under ``serial``, the correlation of a task's errors at a gap of 1, which for dates is a day."""
+        schema = self._model.schema
+        return None if schema.roles.serial is None else float(rho_figures(schema, self._model.mixed.noise[-1], 0, 0)[0])
+
+    @property
+    def noise_coef(self) -> pd.Series | None:
+        """A noise formula's coefficients, for the log of the residual SD."""
+        table = None if self._model.random is None else noise_table(self._model.schema, self._model.mixed)
+        return None if table is None else table["estimate"].rename("noise_coef")
+
+    def variances(self, level: float = 0.95) -> pd.DataFrame | None:
+        """Every SD and correlation of the random part, and those of the noise.
+
+        Parameters
+        ----------
+        level : float
+            The confidence of the limits, which are from the likelihood's profile.
+
+        Returns
+        -------
+        DataFrame
+            ``group``, ``term``, ``estimate``, ``lower`` and ``upper``. A correlation's term is ``cor(a, b)``. The
+            group ``"Residual"`` has ``sd``, and under ``serial`` also ``rho``.
+        """
+        return None if self._model.random is None else self._model.variances(fraction("level", level))
+
+    def ranova(self) -> pd.DataFrame | None:
+        """The likelihood-ratio test of each random effect against a variance of zero, as lmerTest has it.
+
+        Returns
+        -------
+        DataFrame
+            ``group``, ``term``, the χ² ``statistic``, its ``df`` and its ``p_value``.
+        """
+        if (part := self._model.random) is None:
+            return None
+        schema, variation, rows = self._model.schema, self._model.task_variation, []
+        for k, own in enumerate((variation, *variation.others)):
+            grouping = part.about(k, schema)
+            tests = grouping.variance_names, own.statistics, dropped_parameters(grouping.model.pattern), own.p_values
+            rows += [(schema.groupings[k].name, *row) for row in zip(*tests, strict=True)]
+        return pd.DataFrame(rows, columns=["group", "term", "statistic", "df", "p_value"])
+
+    def ranef(self, group: str | None = None, level: float = 0.95) -> pd.DataFrame | None:
+        """Each level's predicted departure from the common model.
+
+        Parameters
+        ----------
+        group : str, optional
+            One grouping, in place of all.
+        level : float
+            The confidence of the limits. As in lme4, they take the fixed effects and the variances as known.
+
+        Returns
+        -------
+        DataFrame
+            ``group``, ``level``, ``term``, ``estimate``, ``std_error``, ``lower`` and ``upper``.
+        """
+        if (part := self._model.random) is None:
+            return None
+        schema = self._model.schema
+        places = range(len(schema.groupings)) if group is None else [schema.place_of("group", group)]
+        tables = [effects_table(part, schema, k, fraction("level", level)) for k in places]
+        return pd.concat(tables, ignore_index=True)
 
     @property
     def loglik(self) -> float | None:
@@ -100,9 +173,10 @@ class RandomMembers:
         return {
             "family": family.name,
             "reml": part.model.reml,
-            **{name: getattr(self, name) for name in ("loglik", "aic", "bic", "sigma", "icc")},
+            **{name: getattr(self, name) for name in ("loglik", "aic", "bic", "sigma")},
+            "icc": part.model.icc,
             "theta": None,
             **vars(family),
             "dispersion": part.model.dispersion,
-            "singular": part.model.rank < len(part.names),
-        }
+            "singular": any(each.rank < len(each.covariance) for each in part.model.components),
+        } | ({} if self.rho is None else {"rho": self.rho})

@@ -11,6 +11,7 @@ import numpy as np
 
 from metareg._moments import group_moments, scatter, totals
 from metareg._types import Floats, Ints
+from metareg.solvers.mixed.sparse import Layout
 from metareg.solvers.mixed.whiten import whitened_products
 
 EffectsFit = Callable[[Floats], Floats]
@@ -89,4 +90,37 @@ class RandomEffects:
         return self.ridge * float(np.vdot(effects, effects)) / 2
 
 
-Effects = FreeLevels | RandomEffects
+@dataclass(frozen=True, eq=False)
+class JointEffects:
+    """The same for several groupings, whose effects are one column. ``loadings`` are the runs of the ``layout``."""
+
+    layout: Layout
+    loadings: Floats
+    ridge: float
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.layout.size, 1
+
+    def _solver(self, weights: Floats) -> Callable[[Floats], Floats]:
+        factor = self.layout.factor(self.loadings * np.sqrt(weights / self.ridge)[:, None])
+        weighted = self.layout.matrix(self.loadings * (weights / self.ridge)[:, None])
+        return lambda columns: factor.solve(weighted.T @ columns)
+
+    def gram(self, columns: Floats, weights: Floats) -> Floats:
+        effects = self._solver(weights)(columns)
+        left = columns - self.layout.matrix(self.loadings) @ effects
+        return (left.T * weights) @ left + self.ridge * effects.T @ effects
+
+    def fitter(self, weights: Floats) -> EffectsFit:
+        solve = self._solver(weights)
+        return lambda residual: solve(residual[:, None])
+
+    def by_row(self, effects: Floats) -> Floats:
+        return np.einsum("ij,ij->i", self.loadings, effects[self.layout.columns, 0])
+
+    def penalty(self, effects: Floats) -> float:
+        return self.ridge * float(np.vdot(effects, effects)) / 2
+
+
+Effects = FreeLevels | RandomEffects | JointEffects

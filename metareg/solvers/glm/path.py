@@ -15,13 +15,14 @@ from metareg._types import Bools, Floats, Ints
 from metareg.families import Family
 from metareg.intercepts import Intercept
 from metareg.solvers.free_terms import inverse_root
-from metareg.solvers.glm.effects import Effects, FreeLevels, RandomEffects
+from metareg.solvers.glm.effects import Effects, FreeLevels, JointEffects, RandomEffects
 from metareg.solvers.glm.irls import Irls, IrlsSolution, Outcome, Step, finite_levels
 from metareg.solvers.lasso.frame import Frame
 from metareg.solvers.lasso.gram_solver import GramSolver
 from metareg.solvers.lasso.path import LassoPath
 from metareg.solvers.lasso.screening import Point, as_path, follow
 from metareg.solvers.mixed.records import covariance_root
+from metareg.solvers.mixed.sparse import Layout
 from metareg.solvers.penalty import Penalty
 
 # A path ends once this share of the null model's loss is left, as glmnet's does.
@@ -41,6 +42,8 @@ class GivenEffects:
 
     Z: Floats
     covariance: Floats
+    layout: Layout | None = None
+    """For several groupings. Z then holds its runs, and the path's effects are (L, all of them, 1)."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,7 +128,11 @@ class GlmProblem:
         self.root: Floats = np.empty((0, 0))
         if random is not None:
             self.root = covariance_root(random.covariance)
-            self.effects = RandomEffects(tasks, self.n_tasks, random.Z @ self.root, 1 / self.counts.sum())
+            if random.layout is None:
+                self.effects = RandomEffects(tasks, self.n_tasks, random.Z @ self.root, 1 / self.counts.sum())
+            else:
+                loadings = random.Z @ random.layout.by_run(self.root)
+                self.effects = JointEffects(random.layout, loadings, 1 / self.counts.sum())
             self.free = np.column_stack([self.free, np.ones((n, n_levels))])
         unpenalised = np.isin(np.arange(p), self.keep) | (self.factor == 0)
         self.frame = penalty.frame(self._prior_gram, unpenalised if exclude is None else unpenalised | exclude)
@@ -231,6 +238,9 @@ class GlmProblem:
         effects = rest[:, n_free:].reshape(len(points), *self.effects.shape)
         if isinstance(self.effects, RandomEffects):
             levels, effects = rest[:, kept:n_free], effects @ self.root.T
+        elif isinstance(self.effects, JointEffects):
+            levels = rest[:, kept:n_free]
+            effects = self.effects.layout.times(self.root, effects[:, :, 0].T).T[:, :, None]
         else:
             levels, effects = effects[..., 0], np.empty((len(points), self.n_tasks, 0))
         if self.unbounded.any():

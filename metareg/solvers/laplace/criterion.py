@@ -16,8 +16,8 @@ from metareg._moments import totals
 from metareg._runtime import checkpoint
 from metareg._types import Floats, Ints
 from metareg.families.base import SIZE_RANGE, Family
+from metareg.groupings import Pattern
 from metareg.solvers.laplace.kernels import hessian_terms, step_modes, value_and_gradient
-from metareg.solvers.mixed.records import Pattern
 
 # Far above its mode a count's η falls by about 1 a step, so this reaches down from the largest η.
 MAX_MODE_STEPS = 1000
@@ -184,6 +184,9 @@ class Criterion:
     def no_modes(self) -> Floats:
         return np.zeros((len(self.rows.starts) - 1, self.Z.shape[1]))
 
+    def effects(self, modes: Floats, root: Floats) -> Floats:
+        return modes @ root.T
+
     def find(self, family: Family, eta: Floats, factor: Floats, modes: Floats) -> Modes | None:
         """From the fixed part ``eta`` and a guess at the ``modes``, both of which it overwrites."""
         (n, q), n_tasks, starts = self.Z.shape, len(modes), self.rows.starts
@@ -233,6 +236,10 @@ class Criterion:
         if self.has_size:
             total[-1] = total[:, -1] = self.difference(point, -1, 1e-4 * max(abs(point.vector[-1]), 1e-2))[0]
         return total, d_modes
+
+    def final_hessian(self, point: Point, searched: Floats) -> Floats:
+        """For the errors, given the one that the search used."""
+        return searched
 
     def difference(self, point: Point, entry: int, step: float) -> tuple[Floats, Floats]:
         """The derivatives of the gradient and of the modes in one entry, from a difference of exact gradients."""

@@ -13,9 +13,12 @@ import numpy as np
 from metareg._types import Floats, Ints
 from metareg.errors import DataError
 from metareg.families import Family
+from metareg.groupings import Pattern
 from metareg.solvers.laplace.criterion import Criterion, Point, Rows
+from metareg.solvers.laplace.joint import JointCriterion
 from metareg.solvers.laplace.newton import TOLERANCE, Minimum, minimise
-from metareg.solvers.mixed.records import MixedSolution, Pattern, aliased_columns, covariance_root
+from metareg.solvers.mixed.records import MixedSolution, aliased_columns, covariance_root
+from metareg.solvers.mixed.sparse import Layout
 
 # A separating column gets a normal prior with this SD for its effect on η across two SDs, or across its two values.
 # That is the scaling of Gelman, Jakulin, Pittau and Su, and twice their Cauchy scale, as a normal's tails are thin.
@@ -38,23 +41,16 @@ class LaplaceSolution(MixedSolution):
 
 
 def solve_laplace(
-    X: Floats,
-    Z: Floats,
-    y: Floats,
-    tasks: Ints,
-    n_tasks: int,
-    pattern: Pattern,
-    family: Family,
-    *,
-    weights: Floats | None = None,
-    offset: Floats | None = None,
-    start: MixedSolution | Floats | None = None,
-) -> LaplaceSolution:
+    X: Floats, Z: Floats, y: Floats, tasks: Ints, n_tasks: int, pattern: Pattern, family: Family, *,
+    weights: Floats | None = None, offset: Floats | None = None, start: MixedSolution | Floats | None = None,
+    layout: Layout | None = None,
+) -> LaplaceSolution:  # fmt: skip
     """Fit the model. An intercept is a constant first column of X.
 
-    ``start`` is a covariance or an earlier solution, whose ``coef`` is used only if it has p entries.
+    ``start`` is a covariance or an earlier solution, whose ``coef`` is used only if it has p entries. With the
+    ``layout`` of several groupings, Z holds its runs, the pattern is its own, and the effects come as one vector.
     """
-    problem = _Problem(X, Z, y, tasks, n_tasks, pattern, family, weights, offset)
+    problem = _Problem(X, Z, y, tasks, n_tasks, pattern, family, weights, offset, layout)
     first = problem.first_point(start)
     found = minimise(problem.criterion, first)
     while problem.restrain(found):
@@ -63,23 +59,15 @@ def solve_laplace(
 
 
 def profile_laplace(
-    X: Floats,
-    Z: Floats,
-    y: Floats,
-    tasks: Ints,
-    n_tasks: int,
-    pattern: Pattern,
-    family: Family,
-    solution: LaplaceSolution,
-    *,
-    weights: Floats | None = None,
-    offset: Floats | None = None,
-) -> Callable[[Floats], tuple[float, Floats]]:
+    X: Floats, Z: Floats, y: Floats, tasks: Ints, n_tasks: int, pattern: Pattern, family: Family,
+    solution: LaplaceSolution, *, weights: Floats | None = None, offset: Floats | None = None,
+    layout: Layout | None = None,
+) -> Callable[[Floats], tuple[float, Floats]]:  # fmt: skip
     """The deviance and its gradient as a function of any (q, q) root of the covariance, at the best β and θ.
 
     Each call starts from the last. Under separation it adds the prior's growth from its value at the solution.
     """
-    problem = _Problem(X, Z, y, tasks, n_tasks, pattern, family, weights, offset)
+    problem = _Problem(X, Z, y, tasks, n_tasks, pattern, family, weights, offset, layout)
     problem.hold(list(solution.separated))
     criterion, last = problem.criterion, problem.first_point(solution)
     constant = criterion.constant() - criterion.prior(last.vector[criterion.of_coef])
@@ -128,18 +116,10 @@ class _Problem:
     """The criterion on scaled columns, and the way to and from the caller's units."""
 
     def __init__(
-        self,
-        X: Floats,
-        Z: Floats,
-        y: Floats,
-        tasks: Ints,
-        n_tasks: int,
-        pattern: Pattern,
-        family: Family,
-        weights: Floats | None,
-        offset: Floats | None,
-    ) -> None:
-        rows = Rows.of(y, tasks, n_tasks, weights, offset)
+        self, X: Floats, Z: Floats, y: Floats, tasks: Ints, n_tasks: int, pattern: Pattern, family: Family,
+        weights: Floats | None, offset: Floats | None, layout: Layout | None,
+    ) -> None:  # fmt: skip
+        rows = Rows.of(y, tasks if layout is None else np.zeros_like(tasks), n_tasks, weights, offset)
         self.shares = rows.weights / rows.weights.sum()
         X, Z = rows.sort_columns(X), rows.sort(Z)
         # β = uncentre @ to_centred @ (the vector's β), and u_t = to_effects @ Λ @ mode.
@@ -160,12 +140,17 @@ class _Problem:
         self.to_centred = np.zeros((len(gram), len(root)))
         self.to_centred[~self.aliased] = np.linalg.inv(root).T
         self.from_centred = self.to_centred.T @ gram
-        self.to_effects = pattern.scaling((Z.T * self.shares) @ Z)
+        squares = (Z.T * self.shares) @ Z
+        self.to_effects = pattern.scaling(squares if layout is None else layout.folded(squares))
         self.from_effects = np.linalg.inv(self.to_effects)
         for first in range(0, len(X), _CHUNK_ROWS):  # in place, to hold one copy of the design and not two
             chunk = X[first : first + _CHUNK_ROWS].T
             chunk[: len(root)] = self.to_centred.T @ chunk
-        self.criterion = Criterion(X[:, : len(root)], np.dot(Z, self.to_effects), rows, pattern, family)
+        X, self.layout = X[:, : len(root)], layout
+        if layout is None:
+            self.criterion = Criterion(X, np.dot(Z, self.to_effects), rows, pattern, family)
+        else:
+            self.criterion = JointCriterion(X, Z @ layout.by_run(self.to_effects), rows, layout, family)
         self.criterion.precision, self.criterion.prior_map = np.zeros(len(gram)), self.to_centred
 
     def point(self, vector: Floats, modes: Floats) -> Point:
@@ -183,14 +168,20 @@ class _Problem:
         warm_coef = earlier is not None and len(earlier.coef) == len(self.uncentre)
         warm_factor = covariance is not None and covariance.shape == (q, q)
         if not (warm_coef and warm_factor):
-            vector[criterion.of_coef], factor = _rough_fit(criterion)
+            vector[criterion.of_coef], factor = _rough_fit(criterion, self.layout)
         if earlier is not None and warm_coef:
             vector[criterion.of_coef] = self.from_centred @ np.linalg.solve(self.uncentre, earlier.coef)
         if covariance is not None and warm_factor:
             factor = covariance_root(self.from_effects @ covariance @ self.from_effects.T)
         np.fill_diagonal(factor, np.maximum(np.diag(factor), _LEAST_START))
         vector[criterion.of_factor] = criterion.pattern.parameters(factor)
-        if earlier is not None and earlier.effects is not None and earlier.effects.shape == modes.shape:
+        if (
+            earlier is not None
+            and earlier.effects is not None
+            and self.layout is None
+            and len(earlier.effects) == len(modes)
+            and warm_factor
+        ):
             modes = np.ascontiguousarray(earlier.effects @ np.linalg.solve(factor, self.from_effects).T)
         if size := (earlier and earlier.size) or criterion.family.size:
             vector[-1] = max(size**-0.5, _LEAST_START)
@@ -248,13 +239,13 @@ class _Problem:
             iterations=found.iterations,
             rank=rank,
             size=criterion.family_at(vector).size,
-            effects=modes @ root.T,
+            effects=criterion.effects(modes, root),
             aliased=self.aliased,
             separated=tuple(np.flatnonzero(criterion.precision).tolist()),
         )
 
 
-def _rough_fit(criterion: Criterion) -> tuple[Floats, Floats]:
+def _rough_fit(criterion: Criterion, layout: Layout | None) -> tuple[Floats, Floats]:
     """β by least squares on the link's scale, and a diagonal Λ from the moments of its residuals by task."""
     X, Z, rows = criterion.X, criterion.Z, criterion.rows
     shares = rows.weights / rows.weights.sum()
@@ -262,13 +253,22 @@ def _rough_fit(criterion: Criterion) -> tuple[Floats, Floats]:
     coef = (shares * response) @ X
     residuals = response - X @ coef
     weighted = Z * shares[:, None]
-    sums = rows.sums(weighted * residuals[:, None])
-    sizes = rows.sums(weighted * Z)
+    sums, sizes = (
+        rows.sums(values) if layout is None else layout.matrix(values).T @ np.ones(len(values))
+        for values in (weighted * residuals[:, None], weighted * Z)
+    )
+
+    def squared(totals: Floats) -> Floats:
+        return np.concatenate(
+            [(each**2).sum(axis=0) for each in ([totals] if layout is None else layout.by_level(totals))]
+        )
+
     # Products of different rows' residuals within a task have the task's variance as their mean.
-    products = (sums**2).sum(axis=0) - residuals**2 @ weighted**2
-    pairs = (sizes**2).sum(axis=0) - ((weighted * Z) ** 2).sum(axis=0)
-    variances = np.divide(products, pairs, out=np.ones(len(pairs)), where=pairs > 1e-6 * (sizes**2).sum(axis=0))
-    return coef, np.diag(np.sqrt(np.clip(variances, 0.0, _START_REACH)))
+    products = squared(sums) - residuals**2 @ weighted**2
+    pairs = squared(sizes) - ((weighted * Z) ** 2).sum(axis=0)
+    variances = np.divide(products, pairs, out=np.ones(len(pairs)), where=pairs > 1e-6 * squared(sizes))
+    factor = np.diag(np.sqrt(np.clip(variances, 0.0, _START_REACH)))
+    return coef, factor if layout is None else layout.folded(factor)
 
 
 def _coef_covariance(criterion: Criterion, found: Minimum, regular: bool) -> Floats:
@@ -278,7 +278,11 @@ def _coef_covariance(criterion: Criterion, found: Minimum, regular: bool) -> Flo
     has no Λ.
     """
     if regular:
-        hessian, coef, factor = found.hessian, criterion.of_coef, criterion.of_factor
+        hessian, coef, factor = (
+            criterion.final_hessian(found.point, found.hessian),
+            criterion.of_coef,
+            criterion.of_factor,
+        )
         mixed = hessian[coef, factor]
         return _inverse(hessian[coef, coef] - mixed @ _inverse(hessian[factor, factor]) @ mixed.T)
     return _inverse(criterion.information(found.point))

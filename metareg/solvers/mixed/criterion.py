@@ -9,14 +9,15 @@ Inside, X is orthonormal, y is its least-squares residual and Z is scaled, so th
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import scipy  # loads its submodules on first use
 
 from metareg._runtime import checkpoint
 from metareg._types import Floats, Ints
+from metareg.groupings import Pattern
 from metareg.solvers.mixed.kernels import add_pulls, apply_derivatives, whiten_heads
-from metareg.solvers.mixed.records import Pattern
 from metareg.solvers.mixed.sums import TaskSums, starts_of, task_chunks
 
 # This share of y's square is added to the residuals', so that an exact fit has a finite criterion.
@@ -33,7 +34,7 @@ class Point:
     residual: float  # r², in inner units
     basis: Floats  # upper triangular; the whitened columns times it are orthonormal
     factor: Floats
-    whitened: list[tuple[Floats, Floats]]  # each chunk's Z and heads, where they are few enough to keep
+    whitened: Any  # what the derivatives need: each chunk's Z and heads, where they are few enough to keep
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,35 +53,43 @@ class Slopes:
 class Criterion:
     """The criterion of sums whose X has full rank."""
 
+    curvature_is_exact = True  # whether or not ``slopes`` is asked for that
+
     def __init__(self, sums: TaskSums, gram: Floats, pattern: Pattern, reml: bool) -> None:
         self.pattern, self.reml = pattern, reml
         self.df = sums.n_rows - (len(gram) - 1) * reml
         root, within = _floored_root(gram, sums.within)
         self.basis = scipy.linalg.lapack.dtrtri(root)[0]  # from the shifted columns to the inner ones
-        self.scaling = pattern.scaling(sums.Z.T @ sums.Z / sums.n_rows)
         self.within = self.basis.T @ within @ self.basis
-        self.Z: Floats = sums.Z @ self.scaling
         self.heads: Floats = sums.heads @ self.basis
-        self.starts = sums.starts
-        self.counts: Floats = np.ones(len(self.starts) - 1)
-        if pattern.n_columns == 1 and len(self.Z) >= _POOL_FROM:
-            self.Z, self.heads, self.starts, self.counts = _pool_equal_tasks(self.Z, self.heads)
-        self.chunks = list(task_chunks(self.starts, len(gram) * max(pattern.n_parameters, 1)))
+        self._arrange(sums)
         self.unit = float(root[-1, -1])  # of y
         logs = 2 * np.log(root.diagonal())
         self.constant = self.df * (1 + np.log(2 * np.pi / self.df) + logs[-1]) - sums.log_weights
         self.constant += logs[:-1].sum() * reml
 
+    def _arrange(self, sums: TaskSums) -> None:
+        self.scaling = self.pattern.scaling(sums.mean_squares)
+        self.Z: Floats = sums.Z @ self.scaling
+        self.starts = sums.starts
+        self.counts: Floats = np.ones(len(self.starts) - 1)
+        if self.pattern.n_columns == 1 and len(self.Z) >= _POOL_FROM:
+            self.Z, self.heads, self.starts, self.counts = _pool_equal_tasks(self.Z, self.heads)
+        self.chunks = list(task_chunks(self.starts, len(self.basis) * max(self.pattern.n_parameters, 1)))
+
     def at(self, factor: Floats) -> Point:
         """Evaluate at Ψ = ΛΛᵀ, for any square Λ in inner units."""
-        deviance, gram, kept = self.constant, self.within.copy(), []
+        deviance, gram, kept = 0.0, self.within.copy(), []
         for low, high in self.chunks:
             log_determinant, Z, heads = self._whitened(factor, low, high)
             deviance += log_determinant
             gram += heads.T @ heads
             if len(self.chunks) <= _KEPT_CHUNKS:
                 kept.append((Z, heads))
-        root, failed = scipy.linalg.lapack.dpotrf(gram)
+        return self._point(deviance, gram, factor, kept)
+
+    def _point(self, log_determinant: float, gram: Floats, factor: Floats, kept: Any) -> Point:
+        deviance, (root, failed) = self.constant + log_determinant, scipy.linalg.lapack.dpotrf(gram)
         if failed or not np.isfinite(deviance):
             return Point(np.inf, 0.0, root, factor, kept)
         logs = 2 * np.log(root.diagonal())
@@ -109,7 +118,7 @@ class Criterion:
         whole, fixed, own = lower + np.tril(lower, -1).transpose(0, 2, 1)
         return whole - fixed * self.reml, own
 
-    def slopes(self, point: Point) -> Slopes:
+    def slopes(self, point: Point, exact: bool = True) -> Slopes:
         """The first and second derivatives at a point."""
         m, k = self.pattern.n_parameters, len(self.basis)
         traces, products, forms = np.zeros(m), np.zeros((m, m)), np.zeros((m, k, k))

@@ -6,14 +6,16 @@ import numpy as np
 
 from metareg._types import Bools, Floats, Ints
 from metareg.errors import DataError
+from metareg.groupings import Pattern
 from metareg.solvers.mixed.criterion import Criterion
+from metareg.solvers.mixed.joint_criterion import JointCriterion
 from metareg.solvers.mixed.newton import minimise, near_minimum
-from metareg.solvers.mixed.records import MixedSolution, Pattern, aliased_columns
+from metareg.solvers.mixed.records import MixedSolution, aliased_columns
 from metareg.solvers.mixed.sums import TaskSums, task_sums
 
 TOLERANCE = 1e-9  # on the deviance: the variances are then within 1e-4 of a standard error
 # A search that rounding stops short of its tolerance has still converged if this little is left to gain.
-_CLOSE_ENOUGH = 1e-4
+CLOSE_ENOUGH = 1e-4
 
 
 def solve_gaussian(
@@ -35,7 +37,7 @@ def full_rank_criterion(sums: TaskSums, pattern: Pattern, reml: bool) -> tuple[C
         sums, gram = sums.select(kept), gram[np.ix_(kept, kept)]
     if sums.n_rows < len(gram):
         raise DataError(f"{sums.n_rows} rows leave nothing to estimate the noise from, with as many fixed effects.")
-    return Criterion(sums, gram, pattern, reml), aliased
+    return (Criterion if sums.layout is None else JointCriterion)(sums, gram, pattern, reml), aliased
 
 
 def solve_sums(
@@ -70,7 +72,7 @@ def solve_sums(
         vcov=vcov,
         covariance=variance * factor @ factor.T,
         deviance=point.deviance,
-        converged=gap <= max(tol, _CLOSE_ENOUGH),
+        converged=gap <= max(tol, CLOSE_ENOUGH),
         gap=gap,
         iterations=steps,
         rank=rank,

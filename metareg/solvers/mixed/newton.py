@@ -12,11 +12,13 @@ import numpy as np
 import scipy  # loads its submodules on first use
 
 from metareg._types import Floats, Ints
+from metareg.groupings import Pattern
 from metareg.solvers.mixed.criterion import Criterion, Point, Slopes
-from metareg.solvers.mixed.records import Pattern
 
 MAX_STEPS = 200
 _HALVINGS = 30
+# A search on rough curvature goes on until this little is left to gain, or for this many steps.
+_NEAR, _ROUGH_STEPS = 1e-6, 15
 # A component that takes fewer degrees of freedom than this from all tasks together is zero.
 _NEGLIGIBLE = 1e-5
 _FLAT = 1e-10  # curvature under this, where 1 is a parameter's own, is rounding: the data do not fix that direction
@@ -84,13 +86,16 @@ def minimise(criterion: Criterion, start: Floats | None, tol: float) -> Optimum:
         point = criterion.at(space.factor(values, vectors))
     if start is None or not np.isfinite(point.deviance):
         values, vectors, point = _first_guess(criterion, space)
-    steps = 0
+    steps, exact = 0, criterion.curvature_is_exact
     while True:
-        slopes = criterion.slopes(point)
+        slopes = criterion.slopes(point, exact)
         step, gap, spread = _newton_step(space, slopes, values, vectors)
         moved = None
-        if gap > tol and steps < MAX_STEPS:
+        if gap > (tol if exact else _NEAR) and steps < (MAX_STEPS if exact else _ROUGH_STEPS):
             moved = _line_search(criterion, space, point, slopes, values, vectors, step)
+        if moved is None and not exact:
+            exact = True
+            continue
         if moved is None:
             rank = int(np.count_nonzero(values[space.copies]))
             return Optimum(space.factor(values, vectors), rank, point, slopes, spread, gap, steps)
@@ -103,7 +108,7 @@ def near_minimum(criterion: Criterion) -> Floats:
     space = _space(criterion.pattern)
     values, vectors, point = _first_guess(criterion, space)
     for _ in range(MAX_STEPS):
-        slopes = criterion.slopes(point)
+        slopes = criterion.slopes(point, exact=False)
         step, gap, _ = _newton_step(space, slopes, values, vectors)
         if (moved := _line_search(criterion, space, point, slopes, values, vectors, step)) is None:
             break
@@ -118,7 +123,7 @@ def _first_guess(criterion: Criterion, space: _Space) -> tuple[Floats, Floats, P
     values, vectors = np.full(space.size, 0.5), np.eye(space.size)
     values[-1] /= max(criterion.pattern.shared, 1)
     point = criterion.at(space.factor(values, vectors))
-    slopes = criterion.slopes(point)
+    slopes = criterion.slopes(point, exact=False)
     information = slopes.information - slopes.left[:, None] * slopes.left / criterion.df
     ridge = 1e-8 * np.diag(slopes.products.diagonal() + 1)
     change = np.linalg.solve(information + ridge, -slopes.gradient)

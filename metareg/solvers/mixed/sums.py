@@ -13,6 +13,7 @@ import numpy as np
 from metareg._runtime import checkpoint
 from metareg._types import Floats, Ints
 from metareg.solvers.mixed.kernels import readable, rotate_tasks, sort_rows, whiten_heads
+from metareg.solvers.mixed.sparse import Layout
 
 _CHUNK_CELLS = 2**16  # half a megabyte, which stays in the processor's cache
 _CHUNK_ROWS = 512  # enough for BLAS to reach its speed on wide rows
@@ -30,6 +31,14 @@ class TaskSums:
     shift: Floats  # (k,)
     n_rows: int  # of positive weight
     log_weights: float
+    # With several groupings the tasks here are the cells of all their levels, and Z's columns are the layout's runs.
+    layout: Layout | None = None
+
+    @property
+    def mean_squares(self) -> Floats:
+        """ZᵀWZ / n, over the columns of the pattern."""
+        squares = self.Z.T @ self.Z / self.n_rows
+        return squares if self.layout is None else self.layout.folded(squares)
 
     @property
     def tasks(self) -> Ints:
@@ -89,6 +98,16 @@ def rows_by_task(tasks: Ints, n_tasks: int) -> tuple[Ints, Ints]:
     return order, starts
 
 
+def origin_of(X: Floats, y: Floats | None, centre: bool) -> Floats:
+    """What to take from the columns [X y]: a point among the data if X starts with its ones, and otherwise 0."""
+    (n, p), shift = X.shape, np.zeros(X.shape[1] + (y is not None))
+    if centre and n and p and (X[:, 0] == 1).all():
+        step = max(1, n // 256)
+        shift[1:p] = X[::step, 1:].mean(axis=0)
+        shift[p:] = 0.0 if y is None else y[::step].mean()
+    return shift
+
+
 def task_sums(
     X: Floats, Z: Floats, y: Floats | None, tasks: Ints, n_tasks: int, weights: Floats | None = None, *,
     centre: bool = True,
@@ -98,11 +117,7 @@ def task_sums(
     (n, p), q = X.shape, Z.shape[1]
     k = p + (y is not None)
     response = _NOTHING if y is None else readable(y)
-    shift = np.zeros(k)
-    if centre and n and p and (X[:, 0] == 1).all():
-        step = max(1, n // 256)  # any point among the data will do
-        shift[1:p] = X[::step, 1:].mean(axis=0)
-        shift[p:] = 0.0 if y is None else response[::step].mean()
+    shift = origin_of(X, y, centre)
     order, row_starts = rows_by_task(tasks, n_tasks)
     starts = starts_of(np.minimum(np.diff(row_starts), q))
     head_Z, heads, within = np.empty((starts[-1], q)), np.empty((starts[-1], k)), np.zeros((k, k))

@@ -7,7 +7,7 @@ from metareg.models.task_noise import TaskNoise
 from metareg.storage.layout import Layout
 
 FITTED = "schema spec estimate table task_noise"
-PENALISED = "weights family layer noise intercept standardize folds keep tol seed n_jobs progress"
+PENALISED = "weights family layer noise serial intercept standardize folds keep tol seed n_jobs progress"
 
 LAYOUTS = {
     "call": Layout(Call, "function formula task shown software"),
@@ -19,6 +19,6 @@ LAYOUTS = {
 }
 
 ADDED_IN_2 = {f"{model}_spec": {"family": "gaussian", "layer": None} for model in ("meta", "group", "spats")}
-ADDED_IN_3 = {f"{model}_spec": {"noise": "common"} for model in ("meta", "group", "spats", "mixed")}
+ADDED_IN_3 = {f"{model}_spec": {"noise": "common", "serial": None} for model in ("meta", "group", "spats", "mixed")}
 _FITS_IN_2 = "meta meta_likelihood meta_free_levels group group_whitened group_logistic spats mixed"
 ADDED_IN_3 |= {kind: {"task_noise": None} for kind in _FITS_IN_2.split()}

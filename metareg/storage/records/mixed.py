@@ -10,7 +10,7 @@ from metareg.storage.records.every_model import FITTED
 LAYOUTS = {
     "mixed": Layout(MixedFitted, FITTED, "spread task_variation task_errors confounded relations"),
     "mixed_estimate": Layout(MixedEstimate, "model"),
-    "mixed_spec": Layout(MixedSpec, "weights family layer noise reml errors"),
+    "mixed_spec": Layout(MixedSpec, "weights family layer noise serial reml errors"),
     "jackknife": Layout(Jackknife, "vcov:fixed,fixed df:fixed"),
     "null_space": Layout(NullSpace, "centre:unpenalised scale:unpenalised basis:unpenalised,_"),
 }

@@ -1,0 +1,191 @@
+"""Cholesky's factor of I + UᵀU, for rows U that each touch a few runs of the effects.
+
+The first ``len(starts) - 1`` columns are sparse: column j has the rising ``rows`` from ``starts[j]``, its diagonal
+first. The others, the tail, are dense and left to LAPACK. All entries lie in one array, where column j's diagonal is
+at ``diagonal[j]``. Run s of a row starts at column ``firsts[i, s]``, and is U's columns from ``edges[s]``.
+"""
+
+import numpy as np
+
+from metareg._jit import kernel
+from metareg._types import Bools, Floats, Ints
+
+# A column with this share of the entries that it could have is quicker by LAPACK, and so are all after it.
+_DENSE_SHARE = 0.15
+_MOST_SPARSE_WORK = 2e9  # multiplications a factor, some seconds
+
+
+@kernel
+def fill_in(starts: Ints, rows: Ints, may_end: Bools) -> tuple[Ints, Ints]:
+    """The factor's sparse columns, unsorted, from the matrix's lower triangle. The tail starts where it ``may_end``."""
+    n = len(starts) - 1
+    out_starts, out = np.zeros(n + 1, np.int64), np.zeros(len(rows) + n, np.int64)
+    child, sibling, seen = np.zeros(n, np.int64), np.zeros(n, np.int64), np.zeros(n, np.int64)  # each is 1 more
+    work, counting = 0.0, False
+    for j in range(n):
+        end = out_starts[j]
+        if end + n - j > len(out):
+            longer = np.zeros(2 * len(out), np.int64)
+            for at in range(end):
+                longer[at] = out[at]
+            out = longer
+        source, low, high, below, parent = rows, starts[j], starts[j + 1], child[j], n
+        while True:
+            for at in range(low, high):
+                i = source[at]
+                if seen[i] != j + 1:
+                    seen[i], out[end] = j + 1, i
+                    end += 1
+                    if j < i < parent:
+                        parent = i
+            if not below:
+                break
+            source, low, high, below = out, out_starts[below - 1] + 1, out_starts[below], sibling[below - 1]
+        size, counting = end - out_starts[j], counting or may_end[j]
+        work += counting * float(size) ** 2
+        if may_end[j] and (size > _DENSE_SHARE * (n - j) or work > _MOST_SPARSE_WORK):
+            return out_starts[: j + 1], out[: out_starts[j]]
+        out_starts[j + 1] = end
+        if parent < n:
+            sibling[j], child[parent] = child[parent], j + 1
+    return out_starts, out[: out_starts[n]]
+
+
+@kernel
+def locate(firsts: Ints, starts: Ints, rows: Ints, places: Ints) -> None:
+    """For each row and pair of its runs, how far down the earlier run's first column the later run starts."""
+    for i in range(len(firsts)):
+        pair = 0
+        for s in range(firsts.shape[1]):
+            for t in range(s):
+                j, wanted = min(firsts[i, s], firsts[i, t]), max(firsts[i, s], firsts[i, t])
+                places[i, pair] = wanted - j
+                if j < len(starts) - 1:
+                    low, high = starts[j], starts[j + 1] - 1
+                    while low < high:
+                        middle = (low + high) // 2
+                        low, high = (middle + 1, high) if rows[middle] < wanted else (low, middle)
+                    places[i, pair] = low - starts[j]
+                pair += 1
+
+
+@kernel
+def cross(U: Floats, firsts: Ints, edges: Ints, places: Ints, diagonal: Ints, values: Floats, out: Floats) -> None:
+    """Add UᵀU to ``values``; or, if there is an ``out``, add U times the symmetric ``values`` to that, on U's runs.
+
+    Where two runs of a row coincide, the later must be zero.
+    """
+    adding = len(out) == 0
+    for i in range(len(firsts)):
+        pair = 0
+        for s in range(firsts.shape[1]):
+            for t in range(s + 1):
+                early, late = (s, t) if firsts[i, s] < firsts[i, t] else (t, s)
+                place = 0 if s == t else places[i, pair]
+                pair += s != t
+                if s != t and place == 0:
+                    continue
+                for a in range(edges[early], edges[early + 1]):
+                    shift = a - edges[early]
+                    at = diagonal[firsts[i, early] + shift] + place - shift - edges[late]
+                    for b in range(a if s == t else edges[late], edges[late + 1]):
+                        if adding:
+                            values[at + b] += U[i, a] * U[i, b]
+                        else:
+                            out[i, a] += values[at + b] * U[i, b]
+                            if a != b:
+                                out[i, b] += values[at + b] * U[i, a]
+
+
+@kernel
+def eliminate(starts: Ints, rows: Ints, diagonal: Ints, values: Floats) -> None:
+    """Factor the sparse columns in place, which leaves the tail its Schur complement."""
+    n_sparse = len(starts) - 1
+    for j in range(n_sparse):
+        pivot = np.sqrt(max(values[starts[j]], 1.0))  # at least 1, but for rounding
+        values[starts[j]] = pivot
+        for a in range(starts[j] + 1, starts[j + 1]):
+            values[a] /= pivot
+        for a in range(starts[j] + 1, starts[j + 1]):
+            i, entry = rows[a], values[a]
+            at = diagonal[i]
+            if i >= n_sparse:
+                for b in range(a, starts[j + 1]):
+                    values[at + rows[b] - i] -= entry * values[b]
+                continue
+            for b in range(a, starts[j + 1]):
+                while rows[at] < rows[b]:
+                    at += 1
+                values[at] -= entry * values[b]
+
+
+@kernel
+def invert(starts: Ints, rows: Ints, diagonal: Ints, factor: Floats, inverse: Floats) -> None:
+    """The inverse on the factor's sparse entries (Takahashi), which come as zeros, given it on the tail."""
+    n_sparse = len(starts) - 1
+    for j in range(n_sparse - 1, -1, -1):
+        pivot, own = factor[starts[j]], 1.0
+        for a in range(starts[j] + 1, starts[j + 1]):
+            i, entry = rows[a], factor[a]
+            at = diagonal[i]
+            total = inverse[at] * entry
+            for b in range(a + 1, starts[j + 1]):
+                if i >= n_sparse:
+                    at = diagonal[i] + rows[b] - i
+                else:
+                    while rows[at] < rows[b]:
+                        at += 1
+                total += inverse[at] * factor[b]
+                inverse[b] += inverse[at] * entry
+            total += inverse[a]
+            own += total * entry
+            inverse[a] = -total / pivot
+        inverse[starts[j]] = own / pivot**2
+
+
+@kernel
+def substitute(starts: Ints, rows: Ints, values: Floats, shift: float, forward: bool, B: Floats) -> None:
+    """The sparse columns' part of solving with L + shift·I, or with its transpose, in place."""
+    n_sparse, k = len(starts) - 1, B.shape[1]
+    for step in range(n_sparse):
+        j = step if forward else n_sparse - 1 - step
+        scale = 1 / (values[starts[j]] + shift)
+        for a in range(starts[j] + 1, starts[j + 1]):
+            source, target, entry = (j, rows[a], values[a] * scale) if forward else (rows[a], j, values[a])
+            for c in range(k):
+                B[target, c] -= entry * B[source, c]
+        for c in range(k):
+            B[j, c] *= scale
+
+
+@kernel
+def quadratic_forms(
+    U: Floats, columns: Ints, starts: Ints, rows: Ints, values: Floats, tail_inverse: Floats, out: Floats
+) -> None:
+    """uᵀ(LLᵀ)⁻¹u for rows that need not lie on the factor's pattern. ``tail_inverse`` is whole, not a triangle."""
+    n_sparse = len(starts) - 1
+    n = n_sparse + len(tail_inverse)
+    work, seen, held = np.zeros(n), np.zeros(n, np.int64), np.zeros(n, np.int64)
+    for i in range(len(U)):
+        size, total = 0, 0.0
+        source, weights, low, high, scale = columns[i], U[i], 0, U.shape[1], 1.0
+        while True:
+            for at in range(low, high):
+                if seen[source[at]] != i + 1:
+                    seen[source[at]], work[source[at]], held[size] = i + 1, 0.0, source[at]
+                    size += 1
+                work[source[at]] += scale * weights[at]
+            first = 0
+            for at in range(size):
+                if held[at] < held[first]:
+                    first = at
+            if size == 0 or held[first] >= n_sparse:
+                break
+            j, held[first] = held[first], held[size - 1]
+            size -= 1
+            source, weights, low, high, scale = rows, values, starts[j] + 1, starts[j + 1], -work[j] / values[starts[j]]
+            total += scale**2
+        for a in range(size):
+            for b in range(size):
+                total += work[held[a]] * tail_inverse[held[a] - n_sparse, held[b] - n_sparse] * work[held[b]]
+        out[i] = total
