@@ -11,7 +11,7 @@ tests <- function(a) list(term = rownames(a), statistic = a[["F value"]], df = a
 basics <- function(m) list(fixef = unname(fixef(m)), vcov = unname(as.matrix(vcov(m))), loglik = c(logLik(m)), aic = AIC(m), bic = BIC(m))
 ml_limits <- confint(level, "theta_", quiet = TRUE)
 cb <- glmer(cbind(incidence, size - incidence) ~ period + (1 | herd), cbpp, binomial, tight)
-nb <- glmer.nb(y ~ lbase + trt + (1 | subject), MASS::epil, control = tight)
+nb <- glmer.nb(y ~ lbase + trt + (1 | subject), MASS::epil)
 cake$temperature <- ordered(cake$temperature)
 cake$batch <- paste(cake$recipe, cake$replicate)
 # Unbalanced, with a factor that is coded in full and a curve that is crossed with a factor.
