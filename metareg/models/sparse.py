@@ -117,7 +117,7 @@ class SparseFitted(PenalisedFitted):
         )
 
     def wanted(self, member: str, rows: bool) -> bool:
-        return member != "relations" or (not rows and self.relations_at_hand)
+        return super().wanted(member, rows) and (member != "relations" or (not rows and self.relations_at_hand))
 
     def limits(self, level: float) -> tuple[Floats, Floats, Floats]:
         half = self.refit.half_width(level)

@@ -8,11 +8,22 @@ from metareg.models.spec import Call
 from metareg.storage.archive import read_archive, write_archive
 from metareg.storage.layout import pack, unpack
 from metareg.storage.migrations import migrate
-from metareg.storage.records import design, every_model, group, meta, mixed, new_task, random_effects, selection, spats
+from metareg.storage.records import (
+    design,
+    every_model,
+    group,
+    known_tasks,
+    meta,
+    mixed,
+    new_task,
+    random_effects,
+    selection,
+    spats,
+)
 from metareg.storage.values import Malformed
 
 # Everything that a file may hold.
-_MODULES = (design, every_model, selection, new_task, random_effects, meta, group, spats, mixed)
+_MODULES = (design, every_model, known_tasks, selection, new_task, random_effects, meta, group, spats, mixed)
 LAYOUTS = {kind: layout for module in _MODULES for kind, layout in module.LAYOUTS.items()}
 
 

@@ -14,7 +14,7 @@ from metareg.errors import OptionError
 from metareg.storage.values import Malformed, Record
 
 # The stored members of every fitted model.
-_EVERY_MODELS = ("spread", "serial", "null_space")
+_EVERY_MODELS = ("spread", "serial", "known_tasks", "null_space")
 # Looked up whole, since what NumPy makes of these annotations differs from version to version.
 _ARRAYS = {Floats: np.floating, Ints: np.integer, Bools: np.bool_}
 
@@ -23,8 +23,8 @@ class Layout:
     """The saved record of a dataclass.
 
     ``keys`` are the file's, separated by spaces. ``name:p,T`` gives an array's shape: a letter is one size all
-    through a fit, and ``_`` is any. ``members`` are the keys of a fitted model's stored members. The code's name
-    for a key is the same, unless ``renamed`` gives another.
+    through a fit, or after a dot all through the record, and ``_`` is any. ``members`` are the keys of a fitted
+    model's stored members. The code's name for a key is the same, unless ``renamed`` gives another.
     """
 
     def __init__(self, cls: type, keys: str, members: str = "", **renamed: str) -> None:
@@ -66,6 +66,8 @@ def unpack(value: Any, layouts: Mapping[str, Layout], sizes: dict[str, int]) -> 
         item = arguments[name] = _typed(unpack(value.fields[key], layouts, sizes), _hints(layout.cls)[name], key)
         if layout.shapes[key] and item is not None:
             _check_shape(item.shape, layout.shapes[key].split(","), sizes, key)
+    for letter in [letter for letter in sizes if letter.startswith(".")]:
+        del sizes[letter]
     if layout.members:
         arguments["known"] = {}
         for key, item in _typed(value.fields["stored"], dict[str, Any], "stored").items():

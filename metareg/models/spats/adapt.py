@@ -1,19 +1,19 @@
 """``adapt`` for a SPATS fit."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
-from metareg._runtime import checkpoint, serial_blas
+from metareg._runtime import serial_blas
 from metareg._types import Floats, Ints
 from metareg.design.arrays import Cases, NovelRows
 from metareg.design.schema import Schema
 from metareg.errors import LimitError, OptionError
 from metareg.inference.relations.new_task import new_task_weights, new_task_weights_logistic
 from metareg.inference.shrinkage.new_tasks import TaskModel, TaskModels
+from metareg.inference.stacks import stacks
 from metareg.models.new_task.adapted import Adapted, AdaptedTasks
 from metareg.models.spats.features import Expansion, Features
 from metareg.models.spats.rows import MAX_COEFFICIENTS
@@ -81,17 +81,6 @@ def _eigenpairs(
     return np.where(values > 1e-14 * values.max(axis=1, keepdims=True), values, 0.0), vectors
 
 
-def _stacks(tasks: Ints) -> Iterator[tuple[Ints, Ints]]:
-    """Tasks of one size, with their rows (tasks, size)."""
-    order, sizes = np.argsort(tasks, kind="stable"), np.bincount(tasks)
-    starts = np.cumsum(sizes) - sizes
-    for size in np.unique(sizes):
-        same = np.flatnonzero(sizes == size)
-        for part in np.array_split(same, min(len(same), -(-len(same) * size // _STACK_ROWS))):
-            checkpoint()
-            yield part, order[starts[part, None] + np.arange(size)]
-
-
 @dataclass(frozen=True, eq=False)
 class _Posterior:
     """Each new task is a ``mixture`` (m, T) of the training tasks, plus a part with ``weights`` on its scaled rows."""
@@ -112,7 +101,7 @@ def _posterior(schema: Schema, model: SpatsEstimate, kernel: Any, novel: NovelRo
         scores += model.expansion.at(model.features, kernel, novel.X)[:, :-1]
     mean = scores.mean(axis=1) + line.intercepts.mean() + (0.0 if novel.offset is None else novel.offset)
     divisor = np.sqrt(max(T - 1, 1))
-    for some, at in _stacks(tasks):
+    for some, at in stacks(tasks, _STACK_ROWS):
         D = scores[at] + offsets
         D = (D - D.mean(axis=2, keepdims=True)) / divisor
         root = np.sqrt(novel.weights[at]) if gaussian else np.ones(at.shape)

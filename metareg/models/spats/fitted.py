@@ -33,6 +33,10 @@ class SpatsFitted(PenalisedFitted):
         return spats_noise(design, spec, cls.as_weighted)
 
     @property
+    def has_coef(self) -> bool:
+        return self.estimate.expansion is None
+
+    @property
     def solved(self) -> Solved:
         return self.estimate.findings.solved
 
@@ -76,12 +80,17 @@ class SpatsFitted(PenalisedFitted):
         tasks = self.design.tasks
         return self.design.rows(random_places(tasks, random) < np.ceil(fraction * self.schema.sizes)[tasks])
 
-    def found_in(self, design: Design) -> list[Any]:
-        """The related pairs of tasks. The tuning stays as chosen, since choosing again each time would be slow."""
+    @property
+    def settled_spec(self) -> SpatsSpec:
+        """For a refit. The tuning stays as chosen, since choosing again each time would be slow."""
         settings = self.estimate.findings.settings
         chosen = {"sparsity": settings.sparsity, "clusters": settings.clusters, "lam_common": settings.lam_common}
         fixed: dict[str, Any] = {name: value for name, value in chosen.items() if value is not None}
-        again = self.of(design, replace(self.spec.on_one_thread, lam=self.solved.lam, **fixed))
+        return replace(self.spec.on_one_thread, lam=self.solved.lam, **fixed)
+
+    def found_in(self, design: Design) -> list[Any]:
+        """The related pairs of tasks."""
+        again = self.of(design, self.settled_spec)
         return list(zip(*again.findings.relations.pairs(), strict=True))
 
     def to_save(self, rows: bool) -> Self:

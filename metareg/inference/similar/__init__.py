@@ -1,0 +1,1 @@
+"""What the known tasks are like: their kinds, and the prior that they give a new task."""
