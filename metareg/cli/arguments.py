@@ -150,7 +150,7 @@ def parser() -> argparse.ArgumentParser:
     adapt = command("adapt", "fit new tasks from a few of their rows")
     adapt.add_argument("model", type=file_path, help="from fit --save")
     _add_table(adapt, "the rows of one new task, or of many")
-    adapt.add_argument("--method", choices=["shrink", "lasso"], help="(default: shrink)")
+    adapt.add_argument("--method", choices=["shrink", "similar", "lasso"], help="(default: shrink)")
     _add_outputs(adapt, save=True)
 
     compare = command("compare", "score models on held-out data")

@@ -115,16 +115,23 @@ def response_limits(
     """Limits for a new response, with any offset already in ``uncertain.link``. Binomial weights count trials."""
     if model.family.linear:
         return link_limits(with_noise(model, uncertain, weights), confidence)
+    return limits_over_link(model.family, uncertain, confidence, weights)
+
+
+def limits_over_link(
+    family: Family, uncertain: Uncertain, confidence: float, weights: Floats | float = 1.0
+) -> tuple[Floats, Floats]:
+    """The same outside the Gaussian family: quantiles of the response, mixed over its linear predictor."""
     from scipy.special import stdtrit
 
     known = np.isfinite(uncertain.link) & np.isfinite(uncertain.variance)
-    trials = np.broadcast_to(weights if model.family.has_trials else 1.0, known.shape)
-    nodes = stdtrit(_task_df(model), (np.arange(_QUANTILE_NODES) + 0.5) / _QUANTILE_NODES)
+    trials = np.broadcast_to(weights if family.has_trials else 1.0, known.shape)
+    nodes = stdtrit(uncertain.df.min(initial=np.inf), (np.arange(_QUANTILE_NODES) + 0.5) / _QUANTILE_NODES)
     limits = np.full((2, len(known)), np.nan)
     for rows in np.array_split(np.flatnonzero(known), len(known) // 2000 + 1):
-        means = model.family.inverse(uncertain.link[rows, None] + np.sqrt(uncertain.variance[rows, None]) * nodes)
+        means = family.inverse(uncertain.link[rows, None] + np.sqrt(uncertain.variance[rows, None]) * nodes)
         for side, share in enumerate(((1 - confidence) / 2, (1 + confidence) / 2)):
-            limits[side, rows] = _mixture_quantile(model.family, means, trials[rows], share) / trials[rows]
+            limits[side, rows] = _mixture_quantile(family, means, trials[rows], share) / trials[rows]
     return limits[0], limits[1]
 
 

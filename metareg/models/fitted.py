@@ -21,6 +21,7 @@ from metareg.inference.coefficients import Coefficients, NullSpace
 from metareg.inference.noise_levels import NoiseLevels
 from metareg.inference.residuals import serial_correlation
 from metareg.models.estimable import beyond_the_data, constant_directions, null_space_of
+from metareg.models.known_tasks import KnownTasks, learn_known_tasks
 from metareg.models.spec import PenalisedSpec, Spec
 from metareg.models.task_noise import TaskNoise, weighted
 
@@ -195,6 +196,24 @@ class Fitted(Model):
             )
         return self.table
 
+    @property
+    def has_rows(self) -> bool:
+        return self.table is not None or "design" in self.known
+
+    @property
+    def has_coef(self) -> bool:
+        """Whether ``linear`` is the whole model."""
+        return True
+
+    @property
+    def knows_tasks(self) -> bool:
+        """Whether ``known_tasks`` is at hand, or can be learnt."""
+        return "known_tasks" in self.known or (self.has_rows and self.has_coef and len(self.schema.sizes) > 1)
+
+    @stored
+    def known_tasks(self) -> KnownTasks:
+        return learn_known_tasks(self)
+
     @derived
     def design(self) -> Design:
         design = redesign(self.as_given, self.own_table())
@@ -338,7 +357,7 @@ class Fitted(Model):
 
     def wanted(self, member: str, rows: bool) -> bool:
         """Whether a stored member that is not yet known is worth computing for a file."""
-        return True
+        return member != "known_tasks" or (not rows and self.knows_tasks)
 
     def to_save(self, rows: bool) -> Self:
         known = {name: getattr(self, name) for name in self.members() if name in self.known or self.wanted(name, rows)}

@@ -115,11 +115,18 @@ def _interval(
         unsure = replace(unsure, link=unsure.link + cases.offset)
     if not new_row:
         return prediction.link_limits(unsure, confidence)
-    if not model.family.has_trials:
+    if model.family.linear:
         precisions = 1.0 if cases.noise is None else cases.noise.precisions(model.noise)
         return prediction.response_limits(model, unsure, confidence, schema.mean_weight * precisions)
+    return new_row_limits(model.family, schema, cases, unsure, confidence)
+
+
+def new_row_limits(
+    family: Family, schema: Schema, cases: Cases, unsure: prediction.Uncertain, confidence: float
+) -> Limits:
+    """For a new response outside the Gaussian family."""
     if not schema.has_trials:
-        return prediction.response_limits(model, unsure, confidence)
+        return prediction.limits_over_link(family, unsure, confidence)
     if cases.trials is None:
         source = schema.roles.trials or f"the column {schema.roles.weights}"
         raise DataError(
@@ -128,7 +135,7 @@ def _interval(
         )
     known = cases.trials >= 1
     unsure = replace(unsure, link=np.where(known, unsure.link, np.nan))
-    return prediction.response_limits(model, unsure, confidence, np.where(known, np.rint(cases.trials), 1))
+    return prediction.limits_over_link(family, unsure, confidence, np.where(known, np.rint(cases.trials), 1))
 
 
 def _own_coefficients(part: RandomPart, effects: Floats) -> Floats:
@@ -157,7 +164,7 @@ class RandomFitted:
     random_names: Any
     random_map: Any
     task_variation: Any
-    table: Any
+    has_rows: Any
     known: Any
 
     @derived
@@ -197,10 +204,6 @@ class RandomFitted:
         if level == found.level and not (np.isnan(found.upper).any() and self.has_rows):
             return found
         return task_variation(self.maximum, self.mixed_rows(), level, limits=True)
-
-    @property
-    def has_rows(self) -> bool:
-        return self.table is not None or "design" in self.known
 
     def variances(self, level: float) -> pd.DataFrame:
         model, rows = (self.maximum, self.mixed_rows()) if self.has_rows else (self.mixed, None)

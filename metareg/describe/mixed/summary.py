@@ -116,7 +116,7 @@ def _task_sections(fit: MixedFitted) -> list[Section]:
     if len(slopes):
         sections.append(Section("Task by task", [describe.task_coef_chart(fit, slopes)], printed=False))
     if "relations" in fit.known:
-        blocks = support_blocks(fit.relations, fit.schema, slopes_vary(fit.part, fit.task_variation))
+        blocks = support_blocks(fit.relations, fit, slopes_vary(fit.part, fit.task_variation))
         sections.append(Section("Which tasks are related", blocks, printed=False))
     return sections
 

@@ -11,6 +11,8 @@ from metareg.describe.sections.common import share, task_names
 from metareg.describe.sections.verdict import covariance_line, named, verdict
 from metareg.design.schema import Schema
 from metareg.inference.relations.links import Relations
+from metareg.models.clusters import clustering_of
+from metareg.models.fitted import Fitted
 from metareg.models.spats.findings import Findings
 from metareg.report import charts
 from metareg.report.summary import REPORTED_ROWS, Block, Chart, Facts, Grid, Text
@@ -23,7 +25,8 @@ _MOST_EDGES = 500
 _MOST_GROUPS = 8
 
 
-def relation_blocks(findings: Findings, schema: Schema) -> list[Block]:
+def relation_blocks(findings: Findings, fit: Fitted) -> list[Block]:
+    schema = fit.schema
     found, T = findings.relations, len(schema.sizes)
     if T == 1:
         return []
@@ -39,6 +42,9 @@ def relation_blocks(findings: Findings, schema: Schema) -> list[Block]:
     facts += [(f"Group {g + 1}", named(schema, group, 12)) for g, group in enumerate(groups[:_MOST_GROUPS])]
     if len(groups) > _MOST_GROUPS:
         facts.append(("More groups", advised(f"{len(groups) - _MOST_GROUPS:,}", "(see groups)")))
+    if groups and (left := T - sum(map(len, groups))):
+        places = "clusters() places every task." if fit.has_coef else ""
+        facts.append(("In no group", advised(f"{count(left, 'task')}.", places)))
     if common:
         facts.append(("Common part", f"{share(found.common_share)} of what the fitted, shrunken slopes explain"))
         if len(still := np.flatnonzero(np.diag(found.omega) == 0)):
@@ -58,9 +64,8 @@ def relation_blocks(findings: Findings, schema: Schema) -> list[Block]:
     caption += " The diagonal is grey" + (", or white for a task at the common model." if common else ".")
     if found.links.any() and not found.confirmed.any():
         caption += f" None is beyond {explanation}, so they are drawn faint."
-    elif groups:
-        caption += " A box marks each group."
-    blocks.append(Chart("task_cov", caption, partial(_draw_matrix, found, order, names, schema.roles.task), 4.1))
+    caption += " A box marks each cluster of tasks with like slopes; or, if they are all of one kind, any group."
+    blocks.append(Chart("task_cov", caption, partial(_draw_matrix, found, order, names, fit), 4.1))
     caption = (
         f"Relations beyond chance: red where two tasks' {subject} agree, dashed blue where they are opposed. "
         "Each group has a colour, and a larger dot has larger " + ("departures." if common else "coefficients.")
@@ -74,7 +79,7 @@ def relation_blocks(findings: Findings, schema: Schema) -> list[Block]:
     return [*blocks, Chart("graph", caption, partial(_draw_graph, found, order, names), 4.6)]
 
 
-def support_blocks(findings: Findings, schema: Schema, varying: bool = False) -> list[Block]:
+def support_blocks(findings: Findings, fit: Fitted, varying: bool = False) -> list[Block]:
     """For SPATS on another model's support. ``varying`` says that its summary shows some slope to vary by task."""
     how = "chosen by cross-validation within tasks" if findings.tuning else "as no task has a row to hold out"
     source = (
@@ -84,7 +89,7 @@ def support_blocks(findings: Findings, schema: Schema, varying: bool = False) ->
     if not findings.solved.converged:
         source += " The solver did not converge, so the covariance may be off."
     source = advised(source, "task_cov holds its covariance, and fit_spats gives the full model.")
-    return [Text(verdict(findings, schema, varying)), *relation_blocks(findings, schema), Text(source)]
+    return [Text(verdict(findings, fit.schema, varying)), *relation_blocks(findings, fit), Text(source)]
 
 
 def _pair_table(found: Relations, schema: Schema, common: bool) -> Grid:
@@ -117,10 +122,15 @@ def _by_cluster(found: Relations) -> Ints:
     return order[np.argsort(rank[order], kind="stable")]
 
 
-def _draw_matrix(found: Relations, order: Ints, names: list[str], label: str, axes: Any) -> None:
+def _draw_matrix(found: Relations, order: Ints, names: list[str], fit: Fitted, axes: Any) -> None:
+    """The clusters are found here, so that a printed summary does not wait for them."""
     from matplotlib import colormaps
     from matplotlib.patches import Rectangle
 
+    label, sizes = fit.schema.roles.task, list(map(len, found.groups()))
+    if fit.has_coef and (labels := clustering_of(fit).labels).any():
+        order, sizes = order[np.argsort(labels[order], kind="stable")], np.bincount(labels).tolist()
+        axes.set_title(count(len(sizes), "cluster"), fontsize=9)
     T, values = len(order), found.correlations[np.ix_(order, order)]
     diagonal = np.eye(T, dtype=bool)
     reach = float(np.abs(values[~diagonal]).max()) or 1.0
@@ -129,13 +139,13 @@ def _draw_matrix(found: Relations, order: Ints, names: list[str], label: str, ax
     alpha = 1.0 if found.confirmed.any() else 0.35
     image = axes.imshow(shown, cmap=colours, vmin=-reach, vmax=reach, alpha=alpha, interpolation="none")
     start = -0.5
-    for group in found.groups():
-        axes.add_patch(Rectangle((start, start), len(group), len(group), fill=False, color=charts.INK, linewidth=0.8))
-        start += len(group)
+    for size in sizes:
+        axes.add_patch(Rectangle((start, start), size, size, fill=False, color=charts.INK, linewidth=0.8))
+        start += size
     at = np.arange(0, T, -(-T // 30))
-    texts, size = charts.labels([names[t] for t in order[at]], 12), 9 if len(at) <= 15 else 6.5
-    axes.set_xticks(at, texts, rotation=90, fontsize=size)
-    axes.set_yticks(at, texts, fontsize=size)
+    texts, points = charts.labels([names[t] for t in order[at]], 12), 9 if len(at) <= 15 else 6.5
+    axes.set_xticks(at, texts, rotation=90, fontsize=points)
+    axes.set_yticks(at, texts, fontsize=points)
     axes.tick_params(length=2)
     axes.spines[:].set_visible(True)
     axes.set_xlabel(clip(label, 30) + (f" (one in {at[1]} is named)" if len(at) < T else ""))

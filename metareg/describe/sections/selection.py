@@ -280,7 +280,7 @@ def relations_section(fit: SparseFitted, varying: bool = False) -> list[Section]
         text = f"{meaning} It is learned from selected predictors, and the model has only those that are always kept."
         blocks = [Text(advised(text, "fit_spats without keep relates the tasks by them."))]
     elif fit.relations_at_hand:
-        blocks = [Text(meaning), *support_blocks(fit.relations, schema, varying)]
+        blocks = [Text(meaning), *support_blocks(fit.relations, fit, varying)]
     elif fit.table is None:
         text = f"{meaning} It is left out, because the fit holds no rows."
         blocks = [Text(advised(text, "Run fit_spats on the selected predictors."))]

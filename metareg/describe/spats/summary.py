@@ -47,7 +47,7 @@ def describe_spats(fit: SpatsFitted, call: Call, report: bool) -> Summary:
     findings, schema, order = fit.findings, fit.schema, _by_size(fit)
     by_task = [describe.task_coef_chart(fit, order)] if len(order) else []
     sections = [
-        Section("Which tasks are related", relation_blocks(findings, schema)),
+        Section("Which tasks are related", relation_blocks(findings, fit)),
         Section("Coefficients", _coefficients(fit, order)),
         Section("Fit", [_fit_facts(fit), *_tuning_charts(findings, _is_logistic(fit))]),
         Section("Task by task", by_task, printed=False),

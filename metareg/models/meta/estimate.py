@@ -2,19 +2,15 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from metareg._types import Floats, Ints
 from metareg.models.fitted import Solved
 from metareg.models.meta.effects import Effects
 from metareg.tuning.lasso import Selection
 
-_PLOTTED = 80
-
 
 @dataclass(frozen=True, eq=False)
 class MetaTuning:
-    """The path, for the chart: ``coef`` (L, m) on the fitted scale, for the design's columns ``index``."""
+    """The path: ``coef`` (L, m) on the fitted scale, for the design's columns ``index``."""
 
     lams: Floats
     index: Ints
@@ -23,6 +19,8 @@ class MetaTuning:
     curve_error: Floats | None
     fold_kind: str | None
     n_folds: int
+    whole: bool = True
+    """Whether ``index`` has every column that enters. Formats 1 and 2 kept at most 80."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,12 +44,8 @@ class MetaEstimate:
 
 def summarise_path(found: Selection, fold_kind: str | None, n_folds: int) -> tuple[Solved, MetaTuning]:
     path, at = found.path, found.chosen
-    shown = np.arange(len(path.index))
-    if len(shown) > _PLOTTED:
-        size = np.abs(path.coef).max(axis=0)
-        shown = np.sort(np.lexsort((size, np.isin(path.index, found.index)))[-_PLOTTED:])
     curves = found.curve, found.curve_error
     return (
         Solved(float(path.lams[at]), float(path.objective[at]), float(path.gap[at]), bool(found.converged)),
-        MetaTuning(path.lams, path.index[shown], path.coef[:, shown], *curves, fold_kind, n_folds),
+        MetaTuning(path.lams, path.index, path.coef, *curves, fold_kind, n_folds),
     )

@@ -210,7 +210,7 @@ class MixedFitted(RandomFitted, Fitted):
         return support_relations(design, PenalisedSpec(progress=False), self.family, working)
 
     def wanted(self, member: str, rows: bool) -> bool:
-        return member != "relations"
+        return member != "relations" and super().wanted(member, rows)
 
     def adapt(self, novel: NovelRows) -> RandomAdapted:
         return self.adapt_by_posterior(novel)
