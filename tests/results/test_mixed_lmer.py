@@ -9,6 +9,8 @@ import pytest
 
 lmer = SimpleNamespace(**runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "mixed_lmer.py")))
 ANSWERS = lmer.stored_answers()
+# The designs on which lmer warns that it did not converge, with how far its criterion stays above ours.
+LMER_STOPS_SHORT = {5: 1.7903, 6: 0.9352, 17: 0.0143, 27: 0.4067}
 
 
 @pytest.mark.parametrize("name", lmer.REAL)
@@ -34,6 +36,9 @@ def test_random_designs(seed):
     case = lmer.random_case(seed)
     fit, answer = case.fit(), ANSWERS[case.name]
     found = lmer.differences(case, fit, answer)
-    assert fit.converged and found["criterion"] < 1e-4
-    stopped_short = found["criterion"] < -1e-4
-    assert lmer.within(found) or lmer.within(lmer.differences(case, fit, answer, "tight_")) or stopped_short
+    assert fit.converged
+    if seed in LMER_STOPS_SHORT:
+        assert "failed to converge" in answer["warned"][0]
+        assert -found["criterion"] == pytest.approx(LMER_STOPS_SHORT[seed], abs=1e-4)
+    else:
+        assert lmer.within(found) and -1e-3 < found["criterion"] < 1e-4
