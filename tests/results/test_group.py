@@ -210,7 +210,7 @@ def test_many_tasks_are_mapped_by_their_shares():
     assert len(str(fit).splitlines()) < 80
 
 
-def test_kouno_runs_with_default_tuning():
+def test_kouno_runs_with_default_tuning(sketches):
     fit = mr.fit_group("EGR2 ~ .", real_data("kouno"), "time", penalty="dirty")
     assert fit.converged
     assert {"KLF10", "PPARD"} <= set(fit.support)

@@ -7,7 +7,7 @@ import metareg as mr
 
 
 @pytest.mark.parametrize("model", [mr.fit_meta, mr.fit_group])
-def test_true_predictors_always_come_back(model):
+def test_true_predictors_always_come_back(model, sketches):
     data = mr.simulate(tasks=12, rows_per_task=20, p=10, k=2, noise=0.5).data
     fit = model("y ~ .", data, "task", **{"lam": "cv1se"} if model is mr.fit_group else {})
     frequency = fit.stability(20)

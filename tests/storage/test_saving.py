@@ -29,7 +29,7 @@ def test_every_format_version_has_files():
 
 
 @pytest.mark.parametrize("path", sorted(FIXTURES.glob("v1/*.metareg")), ids=lambda path: path.stem)
-def test_a_file_of_format_1_opens_whole(path):
+def test_a_file_of_format_1_opens_whole(path, sketches):
     fit, data = mr.load(path), pd.read_csv(path.with_name("rows.csv"))
     answers = json.loads(path.with_name("answers.json").read_text())[path.stem]
     old, new = data[data.task != "t6"], data[data.task == "t6"]
@@ -198,7 +198,7 @@ def test_the_unpacked_size_is_limited(saved, monkeypatch):
 
 
 @pytest.mark.parametrize("method", ["save", "to_html"])
-def test_a_failed_write_leaves_the_old_file(saved, monkeypatch, method):
+def test_a_failed_write_leaves_the_old_file(saved, monkeypatch, method, sketches):
     def full(descriptor):
         raise OSError(28, "No space left on device")
 
