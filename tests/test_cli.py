@@ -322,3 +322,29 @@ def test_a_saved_fit_gives_a_table_and_a_figure(run, trial, tmp_path):
     run("plot trial lines --figure lines.png")
     assert (tmp_path / "lines.png").read_bytes().startswith(b"\x89PNG")
     assert "must end in" in run("table trial --table trial.csv", status=1)
+
+
+def test_a_saved_fit_gives_its_tests_and_variances(run, trial):
+    assert [row["statistic"] for row in json.loads(run("anova trial --type 3 --json"))] == pytest.approx(
+        trial.anova(type=3).statistic.tolist(), rel=1e-5
+    )
+    found = pd.DataFrame(json.loads(run("variances trial --bootstrap 39 --seed 1 --json")))
+    assert_frame_equal(found, trial.variances(method="bootstrap", draws=39, seed=1), check_dtype=False, rtol=1e-4)
+    assert "Residual" in run("variances trial")
+
+
+def test_the_noise_and_the_groupings_reach_the_fit(run):
+    data = mr.simulate(tasks=12, rows_per_task=6, p=2, k=2, noise=1, intercept_sd=1).data.assign(at=np.arange(72) % 6)
+    data.assign(site=data.task % 4).to_csv("wide.csv", index=False)
+    formula, data = "y ~ x1 + (1 | task) + (1 | site)", pd.read_csv("wide.csv")
+    found = json.loads(run("fit", formula, "wide.csv --model mixed --serial at --noise", "~ x2", "--json --save fit"))
+    fit = mr.fit_mixed(formula, data, serial="at", noise="~ x2")
+    assert [found["glance"]["rho"], found["noise_coef"]["x2"]] == pytest.approx(
+        [fit.rho, fit.noise_coef["x2"]], rel=1e-4
+    )
+    for flag, level in (("--level population", "population"), ("--grouping site", ["site"])):
+        predicted = pd.read_csv(io.StringIO(run("predict fit wide.csv --interval confidence", flag)))
+        assert_allclose(predicted.upper, fit.predict(data, level=level, interval="confidence").upper, atol=1e-4)
+    assert (
+        'slopes="each"' in json.loads(run("fit", "y ~ x1 + x2 + (1 | task)", "wide.csv --slopes each --json"))["call"]
+    )

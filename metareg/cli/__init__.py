@@ -48,7 +48,9 @@ def _follows_ctrl_c(error: BaseException | None) -> bool:
 def _in_flags(message: str) -> str:
     """Advice written for Python, as it is typed in a shell."""
     message = message.replace("fit.adapt(rows)", "metareg adapt")
-    options = "lam|level|intercept|holdout|method|penalty|type|family|errors|select|layer|task"
+    options = (
+        "lam|level|intercept|holdout|method|penalty|type|family|errors|select|layer|task|noise|serial|slopes|adjust"
+    )
     return re.sub(rf'\b({options})="(\w+)"', r"--\1 \2", message)
 
 

@@ -75,6 +75,7 @@ def _add_fit(command: argparse.ArgumentParser) -> None:
     add("--select", choices=["columns", "terms"], help="terms: a factor or spline enters whole (default: columns)")
     add("--errors", choices=["task", "model"], help="from the tasks' spread, or the likelihood (mixed's default)")
     add("--noise", help='task: a noise level for each task; or a formula, as "~ sex" (default: common)')
+    add("--serial", metavar="COLUMN", help="times, over which a task's errors correlate")
     _add_running(command)
     _add_outputs(command, save=True)
     add("--means", action="append", metavar="FACTOR", help="add its marginal means and their pairs; repeatable")
@@ -83,6 +84,7 @@ def _add_fit(command: argparse.ArgumentParser) -> None:
     add("--infer", action="store_true", help="test every predictor, in a way that is valid after selection")
     add("--fdr", type=float, help="the false discovery rate for --infer (default: 0.1)")
     add("--terms", action="append", metavar="TERM", help="test only this term; repeatable")
+    add("--slopes", choices=["shared", "each", "correlated"], help="how the selected slopes vary (default: shared)")
     add("--l1-ratio", type=float, metavar="SHARE", help="below 1, the elastic net (default: 1)")
     add(
         "--penalty-factor",
@@ -138,7 +140,13 @@ def parser() -> argparse.ArgumentParser:
     predict = command("predict", "predict new rows from a saved fit")
     predict.add_argument("model", type=file_path, help="from fit --save or adapt --save")
     _add_table(predict, "the rows to predict")
-    predict.add_argument("--level", choices=["task", "common"], help="common ignores the tasks (default: task)")
+    where = predict.add_mutually_exclusive_group()
+    where.add_argument(
+        "--level", choices=["task", "common", "population"], help="the last two ignore the tasks (default: task)"
+    )
+    where.add_argument(
+        "--grouping", action="append", dest="level", metavar="NAME", help="use only its effects; repeatable"
+    )
     predict.add_argument("--interval", nargs="?", const="prediction", choices=["prediction", "confidence"])
     predict.add_argument("--confidence", type=float, help="of the interval (default: 0.95)")
     predict.add_argument(

@@ -24,7 +24,7 @@ from metareg.results.new_task import AdaptedFit, NovelFits
 _FIT_OPTIONS = (
     *("family", "layer", "weights", "errors", "noise", "lam", "intercept", "standardize", "folds", "keep", "select"),
     *("tol", "seed", "n_jobs", "l1_ratio", "penalty_factor", "reml", "penalty", "lam_sparse", "sparsity", "common"),
-    *("structure", "kernel"),
+    *("structure", "kernel", "serial", "slopes"),
 )
 _PLAN_OPTIONS = (
     *("p", "k", "rows_per_task", "effect", "noise", "task_sd", "intercept_sd", "family", "baseline", "theta"),
@@ -38,6 +38,7 @@ def run(arguments: Namespace) -> None:
     _check_companions(arguments)
     commands = {"demo": _demo, "fit": _fit, "predict": _predict, "adapt": _adapt, "compare": _compare, "plan": _plan}
     commands |= {"means": paper.estimates, "trends": paper.estimates, "table": paper.table, "plot": paper.plot}
+    commands |= {"anova": paper.anova, "variances": paper.variances}
     commands[arguments.command](arguments)
 
 
@@ -88,6 +89,8 @@ def _fit_tables(fit: Any) -> dict[str, Any]:
         tables["relations"] = records(fit.relations())
     if getattr(fit, "varcorr", None) is not None:
         tables["varcorr"] = fit.varcorr.rename(index=str, columns=str).to_dict()
+    if getattr(fit, "noise_coef", None) is not None:
+        tables["noise_coef"] = fit.noise_coef.rename(index=str).to_dict()
     return tables
 
 

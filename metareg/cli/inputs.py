@@ -24,6 +24,8 @@ def _read(arguments: Namespace, expected: Iterable[str], labels: Iterable[str], 
 
 def read_study(arguments: Namespace) -> Any:
     named, factors = names_in(arguments.formula)
+    if "~" in (noise := getattr(arguments, "noise", None) or ""):
+        named, factors = named | names_in(noise)[0], factors | names_in(noise)[1]
     task = [] if arguments.task is None else [arguments.task]
     contents = _read(arguments, [*task, *named], [*task, *factors])
     if "" in contents.cells and arguments.file.suffix.lower() not in (".h5ad", *READERS):

@@ -1,4 +1,4 @@
-"""The commands that take a saved fit on to a paper: means, trends, table and plot."""
+"""The commands that take a saved fit on to a paper: its means, tests, tables and figures."""
 
 import sys
 from argparse import Namespace
@@ -7,12 +7,13 @@ from typing import Any
 
 import metareg
 from metareg._atomic import replacing
-from metareg._words import clip
+from metareg._words import clip, number
 from metareg.cli.inputs import given
 from metareg.cli.output import emit, in_words, records, to_json
 from metareg.errors import OptionError
 from metareg.models.means.grid import Variables
 from metareg.results.members.predictor import model_of
+from metareg.results.mixed import MixedFit
 from metareg.results.new_task import AdaptedFit
 
 _WRITERS = {".tex": "to_latex", ".md": "to_markdown", ".html": "to_html", ".htm": "to_html", ".txt": "to_text"}
@@ -64,6 +65,34 @@ def _at(fit: Any, arguments: Namespace) -> dict[str, list[Any]] | None:
             except ValueError:
                 raise OptionError(f"--at must give numbers for {clip(name)}, not {clip(text)!r}.") from None
     return at or None
+
+
+def anova(arguments: Namespace) -> None:
+    fits = [metareg.load(path) for path in arguments.fits]
+    if not isinstance(fits[0], MixedFit):
+        raise OptionError("anova is for fits of --model mixed. For --model meta, use fit --infer.")
+    _show_frame(fits[0].anova(*fits[1:], **given(arguments, ["type"]), **_bootstrap(arguments)), arguments)
+
+
+def variances(arguments: Namespace) -> None:
+    fit, options = metareg.load(arguments.model), _bootstrap(arguments)
+    if getattr(fit, "varcorr", None) is None:
+        raise OptionError(f"{arguments.model} has no random part. Put a bar term, such as (1 | g), in the formula.")
+    if options and not isinstance(fit, MixedFit):
+        raise OptionError("--bootstrap is for fits of --model mixed, as it would not allow for a selection.")
+    _show_frame(fit.variances(**given(arguments, ["level"]), **options), arguments)
+
+
+def _bootstrap(arguments: Namespace) -> dict[str, Any]:
+    options = given(arguments, ("draws", "seed", "n_jobs"))
+    if options and "draws" not in options:
+        raise OptionError("--seed and --n-jobs have no effect without --bootstrap.")
+    return options and options | {"method": "bootstrap"}
+
+
+def _show_frame(frame: Any, arguments: Namespace) -> None:
+    text = frame.to_string(index=False, na_rep="", float_format=lambda value: number(value, 4)) + "\n"
+    emit(to_json(records(frame)) if arguments.json else text)
 
 
 def table(arguments: Namespace) -> None:

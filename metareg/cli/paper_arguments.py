@@ -52,6 +52,16 @@ def _add_grid(command: argparse.ArgumentParser) -> None:
     _add_digits(command)
 
 
+def _add_bootstrap(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add(
+        "--bootstrap", type=int, dest="draws", metavar="N", help="for a mixed model: by N refits to simulated responses"
+    )
+    add("--seed", type=int, metavar="N", help="(default: 0)")
+    add("--n-jobs", type=int, metavar="N", help="threads; -1 for one a core (default: 1)")
+    add("--json", action="store_true", help="print JSON in place of the table")
+
+
 def add_paper_commands(command: Callable[[str, str], argparse.ArgumentParser]) -> None:
     means = command("means", "give a saved fit's marginal means, and their contrasts")
     means.add_argument("model", type=file_path, help=_SAVED)
@@ -63,6 +73,16 @@ def add_paper_commands(command: Callable[[str, str], argparse.ArgumentParser]) -
     trends.add_argument("model", type=file_path, help=_SAVED)
     trends.add_argument("term", metavar="variable", help="a column of numbers")
     _add_grid(trends)
+
+    anova = command("anova", "test a saved mixed model's terms, or nested ones against each other")
+    anova.add_argument("fits", nargs="+", type=file_path, metavar="model", help=_SAVED)
+    anova.add_argument("--type", type=int, choices=[2, 3], help="of the tests of one model's terms (default: 2)")
+    _add_bootstrap(anova)
+
+    variances = command("variances", "give a saved fit's SDs and correlations, with limits")
+    variances.add_argument("model", type=file_path, help=_SAVED)
+    variances.add_argument("--level", type=float, help="the confidence of the limits (default: 0.95)")
+    _add_bootstrap(variances)
 
     table = command("table", "set saved fits side by side")
     add = table.add_argument
