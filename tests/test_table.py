@@ -183,3 +183,13 @@ def test_errors_p_values_stars_decimals_and_events(trial, fit):
     assert "*" not in frame.loc["a", "(2)"] and "For (2), there are no p-values" in str(shown)
     assert "^{***}$" in shown.to_latex() and "p &lt; 0.001</td>" in shown.to_html()
     assert f"{slope.estimate:.2f}***" in MarkdownIt("commonmark").enable("table").render(shown.to_markdown())
+
+
+def test_every_grouping_and_the_noise_have_their_rows(trial):
+    data = trial.assign(region=trial.task % 4, at=np.arange(160) % 10)
+    fit = mr.fit_mixed("y ~ x1 + (1 | region/site)", data, noise="~ sex", serial="at")
+    shown = mr.table(fit, digits=7, labels={"region": "Region"}).to_frame(readable=True)["(1)"].map(numbers)
+    rows = ["SD of intercept (site:Region)", "SD of intercept (Region)", "Residual SD", "Serial correlation"]
+    assert shown[rows].sum() == pytest.approx(fit.variances().estimate.tolist(), rel=1e-5)
+    assert shown["Residual SD ratio: sex: Male (vs Female)"] == pytest.approx([np.exp(fit.noise_coef.iloc[1])])
+    assert shown["Groups (Region)"] == [4] and shown["ICC"] == pytest.approx([fit.icc.sum()], abs=1e-3)

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from metareg._words import listing
-from metareg.describe.table_names import Names
+from metareg.describe.table_names import Names, group_words
 from metareg.design.formula.recipe import INTERCEPT
 from metareg.families import get_family
 from metareg.models.fitted import Fitted, Model
@@ -95,7 +95,7 @@ def read_column(fit: Any, model: Model, level: float, exponentiate: bool) -> Col
     if isinstance(model, SparseFitted) and "refit" in terms and len(model.schema.keep) == len(model.schema.names):
         terms["p_value"] = model.refit.p_values  # with nothing selected, they hold
     candidates = [] if fit.coef is None else list(fit.coef.index)
-    statistics = {name: getattr(fit, name, None) for name in ("sigma", "icc", "loglik", "aic", "bic")}
+    statistics = {name: getattr(fit, name, None) for name in ("sigma", "loglik", "aic", "bic")}
     statistics |= fit.glance().to_dict("records")[0] | _events(model)
     statistics = {name: value for name, value in statistics.items() if not pd.isna(value)}
     if not statistics.get("lam"):  # with no penalty there are no candidates either
@@ -106,11 +106,20 @@ def read_column(fit: Any, model: Model, level: float, exponentiate: bool) -> Col
     ratios = exponentiate and statistics.get("family", "gaussian") != "gaussian"
     if ratios:
         terms = terms.assign(**np.exp(terms.filter(["estimate", "refit", "lower", "upper"])))
-    varcorr = getattr(fit, "varcorr", None)
-    random = {} if varcorr is None else dict(_random_effects(task, varcorr, True))
+    part, schema, random = getattr(model, "random", None), model.schema, {}
+    if part is not None:
+        random = dict(_random_effects(task, fit.varcorr, True))
+        for k, levels in enumerate(schema.others, 1):
+            names = list(part.about(k, schema).names)
+            covariance = pd.DataFrame(part.about(k, schema).covariance, names, names)
+            random |= _random_effects(levels.name, covariance, False)
+        statistics["icc"] = sum(each.icc for each in part.model.components)
+        if (noise := getattr(fit, "noise_coef", None)) is not None:
+            statistics["noise"] = np.exp(noise[1:]).to_dict()
     if random:  # it is then that of the whitened rows, which no reader of a table would expect
         statistics.pop("r_squared", None)
     groups: dict[str, Any] = {task: statistics["n_tasks"]} if "n_tasks" in statistics else {}
+    groups |= {levels.name: levels.count for levels in schema.others if groups}
     return Column(terms, candidates, random, groups, Names.of(model.schema, list(terms.index)), statistics, ratios)
 
 
@@ -161,13 +170,17 @@ def describe_table(columns: Mapping[str, Column], look: Look) -> PaperTable:
         label, key = _spread_names(spread, owners[spread].names, look.labels)
         random.append(Row(label, [statistic(fit.random.get(spread)) for fit in fits], key))
     random.append(Row("Residual SD", [statistic(fit.statistics.get("sigma")) for fit in fits]))
+    for name, owner in {name: fit for fit in fits for name in fit.statistics.get("noise", ())}.items():
+        cells = [statistic(fit.statistics.get("noise", {}).get(name)) for fit in fits]
+        random.append(Row(f"Residual SD ratio: {owner.names.words(name, look.labels)}", cells))
+    random.append(Row("Serial correlation", [statistic(fit.statistics.get("rho")) for fit in fits]))
     statistics = []
     for name, (label, form) in STATISTICS.items():
         if name != "n_tasks":
             statistics.append(Row(label, [statistic(fit.statistics.get(name), form) for fit in fits]))
             continue
         for group in groups:
-            own = str(look.labels.get(group, group))
+            own = group_words(group, look.labels)
             is_task = any(next(iter(fit.groups), None) == group for fit in fits)
             cells = [statistic(fit.groups.get(group), form) for fit in fits]
             statistics.append(Row(label if own == "task" else f"Groups ({own})", cells, label if is_task else None))
@@ -184,7 +197,7 @@ def _spread_names(spread: Spread, names: Names, labels: Mapping[Any, str]) -> tu
             return f"Correlation of {effects[0]} and {effects[1]}" + ("" if where == "task" else f" ({where})")
         return f"SD of {effects[0]}" + (" between tasks" if where == "task" else f" ({where})")
 
-    label = spell([names.words(name, labels) for name in spread.effects], str(labels.get(spread.group, spread.group)))
+    label = spell([names.words(name, labels) for name in spread.effects], group_words(spread.group, labels))
     return label, spell(spread.effects, "task" if spread.is_task else spread.group)
 
 
@@ -256,6 +269,8 @@ def _notes(columns: Mapping[str, Column], look: Look) -> Iterator[str]:
     for scale in dict.fromkeys(fit.scale for fit in columns.values() if fit.scale):
         names = listing([name for name, fit in columns.items() if fit.scale == scale], len(columns))
         yield f"For {names}, the effects are {scale}."
+    if names := those(lambda fit: len(fit.groups) > 1):
+        yield f"For {names}, the ICC is the share of all the groupings together."
     if those(lambda fit: fit.ratios and fit.random):
         yield "The random effects are not exponentiated."
     if names := those(lambda fit: fit.statistics.get("reml")):

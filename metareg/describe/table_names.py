@@ -35,8 +35,8 @@ class Names:
         columns = readable_columns(schema, index)
         readable = dict(zip(schema.names[index], term_labels(schema, index, short), strict=True))
         subjects = dict(zip(schema.terms[index], (column.term for column in columns), strict=True))
-        if schema.random is not None:
-            for name, column in zip(schema.random.names, readable_random(schema.random), strict=True):
+        for terms in filter(None, [schema.random, *schema.recipe.others, schema.recipe.noise]):
+            for name, column in zip(terms.names, readable_random(terms), strict=True):
                 readable.setdefault(name, column.label)
         used = [column for name, column in zip(schema.names[index], columns, strict=True) if name in shown]
         return cls(readable, subjects, {c.term: c.reference for c in used if short and c.reference is not None})
@@ -56,6 +56,11 @@ class Names:
         if whole in own:
             return own[whole]
         return _CROSS.join(_relabelled(part, own) for part in whole.split(_CROSS))
+
+
+def group_words(name: str, labels: Mapping[Any, str]) -> str:
+    """A label for a column also serves where a grouping combines it with others."""
+    return str(labels.get(name, ":".join(str(labels.get(part, part)) for part in name.split(":"))))
 
 
 def _relabelled(part: str, own: Mapping[str, str]) -> str:

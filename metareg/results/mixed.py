@@ -2,17 +2,19 @@
 
 import warnings
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, Never
 
 import numpy as np
 import pandas as pd
 
-from metareg._checks import fraction
+from metareg._checks import fraction, one_of, runner, whole
 from metareg._habits import refuse_unknown
 from metareg._words import clip, listing
 from metareg.describe.mixed.summary import describe_mixed, not_converged, urgent_notes
 from metareg.design.prepare import prepare
 from metareg.errors import ConvergenceWarning, MetaregWarning, OptionError
+from metareg.models.mixed.bootstrap import Bootstrap
 from metareg.models.mixed.fitted import MixedFitted
 from metareg.models.mixed.nested import in_order, likelihood_ratios
 from metareg.models.mixed.solve import MixedSpec
@@ -97,6 +99,16 @@ def fit_mixed(
     return MixedFit(Call.of(fit_mixed, formula, model.schema.roles.task, vars(spec)), model)
 
 
+def _bootstrap(method: Any, usual: str, draws: Any, seed: Any, n_jobs: Any, progress: Any) -> Bootstrap | None:
+    """None for the ``usual`` method. lme4's spellings serve too."""
+    plan = Bootstrap(whole("draws", draws, 1), whole("seed", seed, 0), runner(n_jobs, progress))
+    if one_of("method", {"boot": "bootstrap", "Wald": "wald"}.get(str(method), method), (usual, "bootstrap")) != usual:
+        return plan
+    if (plan.draws, plan.seed) != (1000, 0):
+        raise OptionError('draws and seed have no effect without method="bootstrap".')
+    return None
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class MixedFit(Adapts, RandomMembers, Fit):
     """The result of ``fit_mixed``."""
@@ -120,20 +132,70 @@ class MixedFit(Adapts, RandomMembers, Fit):
         warn_unless_converged(findings.solved, 1e-6, stacklevel=3)
         return self._tasks_by_tasks(findings.relations.omega)
 
-    def confint(self, level: float = 0.95) -> pd.DataFrame:
+    def confint(
+        self,
+        level: float = 0.95,
+        *,
+        method: str = "wald",
+        draws: int = 1000,
+        seed: int = 0,
+        n_jobs: int = 1,
+        progress: bool | None = None,
+    ) -> pd.DataFrame:
         """Limits for the fixed effects.
 
         Parameters
         ----------
         level : float
             The confidence of the limits.
+        method : {"wald", "bootstrap"}
+            Those of ``tidy``; or percentiles of refits to responses from ``simulate``.
+        draws, seed : int
+            The bootstrap's number of refits, and their seed.
+        n_jobs, progress
+            As for ``fit_meta``. The result does not depend on them.
 
         Returns
         -------
         DataFrame
             ``lower`` and ``upper``, by term, with "(Intercept)" first.
         """
-        return self.tidy(level).set_index("term").rename_axis(None)[["lower", "upper"]]
+        table = self.tidy(level).set_index("term").rename_axis(None)[["lower", "upper"]]
+        if (plan := _bootstrap(method, "wald", draws, seed, n_jobs, progress)) is None:
+            return table
+        lower, upper = plan.coefficient_limits(self._model, level)[:, ~self._model.mixed.aliased]
+        return table.assign(lower=lower, upper=upper)
+
+    def variances(
+        self,
+        level: float = 0.95,
+        *,
+        method: str = "profile",
+        draws: int = 1000,
+        seed: int = 0,
+        n_jobs: int = 1,
+        progress: bool | None = None,
+    ) -> pd.DataFrame | None:
+        """Every SD and correlation of the random part, and those of the noise.
+
+        Parameters
+        ----------
+        level : float
+            The confidence of the limits.
+        method : {"profile", "bootstrap"}
+            From the likelihood's profile; or percentiles of refits to responses from ``simulate``.
+        draws, seed, n_jobs, progress
+            As for ``confint``.
+
+        Returns
+        -------
+        DataFrame
+            ``group``, ``term``, ``estimate``, ``lower`` and ``upper``. A correlation's term is ``cor(a, b)``. The
+            group ``"Residual"`` has ``sd``, and under ``serial`` also ``rho``.
+        """
+        if (plan := _bootstrap(method, "profile", draws, seed, n_jobs, progress)) is None:
+            return super().variances(level)
+        return plan.variance_table(self._model, fraction("level", level))
 
     def task_sd(self, level: float = 0.95) -> pd.DataFrame:
         """How much each random effect varies between tasks.
@@ -153,7 +215,17 @@ class MixedFit(Adapts, RandomMembers, Fit):
         columns = {"sd": found.sd, "lower": found.lower, "upper": found.upper, "p_value": found.p_values}
         return pd.DataFrame(columns | {"p_cautious": found.cautious_p_values}, list(self._model.part.names))
 
-    def anova(self, other: "MixedFit | None" = None, *more: "MixedFit", type: int = 2) -> pd.DataFrame:
+    def anova(
+        self,
+        other: "MixedFit | None" = None,
+        *more: "MixedFit",
+        type: int = 2,
+        method: str = "asymptotic",
+        draws: int = 1000,
+        seed: int = 0,
+        n_jobs: int = 1,
+        progress: bool | None = None,
+    ) -> pd.DataFrame:
         """Test each term as a whole, or nested fits against each other.
 
         Parameters
@@ -163,6 +235,10 @@ class MixedFit(Adapts, RandomMembers, Fit):
         type : {2, 3}
             For the terms. 2 tests each without the interactions that hold it, as car's ``Anova`` does. 3 tests it
             averaged over the factors that it is crossed with, and with such numbers at 0, as lmerTest does.
+        method : {"asymptotic", "bootstrap"}
+            For fits: the likelihood ratio's p-value from χ², or from refits to responses drawn from the smaller fit.
+        draws, seed, n_jobs, progress
+            As for ``confint``.
 
         Returns
         -------
@@ -175,7 +251,12 @@ class MixedFit(Adapts, RandomMembers, Fit):
                 f"type must be 2 or 3, not {clip(repr(type))}. For sequential tests, compare nested fits."
             )
         averaged = str(type) in ("3", "III")
+        plan = _bootstrap(method, "asymptotic", draws, seed, n_jobs, progress)
         if other is None and not more:
+            if plan is not None:
+                raise OptionError(
+                    'The bootstrap compares fits, as in fit.anova(fit.update(". ~ . - x"), method="bootstrap").'
+                )
             return self._term_tests(averaged)
         if averaged:
             raise OptionError("type is for the tests of one fit's terms, and has no effect on a comparison of fits.")
@@ -186,6 +267,8 @@ class MixedFit(Adapts, RandomMembers, Fit):
         table = likelihood_ratios(models)
         if not table.pop("converged").all():
             warnings.warn("One of the fits did not converge, so the test may be off.", ConvergenceWarning, stacklevel=2)
+        if plan is not None:
+            table["p_value"] = [np.nan, *(plan.p_value(small, large) for small, large in pairwise(models))]
         table.insert(0, "formula", [fits[at]._call.formula for at in order])
         return table
 

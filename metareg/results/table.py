@@ -72,6 +72,7 @@ def table(
         name: read_column(fit, model_of(fit), level, exponentiate) for name, fit in _by_name(fits, names).items()
     }
     known = {term for c in columns.values() for term in (*c.terms.index, *c.candidates, *c.names.known, *c.groups)}
+    known |= {part for column in columns.values() for group in column.groups for part in group.split(":")}
     for term in labels or ():
         if term not in known:
             hint = suggestion(str(term), sorted(map(str, known)))

@@ -130,3 +130,17 @@ def test_an_ordered_factor_gets_rs_contrasts_only_if_asked():
     assert mr.fit_mixed("angle ~ heat + (1 | batch)", cake).support[0] == "heat[T.185]"
     fit = mr.fit_mixed("angle ~ ordered(temp) + (1 | batch)", cake)
     close([fit.intercept, *fit.coef], R["ordered"])
+
+
+def test_r_squared_is_nakagawas(fit, herds):
+    for each, answer in ((fit, R["lmer"]), (herds, R["cbpp"])):
+        close(each.glance()[["r2_marginal", "r2_conditional"]], [answer["r2"]])
+
+
+def test_ranef_ranova_and_the_limits_of_every_sd(fit, level):
+    effects = fit.ranef()
+    close(effects.estimate.to_numpy().reshape(-1, 2), R["lmer"]["ranef"], 5e-3)
+    close(effects.std_error.to_numpy().reshape(-1, 2).T.ravel(), R["lmer"]["ranef_sd"])
+    close(level.ranova().statistic, [R["level"]["ranova"]])
+    assert level.ranova().p_value[0] == pytest.approx(R["level"]["ranova_p"], rel=0.01, abs=0)
+    close(level.update(reml=False).variances()[["lower", "upper"]], R["level"]["limits"], 2e-3)

@@ -13,9 +13,10 @@ from metareg.design.arrays import Cases, Design, NovelRows
 from metareg.design.formula.recipe import INTERCEPT
 from metareg.design.table.columns import Table
 from metareg.errors import OptionError
-from metareg.inference.coefficients import Coefficients, NullSpace, of_mixed_model
+from metareg.inference.coefficients import Coefficients, NullSpace, null_space, of_mixed_model
 from metareg.inference.mixed_errors import Jackknife, confounded_columns, jackknife
 from metareg.inference.refit import t_quantile
+from metareg.mixed.explained import r_squared, r_squared_on
 from metareg.mixed.joint import JointTest, model_test, task_test, term_contrasts
 from metareg.mixed.model import MixedModel
 from metareg.mixed.variation import TaskVariation, task_variation
@@ -201,6 +202,23 @@ class MixedFitted(RandomFitted, Fitted):
                     else model_test(self.mixed, rows)
                 )
         return tests
+
+    @stored
+    def r_squared(self) -> Floats:
+        """Marginal and conditional. NaN for a file of format 2 that was saved without rows."""
+        return r_squared_on(self.mixed, mixed_rows(self.design)) if self.has_rows else np.full(2, np.nan)
+
+    def with_products(self, products: Floats) -> Self:
+        """For a fit without rows, told its columns' mean products about any intercept."""
+        coef, size = self.common[1], int(self.mixed.aliased.sum())
+        means = np.zeros(len(coef)) if self.first else self.spread.mean
+        squares = float(coef @ products @ coef - (means @ coef) ** 2) * self.schema.n * self.schema.mean_weight
+        known = constant_directions(self.schema, self.spread, self.common[0])
+        more = {
+            "r_squared": r_squared(self.mixed, squares),
+            "null_space": null_space(products, known.centre, known.scale, size),
+        }
+        return replace(self, known=self.known | more)
 
     @stored
     def relations(self) -> Findings:

@@ -5,10 +5,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from metareg._checks import fraction
+from metareg._checks import flag, fraction, whole
 from metareg.design.formula.recipe import INTERCEPT
+from metareg.design.limits import check_size
 from metareg.mixed.variation import dropped_parameters
 from metareg.models.mixed.components import effects_table, noise_table, rho_figures
+from metareg.models.mixed.simulated import simulated
 
 
 class RandomMembers:
@@ -124,6 +126,30 @@ class RandomMembers:
         tables = [effects_table(part, schema, k, fraction("level", level)) for k in places]
         return pd.concat(tables, ignore_index=True)
 
+    def simulate(self, draws: int = 1, seed: int = 0, *, new_effects: bool = True) -> pd.DataFrame:
+        """New responses for the fit's own rows, with its estimates taken as the truth.
+
+        Parameters
+        ----------
+        draws : int
+            How many for each row.
+        seed : int
+            The same one gives the same draws.
+        new_effects : bool
+            Draw the random effects afresh, as lme4 does. False keeps the predicted ones. A fit without a random
+            part always keeps its tasks' coefficients.
+
+        Returns
+        -------
+        DataFrame
+            ``sim_1``, ``sim_2`` and so on, on the rows' index. They are on the scale of ``fitted``, but of a
+            ``cbind()`` response they count the successes.
+        """
+        draws, index = whole("draws", draws, 1), self._model.design.index
+        check_size(len(index), draws)
+        values = simulated(self._model, draws, whole("seed", seed, 0), flag("new_effects", new_effects))
+        return pd.DataFrame(values, index.copy(), [f"sim_{draw + 1}" for draw in range(draws)])
+
     @property
     def loglik(self) -> float | None:
         """The log-likelihood; for a REML fit the restricted one, as in R."""
@@ -170,13 +196,18 @@ class RandomMembers:
         if (part := self._model.random) is None:
             return {}
         family = part.model.family
-        return {
-            "family": family.name,
-            "reml": part.model.reml,
-            **{name: getattr(self, name) for name in ("loglik", "aic", "bic", "sigma")},
-            "icc": part.model.icc,
-            "theta": None,
-            **vars(family),
-            "dispersion": part.model.dispersion,
-            "singular": any(each.rank < len(each.covariance) for each in part.model.components),
-        } | ({} if self.rho is None else {"rho": self.rho})
+        explained = dict(zip(("r2_marginal", "r2_conditional"), getattr(self._model, "r_squared", ()), strict=False))
+        return (
+            {
+                "family": family.name,
+                "reml": part.model.reml,
+                **{name: getattr(self, name) for name in ("loglik", "aic", "bic", "sigma")},
+                "icc": part.model.icc,
+                "theta": None,
+                **vars(family),
+                "dispersion": part.model.dispersion,
+                "singular": any(each.rank < len(each.covariance) for each in part.model.components),
+            }
+            | ({} if self.rho is None else {"rho": self.rho})
+            | explained
+        )

@@ -1,0 +1,76 @@
+"""New responses from a fitted mixed model, and the parametric bootstrap that refits them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from metareg._lazy import lazy
+from metareg._runtime import Runner
+from metareg._types import Floats
+from metareg.errors import DataError
+from metareg.mixed.fitting import solve_mixed
+from metareg.mixed.model import MixedModel
+from metareg.mixed.rows import MixedRows
+from metareg.solvers.mixed.records import MixedSolution, covariance_root
+
+Found = TypeVar("Found")
+
+
+def stream(seed: int, draw: int) -> np.random.Generator:
+    """Each draw has its own, so that no result depends on the threads or on how many draws follow."""
+    return np.random.default_rng([seed, draw])
+
+
+@dataclass(frozen=True, eq=False)
+class Simulator:
+    """On the rows' own predictors, weights and trials."""
+
+    model: MixedModel
+    rows: MixedRows
+
+    def response(self, random: np.random.Generator, new_effects: bool = True) -> Floats:
+        model, rows, effects = self.model, self.rows, self.model.all_effects
+        if new_effects:
+            roots = [covariance_root(each.covariance) for each in model.components]
+            effects = tuple(
+                random.standard_normal(old.shape) @ root.T for old, root in zip(effects, roots, strict=True)
+            )
+        link = rows.link(model.coef, *effects)
+        weights = np.ones(len(link)) if rows.weights is None else rows.weights
+        if not model.family.linear:
+            return model.family.draw(random, model.family.inverse(link), trials=weights)
+        even = model.sigma * random.standard_normal(len(link))
+        return link + (even / np.sqrt(weights) if rows.noise is None else self._whitener.solve(even))
+
+    @lazy
+    def _whitener(self) -> Any:
+        """Factored. Solving with it gives even, independent noise the rows' own spread and correlation."""
+        from scipy import sparse
+        from scipy.sparse.linalg import splu
+
+        assert self.rows.noise is not None
+        own, back = self.rows.noise.transform(self.model.noise, self.rows.weights)
+        matrix, n = sparse.diags(own, format="csc"), len(own)
+        if back is not None:
+            matrix -= sparse.csc_matrix((back, (np.arange(n), self.rows.noise.earlier[0])), (n, n))
+        return splu(matrix)
+
+
+def refitted(model: MixedModel, rows: MixedRows, y: Floats) -> MixedSolution:
+    return solve_mixed(replace(rows, y=y), model.family, model.pattern, reml=model.reml)
+
+
+def bootstrap(
+    source: Simulator, measure: Callable[[Floats], Found | None], draws: int, seed: int, runner: Runner
+) -> Sequence[Found]:
+    """``measure`` of each simulated response. One that it gives None for, or cannot fit, is left out."""
+
+    def job(draw: int) -> Found | None:
+        try:
+            return measure(source.response(stream(seed, draw)))
+        except DataError:  # such as a binary response that came out all 0
+            return None
+
+    return [found for found in runner.map(job, range(draws), "Bootstrap") if found is not None]
