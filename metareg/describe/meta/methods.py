@@ -1,6 +1,7 @@
 """How a meta sparse regression was fitted, in words that a paper's methods can take."""
 
 from metareg._words import listing, number
+from metareg.describe.mixed.methods import model_sentences
 from metareg.describe.sections import common as describe
 from metareg.models.meta.estimate import MetaTuning
 from metareg.models.meta.fitted import MetaFitted
@@ -57,6 +58,7 @@ def methods(fit: MetaFitted, call: Call) -> str:
     parts = [
         describe.methods_opening(fit),
         "No predictors were selected or penalised." if describe.keeps_all(fit.schema) else _selection(fit),
+        model_sentences(fit, call),
         _random_effects(fit) if isinstance(fit, LikelihoodFitted) else _own_slopes(fit),
         _errors(fit) if len(fit.common[0]) else "",
         describe.methods_closing(fit, call),

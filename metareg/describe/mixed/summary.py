@@ -8,6 +8,7 @@ import pandas as pd
 
 from metareg._words import clip, listing, number
 from metareg.describe.mixed.effects import SIZE, effect_blocks, effect_sentences
+from metareg.describe.mixed.methods import CORRECTION, model_sentences
 from metareg.describe.sections import common as describe
 from metareg.describe.sections import family as family_words
 from metareg.describe.sections.checks import check_notes, check_sections
@@ -240,7 +241,7 @@ def _methods(fit: MixedFitted, call: Call) -> str:
     else:
         tests = "Tests and limits of the fixed effects use Satterthwaite's degrees of freedom."
     return (
-        f"{describe.methods_opening(fit)} These varied between tasks as normal random effects: {random}. The model was "
-        f"fitted by {_method(model)}. {tests} Limits for the standard deviations between tasks are from the profile "
-        f"likelihood. {describe.methods_closing(fit, call)}"
+        f"{describe.methods_opening(fit)} These varied between tasks as normal random effects: {random}. "
+        f"{model_sentences(fit, call)} The model was fitted by {_method(model)}. {tests} Limits for the standard "
+        f"deviations are from the profile likelihood. {CORRECTION} {describe.methods_closing(fit, call)}"
     )

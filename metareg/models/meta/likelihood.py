@@ -16,6 +16,7 @@ from metareg.inference.mixed_errors import confounded_columns, jackknife, whiten
 from metareg.inference.refit import Refit, refit, with_unaided
 from metareg.inference.task_rows import TaskRows, task_rows
 from metareg.intercepts import Intercept
+from metareg.mixed.explained import r_squared_on
 from metareg.mixed.fitting import fit_mixed_model, reduced, with_coef
 from metareg.mixed.model import MixedModel
 from metareg.mixed.rows import MixedData, MixedRows
@@ -156,6 +157,12 @@ class LikelihoodFitted(SparseMixedFitted, MetaFitted):
         model = self.unpenalised
         null = null_space_of(self.design, self.spread, self.estimate.index, int(model.aliased.sum()))
         return of_mixed_model(model, null, self.vcov, self.support_rows if self.errors == "task" else None)
+
+    @stored
+    def r_squared(self) -> Floats:
+        """Marginal and conditional, of the unpenalised refit. NaN for a file of format 2 without rows."""
+        at_hand = self.has_rows or "support_rows" in self.known
+        return r_squared_on(self.unpenalised, self.support_rows) if at_hand else np.full(2, np.nan)
 
     def left_out_variance(self) -> float:
         if not self.schema.distribution.linear:

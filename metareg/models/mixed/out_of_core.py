@@ -46,7 +46,7 @@ def fit_out_of_core(spec: MixedSpec, formula: str, data: Any, task: Any) -> Mixe
     if noise is not None:
         parts, schema = parts.weighted(schema, noise.weights)
     whole = parts.reduce(schema, _sum_part, _merge)
-    _, spread = pool_sums(schema, whole.moments, False)
+    pool, spread = pool_sums(schema, whole.moments, False)
     estimate = fit_data(whole.sums, schema, spec)
     known: dict[str, Any] = {
         "spread": spread,
@@ -54,7 +54,7 @@ def fit_out_of_core(spec: MixedSpec, formula: str, data: Any, task: Any) -> Mixe
         "task_errors": None,
     }
     known["confounded"] = np.empty(0, dtype=int)
-    fit = MixedFitted(schema, spec, estimate, None, known)
+    fit = MixedFitted(schema, spec, estimate, None, known).with_products(pool.total[:-1, :-1])
     return fit if noise is None else fit.with_noise(noise)
 
 
