@@ -27,7 +27,7 @@ def test_the_terms_of_one_variable_are_tested_together(orthodont, curve):
 def test_an_interaction_comes_first_and_main_effects_show_their_tests(orthodont):
     fit = mr.fit_mixed("distance ~ age * Sex + (age | Subject)", orthodont)
     assert "the effect of age on distance depends on Sex. Overall, distance rises with age, and is higher" in words(fit)
-    assert "Sex 2.145 8.02 1, 25.0 0.0090" in words(fit)
+    assert "Sex 2.145 8.02 1 25.0 0.0090" in words(fit)
     assert fit.anova().statistic[1] == pytest.approx(8.02, abs=0.005)
 
 

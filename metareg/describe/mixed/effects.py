@@ -140,7 +140,7 @@ def effect_blocks(fit: MixedFitted, tests: dict[Effect, EffectTest], whole: bool
         test = found.test
         cells = [number(found.estimate, 4) if len(effect.columns) == 1 else ""] if has_overall else []
         if has_df:
-            cells += [number(test.statistic), f"{test.n_tested}, {number(test.df)}"]
+            cells += [number(test.statistic), str(test.n_tested), number(test.df)]
         else:
             cells += [number(test.statistic * test.n_tested), str(test.n_tested)]
         is_held = np.isin(fit.first + effect.columns, fit.mixed.separated).any()
@@ -148,5 +148,10 @@ def effect_blocks(fit: MixedFitted, tests: dict[Effect, EffectTest], whole: bool
     caption = "Each row tests all the terms of a variable, or of an interaction, together."
     if any(len(effect.above) for effect in shown):
         caption += " A main effect is taken overall, as without its interactions (type II)."
-    header = ["Whole effect", *["Overall"] * has_overall, "F" if has_df else "Chi-sq.", "df", "p"]
+    header = [
+        "Whole effect",
+        *["Overall"] * has_overall,
+        *(["F", "Num. df", "Den. df"] if has_df else ["Chi-sq.", "df"]),
+        "p",
+    ]
     return [Grid(header, rows, caption, len(shown), source="anova()", whole=whole)]

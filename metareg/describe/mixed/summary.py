@@ -51,15 +51,27 @@ def describe_mixed(fit: MixedFitted, call: Call, report: bool) -> Summary:
     if report:
         sections[-1:-1] = [*_task_sections(fit), *check_sections(fit)]
     title = f"{family_words.model_name(fit.family)} mixed model of {response_name(schema)}"
-    finding: str = join(*effect_sentences(fit, tests), variation_sentences(fit.part, fit.task_variation, schema))
+    wider = _understated(fit) if fit.spec.errors == "model" and not _is_exact(fit) else []
+    variation = variation_sentences(fit.part, fit.task_variation, schema)
+    finding: str = join(*effect_sentences(fit, tests), _caution(fit, wider), variation)
     if _is_exact(fit):
         finding = f"Across {describe.tasks(schema)}, the model fits {response_name(schema)} exactly."
-    return Summary(title[0].upper() + title[1:], str(call), finding, sections, _notes(fit), _methods(fit, call))
+    return Summary(title[0].upper() + title[1:], str(call), finding, sections, _notes(fit, wider), _methods(fit, call))
 
 
-def _fixed_labels(fit: MixedFitted, places: Any) -> list[str]:
-    """For these places among the fixed effects."""
-    return ["the intercept" if j < fit.first else term_labels(fit.schema, np.array([j - fit.first]))[0] for j in places]
+def _caution(fit: MixedFitted, wider: list[int]) -> str:
+    """What a reader who stops at the headline must not miss."""
+    if not fit.mixed.converged:
+        return "The fit did not converge, so this may be off."
+    if len(fit.used) and (_is_overdispersed(fit) or any(at >= fit.first for at in wider)):
+        return "Some errors are too small, as noted below, so the evidence is overstated."
+    return ""
+
+
+def _fixed_names(fit: MixedFitted, places: Any) -> list[str]:
+    """For these places among the fixed effects. A term is named once if all of its columns are there."""
+    index = np.asarray(places, dtype=int) - fit.first
+    return ["the intercept"] * int((index < 0).any()) + term_names(fit.schema, index[index >= 0])
 
 
 def _fixed_blocks(fit: MixedFitted, whole: bool, tests: list[Block]) -> list[Block]:
@@ -79,14 +91,15 @@ def _fixed_blocks(fit: MixedFitted, whole: bool, tests: list[Block]) -> list[Blo
     columns["t" if has_df else "z"] = [f"{v:.2f}" if abs(v) < 1e4 else number(v) for v in shown["statistic"]]
     columns["p"] = list(map(p_text, shown["p_value"]))
     if ratio is not None:
-        columns[ratio.capitalize()] = family_words.quoted(fit.family, shown["estimate"])
+        slopes = shown["estimate"].iloc[fit.first :]
+        columns[ratio.capitalize()] = [""] * fit.first + family_words.quoted(fit.family, slopes)
     rows = [[clip(term, 160), *cells] for term, *cells in zip(shown["term"], *columns.values(), strict=True)]
     if fit.spec.errors == "task":
         caption = "Errors leave out one task at a time, and df counts the tasks that inform a term."
     else:
         caption = "Errors are the model's own" + (", with Satterthwaite's df." if has_df else ".")
     if ratio is not None:
-        caption = f"Estimates are {family_words.scale_name(fit.family)}. {caption}"
+        caption = f"Estimates are changes in the {family_words.scale_name(fit.family)}. {caption}"
     blocks: list[Block] = [Grid(["", *columns], rows, caption, len(kept), whole=whole), *tests]
     if not len(fit.used):
         return blocks
@@ -106,7 +119,7 @@ def _coef_chart(fit: MixedFitted, table: pd.DataFrame) -> Chart:
     )
     caption = (
         "Fixed effects with 95% limits: for one standard deviation of a number, or for a level against its reference. "
-        "Hollow where the limits allow no effect."
+        "Hollow where p is 0.05 or more."
     )
     return Chart("coef", caption, draw, charts.height(len(order)))
 
@@ -143,18 +156,25 @@ def _fit_facts(fit: MixedFitted) -> list[tuple[str, str]]:
 
 def urgent_notes(fit: MixedFitted) -> list[str]:
     """What a fit also warns of, apart from convergence."""
-    from scipy.special import chdtrc
-
     model = fit.mixed
     notes: list[str] = []
     if model.separated:
-        notes.append(family_words.separation_note(_fixed_labels(fit, model.separated)))
-    if model.dispersion is not None and model.family.mean_sets_noise and fit.spec.errors == "model":
-        left = model.n_rows - len(model.coef) - model.posterior.degrees_of_freedom
-        if model.dispersion > _WORTH_A_NOTE**2 and chdtrc(left, left * model.dispersion) < _FALSE_NOTE:
-            note = family_words.overdispersion_note(model.family, model.dispersion, allowed_for=False)
-            notes.append(join(note, advised("", 'errors="task" allows for it.')))
+        notes.append(family_words.separation_note(_fixed_names(fit, model.separated)))
+    if model.dispersion is not None and _is_overdispersed(fit):
+        note = family_words.overdispersion_note(model.family, model.dispersion, allowed_for=False)
+        notes.append(join(note, advised("", 'errors="task" allows for it.')))
     return notes
+
+
+def _is_overdispersed(fit: MixedFitted) -> bool:
+    """Clearly, and beyond what the errors allow for."""
+    from scipy.special import chdtrc
+
+    model = fit.mixed
+    if model.dispersion is None or not model.family.mean_sets_noise or fit.spec.errors != "model":
+        return False
+    left = model.n_rows - len(model.coef) - model.posterior.degrees_of_freedom
+    return bool(model.dispersion > _WORTH_A_NOTE**2 and chdtrc(left, left * model.dispersion) < _FALSE_NOTE)
 
 
 def not_converged(model: MixedModel) -> str:
@@ -164,7 +184,7 @@ def not_converged(model: MixedModel) -> str:
     )
 
 
-def _notes(fit: MixedFitted) -> list[str]:
+def _notes(fit: MixedFitted, wider: list[int]) -> list[str]:
     model, schema = fit.mixed, fit.schema
     notes = [*([] if model.converged else [not_converged(model)]), *urgent_notes(fit), *describe.data_notes(fit)]
     if len(dropped := np.flatnonzero(model.aliased[fit.first :] & ~(fit.spread.flat & fit.spread.constant))):
@@ -177,10 +197,10 @@ def _notes(fit: MixedFitted) -> list[str]:
             "The model fits the response exactly, so its errors and tests mean nothing. Check for a predictor that "
             "holds the response, or for a response that is constant within tasks."
         )
-    elif fit.spec.errors == "model" and len(wider := _understated(fit)):
+    elif wider:
         notes.append(
             advised(
-                f"Tasks disagree about {listing(_fixed_labels(fit, wider), 4)} more than the model "
+                f"Tasks disagree about {listing(_fixed_names(fit, wider), 4)} more than the model "
                 "allows, so the errors shown are too small. A random slope may be missing, or the noise uneven.",
                 'Add the slope to the bar term, or use errors="task".',
             )
@@ -191,13 +211,13 @@ def _notes(fit: MixedFitted) -> list[str]:
     if len(fit.confounded):
         notes.append(
             advised(
-                f"Tasks with a high {listing(term_labels(schema, fit.confounded), 4, 'or')} differ in level by more or "
+                f"Tasks with a high {listing(term_names(schema, fit.confounded), 4, 'or')} differ in level by more or "
                 "less than its effect within tasks explains, so the estimate mixes the two.",
                 "Add the predictor's mean in each task as a further predictor.",
             )
         )
     if fit.spec.errors == "task" and len(alone := np.flatnonzero(np.isnan(fit.tests[0]) & ~model.aliased)):
-        names = listing(_fixed_labels(fit, alone), 4)
+        names = listing(_fixed_names(fit, alone), 4)
         notes.append(advised(f"There is no error for {names}, which one task decides.", 'errors="model" gives one.'))
     return [*notes, *random_notes(fit.part, fit.task_variation, schema), *check_notes(fit)]
 

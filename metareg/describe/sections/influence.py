@@ -74,7 +74,8 @@ def _blocks(
             moves = np.nan_to_num(np.abs(without - estimate) / influence.scale)
             at = int(np.argmax(np.where(fragile, np.inf, moves)))
             before, after = quoted(family, [estimate[at], without[at]])
-            table.append([name, clip(labels[at], 80), before, "none" if np.isnan(without[at]) else after])
+            if before != after:
+                table.append([name, clip(labels[at], 80), before, "none" if np.isnan(without[at]) else after])
             if fragile.any():
                 warnings.append(f"{name} accounts for {_part(left[at])} of the effect of {clip(labels[at], 40)}.")
     sentence = " ".join(warnings[:3])
@@ -88,6 +89,8 @@ def _blocks(
         " data."
     )
     grid = Grid(["Left out", "Predictor", "With", "Without"], table, caption, left=(0, 1))
+    if not table:
+        return [Text("No slope moves in its first three digits when one task or row is left out.")]
     return [Text(sentence), grid] if sentence else [grid]
 
 
