@@ -17,7 +17,7 @@ def result_methods():
     for module in pkgutil.walk_packages(mr.__path__, "metareg."):
         if module.name.startswith(("metareg.results.", "metareg.studies.")):
             importlib.import_module(module.name)
-    kinds = [mr.results.result.Result, mr.results.table.FitTable]
+    kinds = [mr.results.members.result.Result, mr.results.table.FitTable]
     for kind in kinds:
         kinds += kind.__subclasses__()
     return {

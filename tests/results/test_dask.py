@@ -47,7 +47,7 @@ def test_it_matches_the_fit_in_memory(data, formula, options):
     assert str(far).split("Solver")[0] == str(near).split("Solver")[0]
 
 
-def test_a_folder_of_parquet_on_a_cluster(data, tmp_path):
+def test_a_folder_of_parquet_on_a_cluster(data, tmp_path, sketches):
     from distributed import Client
 
     for at, part in enumerate(np.array_split(data.index, 5)):

@@ -129,6 +129,9 @@ def test_what_a_file_holds_of_the_data(model, tmp_path):
 
 
 def test_damage_gives_our_error_or_the_same_fit(saved):
+    fit = mr.load(saved)
+    assert fit.task_cov is not None  # now it is saved, and each summary below need not learn it again
+    fit.save(saved)
     whole, summary, random = saved.read_bytes(), str(mr.load(saved)), np.random.default_rng(0)
     refused = 0
     for at in random.integers(len(whole), size=150):
