@@ -61,7 +61,7 @@ def test_the_demo_says_that_it_is_simulated(run, tmp_path):
         ("--model spats --sparsity 1 --no-common", mr.fit_spats, {"sparsity": 1, "common": False}),
     ],
 )
-def test_fit_predict_and_adapt_equal_pythons(run, tmp_path, flags, model, options):
+def test_fit_predict_and_adapt_equal_pythons(run, tmp_path, flags, model, options, sketches):
     data = by_line(small())
     fit = model("y ~ .", data, "time", **options)
     printed = run("fit", "y ~ .", "data.csv --task time --save fit --report fit.html", flags)
@@ -74,7 +74,7 @@ def test_fit_predict_and_adapt_equal_pythons(run, tmp_path, flags, model, option
     assert_allclose(pd.read_json("out.json").fit, fit.adapt(data[:5]).predict(data[:5]))
 
 
-def test_intervals_stability_compare_and_plan(run, tmp_path):
+def test_intervals_stability_compare_and_plan(run, tmp_path, sketches):
     run("fit", "y ~ .", "data.csv --task time --save fit --report fit.html --stability")
     assert "<h2>Stability" in (tmp_path / "fit.html").read_text("utf-8")
     assert run("predict fit new.csv --level common --interval").startswith("a,b,c,time,y,fit,lower,upper\n")
@@ -151,7 +151,7 @@ def test_no_file_of_another_kind_is_overwritten(run, tmp_path, output):
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
-def test_earlier_outputs_are_replaced_and_the_home_folder_is_found(run, tmp_path, monkeypatch):
+def test_earlier_outputs_are_replaced_and_the_home_folder_is_found(run, tmp_path, monkeypatch, sketches):
     monkeypatch.setenv("HOME", str(tmp_path))
     for _ in range(2):
         run("fit", "y ~ .", "~/data.csv", "--task time", "--report=~/page", "--save=~/fit")
@@ -226,7 +226,7 @@ def test_random_effects_and_families_equal_pythons(run, formula, flags, model, o
     assert_allclose(predicted.fit, fit.predict(study(), type="link"))
 
 
-def test_infer_is_printed_reported_and_in_json(run, tmp_path):
+def test_infer_is_printed_reported_and_in_json(run, tmp_path, sketches):
     study().to_csv("study.csv", index=False)
     fit = mr.fit_meta("y ~ .", by_line(study()), "task")
     assert run("fit", "y ~ .", "study.csv --task task --infer") == f"{fit}\n\n{fit.infer()}\n"

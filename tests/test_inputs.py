@@ -297,7 +297,7 @@ def test_a_tiny_lam_with_more_predictors_than_rows():
 
 
 @pytest.mark.parametrize("model", [mr.fit_meta, mr.fit_group])
-def test_nothing_selected(model, d):
+def test_nothing_selected(model, d, sketches):
     result = model("y ~ .", d, "time", lam=1e6)
     assert "Nothing was selected" in str(result) and "Nothing was selected" in result.to_html()
     assert (result.gamma, result.linf_radius, result.task_cov) == (None, None, None)

@@ -199,11 +199,12 @@ def test_prediction_intervals_cover(noise_spread):
 def test_more_tasks_than_the_variances_use():
     fit = mr.fit_meta("y ~ .", mr.simulate(tasks=12_000, p=4, k=2, noise=0.5, task_sd=0.3, intercept_sd=2).data, "task")
     assert_allclose([*fit.tidy().task_sd, fit.glance().sigma[0]], [0.3, 0.3, 0.5], rtol=0.05)
-    assert len(str(fit).splitlines()) < 50 and len(fit.to_html()) < 2e6
-    assert "fit.task_cov" in fit.to_html() or "too many" in fit.to_html()
+    page = fit.to_html()
+    assert len(str(fit).splitlines()) < 50 and len(page) < 2e6
+    assert "fit.task_cov" in page or "too many" in page
 
 
-def test_a_fit_that_does_not_converge_warns_and_says_so(monkeypatch):
+def test_a_fit_that_does_not_converge_warns_and_says_so(monkeypatch, sketches):
     solve = lasso.solve_lasso
     monkeypatch.setattr(
         "metareg.solvers.penalty.solve_lasso", lambda loss, lams, tol, **more: solve(loss, lams, -1, **more)

@@ -192,7 +192,7 @@ def test_a_two_level_response_has_scikit_learns_auc():
     assert (result.predict(data, type="class") == np.where(result.fitted > 0.5, "yes", "no")).all()
 
 
-def test_task_cov_of_a_sparse_fit_is_spats_on_its_support():
+def test_task_cov_of_a_sparse_fit_is_spats_on_its_support(sketches):
     data = mr.simulate(tasks=6, rows_per_task=30, p=8, k=3, task_sd=0.4).data
     meta = mr.fit_meta("y ~ .", data, "task")
     assert_allclose(meta.task_cov, fit(data, "y ~ " + " + ".join(meta.support)).task_cov)

@@ -100,7 +100,7 @@ def test_tasks_of_too_few_rows_cannot_be_told_apart(sizes):
     assert "cannot tell" in words(fit(draw(np.ones((1, len(sizes))), sizes), **GIVEN))
 
 
-def test_the_methods_name_only_what_was_tuned():
+def test_the_methods_name_only_what_was_tuned(sketches):
     data = draw(in_blocks(3, 2, 2), 15)
     assert "We tuned α by" in fit(data, lam=0.1).to_html() and "We tuned" not in fit(data, **GIVEN).to_html()
 
@@ -112,6 +112,6 @@ def test_a_predictor_that_is_constant_within_tasks_gets_no_row_of_slopes():
 
 
 @pytest.mark.parametrize("keep", [".", ["x1", "x2"]], ids=str)
-def test_nothing_is_said_of_relations_where_every_term_is_kept(keep):
+def test_nothing_is_said_of_relations_where_every_term_is_kept(keep, sketches):
     result = mr.fit_meta("y ~ .", mr.simulate(tasks=8, rows_per_task=40, p=3, k=2, task_sd=0.5).data, "task", keep=keep)
     assert "no relation is learned" in words(result) and "At the common model" not in result.to_html()
