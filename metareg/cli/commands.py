@@ -13,6 +13,7 @@ from metareg._atomic import replacing
 from metareg._words import listing
 from metareg.cli import paper
 from metareg.cli.arguments import MODELS
+from metareg.cli.demo import demo
 from metareg.cli.inputs import given, measured_columns, read_for, read_study
 from metareg.cli.output import FORMATS, check_outputs, emit, in_words, json_cells, records, to_csv, to_json
 from metareg.errors import DataError, OptionError
@@ -95,8 +96,7 @@ def _fit_tables(fit: Any) -> dict[str, Any]:
 
 
 def _demo(arguments: Namespace) -> None:
-    study = metareg.simulate(tasks=40, noise=0.5, intercept_sd=1.0)
-    fit = metareg.fit_meta("y ~ .", study.data, task="task")
+    study, fit = demo()
     _show(fit, arguments, str(study), truth=study.coef[study.support].to_dict(), **_fit_tables(fit))
 
 

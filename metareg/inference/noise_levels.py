@@ -11,7 +11,6 @@ import numpy as np
 from metareg._moments import totals
 from metareg._runtime import checkpoint
 from metareg._types import Bools, Floats
-from metareg.inference.refit import t_quantile
 from metareg.inference.task_rows import TaskRows
 from metareg.solvers.free_terms import inverse_root
 
@@ -71,8 +70,10 @@ class NoiseLevels:
         The prior counts for less than in ``variances``, by the share that a task's own rows have. At full strength
         the limits hold on average over tasks, but are too wide in the quiet ones and too narrow in the noisy ones.
         """
+        from scipy.special import stdtrit
+
         prior_df = self.prior_df / (1 + self.df / self.prior_df)
-        return np.sqrt(self._moderated(prior_df)) * t_quantile((1 + confidence) / 2, prior_df + self.df)
+        return np.sqrt(self._moderated(prior_df)) * stdtrit(prior_df + self.df, (1 + confidence) / 2)
 
 
 def moderate(squares: Floats, df: Floats) -> NoiseLevels:

@@ -9,6 +9,7 @@ from metareg._moments import add_products, definite_inverse, in_use, triangle
 from metareg._runtime import checkpoint
 from metareg._types import Bools, Floats, Ints
 from metareg.inference.double_selection.kernels import LOST
+from metareg.inference.noise_levels import moderate
 from metareg.inference.task_rows import Batch, TaskRows
 from metareg.intercepts import Intercept
 
@@ -50,6 +51,8 @@ class Refit:
     """Each term's largest p-value as weaker terms are dropped, where ``with_unaided`` has found that."""
     covariance: Floats | None = None
     """Of the estimates, where it was asked for. It is not saved."""
+    missed: Floats | None = None
+    """Each task's sum of squared residuals from the fit that left it out. It is not saved."""
 
     @property
     def term_df(self) -> Floats:
@@ -128,7 +131,7 @@ def refit(
     informative = int(intercept.informative(rows.sizes).sum())
     solution = _by_products(rows.as_fitted(intercept), k) or _by_rotation(rows.as_fitted(intercept), k)
     estimate, inverse, rank, collinear = solution.estimate, solution.inverse, solution.rank, solution.collinear
-    found = _Jackknife(solution, full)
+    found = _Jackknife(solution, full, len(rows.sizes))
     for tasks, batch in rows.as_fitted(intercept):
         checkpoint()
         found.add(tasks, batch)
@@ -144,6 +147,7 @@ def refit(
         error[found.alone | (informative < 2)] = np.nan
     error[collinear] = np.nan
     fit = Refit(estimate, error, informative - 1, inverse, rank, df, found.leader, found.leader_share * ~collinear)
+    fit = replace(fit, missed=found.missed)
     if full:
         fit = replace(fit, covariance=covariance + 0 * np.add.outer(error, error))  # NaN where an error is
     return fit.without_first() if intercept.common else fit
@@ -159,14 +163,36 @@ def with_unaided(fit: Refit, rows: TaskRows, intercept: Intercept, kept: Bools) 
     residual = sum(float(((batch @ coef) ** 2).sum()) for _, batch in rows.batches) + rows.weight @ (apart @ coef) ** 2
     slight = (fit.estimate**2 < _SLIGHT * residual * np.diag(fit.inverse)) & (len(kept) <= _MOST_RETESTED)
     picked = ~kept & (slight | (rows.weight @ apart**2 > rows.within)[:-1])
-    p_values, left = fit.p_values, np.ones(len(kept), dtype=bool)
+    p_values, left = _with_noise_shares(fit, rows, intercept), np.ones(len(kept), dtype=bool)
     for level in _WEAKER:
         weak = left & picked & ~(p_values < level)
         left &= ~weak
         if weak.any() and (left & picked).any():
-            again = refit(rows.columns(left), intercept).p_values
+            fewer = rows.columns(left)
+            again = _with_noise_shares(refit(fewer, intercept), fewer, intercept)
             p_values[left & picked] = np.maximum(p_values[left], again)[picked[left]]
     return replace(fit, unaided=p_values)
+
+
+def _with_noise_shares(fit: Refit, rows: TaskRows, intercept: Intercept) -> Floats:
+    """P-values whose degrees of freedom also allow for the tasks' noise, where that is shown to differ.
+
+    A task's share of an estimate's variance is its share of the column times its noise. Where the tasks with the
+    widest predictors are the noisiest, a few decide the error, and the far tail that a search reaches is much heavier.
+    """
+    assert fit.missed is not None
+    levels = moderate(fit.missed, (rows.sizes - intercept.by_task).astype(float))
+    if np.isinf(levels.prior_df):
+        return fit.p_values
+    noise, (total, squares) = levels.variances / levels.prior, np.zeros((2, len(fit.estimate)))
+    batches = rows.batches if intercept.by_task else rows.with_means(rows.centre * intercept.common, False)
+    for tasks, batch in batches:
+        checkpoint()
+        used, X = in_use(batch[:, :, :-1])
+        shares = ((X @ fit.inverse[used]) ** 2).sum(axis=1) * noise[tasks, None]
+        total, squares = total + shares.sum(axis=0), squares + (shares**2).sum(axis=0)
+    df = share_df(np.divide(squares, total**2, out=np.ones_like(total), where=total**2 > 0))
+    return t_tail(fit.estimate, fit.error, np.minimum(df, fit.term_df))
 
 
 @dataclass(frozen=True, eq=False)
@@ -246,13 +272,13 @@ class _Jackknife:
     The moves are measured from the full estimate: their own mean would follow a dominant task, and hide it.
     """
 
-    def __init__(self, solution: _Solution, full: bool) -> None:
+    def __init__(self, solution: _Solution, full: bool, n_tasks: int) -> None:
         self.solution, self.residual, k = solution, 0.0, len(solution.estimate)
         self.total = np.maximum(np.diag(solution.inverse), np.finfo(float).tiny)
         self.squares, self.concentration, self.leader_share = np.zeros((3, k))
         self.leader = np.zeros(k, dtype=np.int64)
         self.products = np.zeros((k * full, k * full))
-        self.alone = np.zeros(k, dtype=bool)
+        self.alone, self.missed = np.zeros(k, dtype=bool), np.zeros(n_tasks)
 
     def add(self, tasks: Ints, batch: Floats) -> None:
         m, r, k = len(batch), batch.shape[1], batch.shape[2] - 1
@@ -276,7 +302,9 @@ class _Jackknife:
             directions = self.solution.length[:, None] * (own[t].T @ lost)
             self.alone |= (np.abs(directions) > 1e-4 * np.linalg.norm(directions, axis=0)).any(axis=1)
             rest[t] += lost @ lost.T
-        moves = np.einsum("mr,mrk->mk", np.linalg.solve(rest, residual)[:, :, 0], own)
+        missed = np.linalg.solve(rest, residual)[:, :, 0]
+        self.missed[tasks] = (missed**2).sum(axis=1)
+        moves = np.einsum("mr,mrk->mk", missed, own)
         self.squares += (moves**2).sum(axis=0)
         if len(self.products):
             self.products += moves.T @ moves

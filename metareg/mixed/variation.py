@@ -18,6 +18,7 @@ from metareg.solvers.mixed.sums import TaskSums, merge_sums
 
 _SIZE = 0.05
 _MOST_FOR_LIMITS = 200_000  # rows and entries of the sparse factor
+_ALONE_PART = 0.2  # of that size, for showing that tasks differ by one variance where the test of them all does not
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +29,7 @@ class TaskVariation:
     statistics: Floats  # the rise in deviance without that random effect
     p_values: Floats  # of that likelihood ratio
     agreement: Floats  # p-values that allow for uneven noise; NaN without rows, or where the ratio has no case
-    p_value: float  # against no random effect at all: the larger of the two tests'
+    p_value: float  # against no random effect at all: the larger of the two tests', allowing for the single ones
     lower: Floats  # profile limits; NaN where they were not asked for
     upper: Floats
     level: float
@@ -47,12 +48,12 @@ class TaskVariation:
     @property
     def any_shown(self) -> bool:
         """Whether the data show that tasks differ at all, even if not in what."""
-        return any(self.shown) or self.p_value < _SIZE
+        return self.p_value < _SIZE
 
     @property
     def shown(self) -> list[bool]:
         """Which variances the data show to be above zero, at 0.05 for all of them together, by both tests."""
-        return (self.cautious_p_values < _SIZE / max(len(self.sd), 1)).tolist()
+        return ((self.cautious_p_values < _SIZE / max(len(self.sd), 1)) & self.any_shown).tolist()
 
 
 def dropped_parameters(pattern: Pattern) -> Ints:
@@ -103,7 +104,8 @@ def _variation(model: MixedModel, data: MixedData, level: float, limits: bool) -
             )
     overall = float(np.fmax(p_values, agreement).min(initial=1.0))
     if len(groups) > 1:
-        overall = _overall_p_value(model, data, rows)
+        alone = overall * len(groups) / _ALONE_PART
+        overall = min(_overall_p_value(model, data, rows) / (1 - _ALONE_PART), alone, 1.0)
     sd = np.sqrt(model.covariance.diagonal()[[group[0] for group in groups]])
     bounds = np.full((len(groups), 2), np.nan)
     if limits and groups:

@@ -34,7 +34,7 @@ def test_heavy_uneven_noise_keeps_the_level_the_power_and_the_limit(task_sd, rej
     for _ in range(100):
         X, slopes = random.normal(size=(320, 5)), 1 + task_sd * random.normal(size=(8, 5))
         y = (X * slopes[tasks]).sum(axis=1) + random.standard_t(3, 320) * np.exp(random.normal(size=8))[tasks]
-        found = compare_slopes(Rows(X, y, tasks, np.ones(320), np.empty((320, 0))), False)
+        found = compare_slopes(Rows(X, y, tasks, np.ones(320), np.empty((320, 0))), None)
         results.append([found.p_value <= 0.05, found.upper >= slopes.var(axis=0).sum() / np.mean(slopes**2) / 5])
     rejected, covered = np.mean(results, axis=0)
     assert rejects[0] <= rejected <= rejects[1] and covered >= 0.92
@@ -48,7 +48,7 @@ def test_short_tasks_beside_a_long_one_keep_the_level_in_other_families(family, 
         X, slopes = random.normal(size=(740, 2)), 0.8 + task_sd * random.normal(size=(41, 2))
         y = family.draw(random, family.inverse((X * slopes[tasks]).sum(axis=1) + random.normal(size=41)[tasks]))
         rows = Rows(X, y.astype(float), tasks, np.ones(740), np.empty((740, 0)), family=family)
-        p_values.append(compare_slopes(rows, False).p_value)
+        p_values.append(compare_slopes(rows, None).p_value)
     assert rejects[0] <= np.mean(np.array(p_values) <= 0.05) <= rejects[1]
 
 

@@ -10,6 +10,7 @@ from metareg._types import Ints
 from metareg._words import clip, count, listing, number
 from metareg.describe.sections import family as family_words
 from metareg.describe.sections.family import response_name as response_name
+from metareg.describe.sections.noise import noise_facts, noise_methods
 from metareg.describe.sections.rows import FittedRows
 from metareg.describe.sections.terms import in_reading_order, term_labels, term_names
 from metareg.design.readable import readable_random
@@ -127,7 +128,7 @@ def data_section(fit: Fitted) -> Section:
         rows.append(("Offset", listing(schema.recipe.offsets)))
     if schema.roles.weights is not None:
         rows.append(("Weights", clip(schema.roles.weights)))
-    return Section("Data", [Facts(rows)])
+    return Section("Data", [Facts(rows + noise_facts(fit))])
 
 
 def convergence(fit: Fitted) -> str:
@@ -236,7 +237,7 @@ def methods_opening(fit: Fitted) -> str:
         text += f", weighted by {clip(schema.roles.weights, 30)}"
     if not fit.family.linear:
         text += f", by {family_words.model_name(fit.family)} regression"
-    text += f", with {levels(schema)}."
+    text += f", with {levels(schema)}.{noise_methods(fit)}"
     if schema.recipe.offsets:
         text += f" The offset was {listing(schema.recipe.offsets)}."
     if not isinstance(fit, PenalisedFitted) or not _penalises(fit):

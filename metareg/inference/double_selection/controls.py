@@ -93,9 +93,9 @@ class DoubleSelection:
         self.shared = np.unique(np.concatenate([known[usable[known]], own, always]))
         with serial_blas:
             self.shared = np.union1d(self.shared, self._near_misses())
-        self.chosen = self._map(self._choose, "Choosing controls")
+        self.chosen = self.map(self._choose, "Choosing controls")
 
-    def _map(self, job: Callable[[int], Result], label: str) -> list[Result]:
+    def map(self, job: Callable[[int], Result], label: str) -> list[Result]:
         """``job`` for each question's number, a few to a thread at a time."""
 
         def some(start: int) -> list[Result]:
@@ -166,4 +166,4 @@ class DoubleSelection:
             used[question.tested] = True
             return Answer(regression, int(problem.between[used].sum()), crowded)
 
-        return self._map(answer, "Tests")
+        return self.map(answer, "Tests")

@@ -61,6 +61,18 @@ class Controlled:
 
     def regress(self, tested: Ints, controls: Ints) -> Regression | None:
         """On the shared columns, the ``controls`` and the ``tested`` ones. None if the rest span those."""
+        if (stack := self.stack(tested, controls)) is None:
+            return None
+        q = len(tested)
+        own, residual, basis = stack[:q], stack[q], stack[q + 1 :]
+        estimate, inverse, squares = own @ self.response, own @ own.T, float(residual @ residual)
+        shares, concentration = self._shares(own, inverse)
+        moves = np.empty((len(shares), q))
+        alone = task_moves(stack, q, self.starts, self.axes, self.stretch, moves)
+        return Regression(estimate, inverse, moves, shares, concentration, squares, self.rank + len(basis), alone)
+
+    def stack(self, tested: Ints, controls: Ints) -> Floats | None:
+        """Rows that turn a response into the tested coefficients, then the residual, then a basis of what was added."""
         q, place = len(tested), self.place[tested]
         inside = place >= 0
         if self.collinear[place[inside]].any():
@@ -76,11 +88,7 @@ class Controlled:
         own[:], residual[:] = -loads @ combinations.T @ basis, self.X[-1] - basis @ self.X[-1] @ basis
         if inside.any():
             own[inside] += self.root[place[inside]] @ self.basis
-        estimate, inverse, squares = own @ self.response, own @ own.T, float(residual @ residual)
-        shares, concentration = self._shares(own, inverse)
-        moves = np.empty((len(shares), q))
-        alone = task_moves(stack, q, self.starts, self.axes, self.stretch, moves)
-        return Regression(estimate, inverse, moves, shares, concentration, squares, self.rank + len(basis), alone)
+        return stack
 
     def _shares(self, own: Floats, inverse: Floats) -> tuple[Floats, float]:
         q, starts = len(own), self.starts[:-1]

@@ -24,6 +24,8 @@ from metareg.solvers.spats.rows import Rows
 LEVEL = 0.05  # the conventional level, of every test and bound on how tasks relate
 # Differences are negligible under this share. It lies below the 3.8% of the first paper's tasks, which do differ.
 NEGLIGIBLE = 0.03
+# Of LEVEL, for showing a difference by a relation alone. Related departures mostly show in the other test too.
+_RELATIONS_PART = 0.2
 _MOST_PREDICTORS, _MOST_CELLS = 500, 50_000_000  # keep the cost, rows times predictors squared, under the fit's
 _PRIOR_ROWS = 4  # a task's noise is drawn towards the median task's by this many rows
 _PATTERN_ROUNDS = 30
@@ -256,8 +258,10 @@ def _share(differences: float, common: float) -> float:
     return differences / (differences + common) if 0 < differences + common < np.inf else 1.0
 
 
-def compare_slopes(rows: Rows, related: bool) -> Differences | None:
-    """``related`` says that another test has shown the tasks to differ.
+def compare_slopes(rows: Rows, related: float | None) -> Differences | None:
+    """``related`` is the least p-value of a relation, where that would also show the tasks to differ.
+
+    The two tests then share one level, and the p-value is that of both together.
 
     None where the rows are too few for least squares to fit the common slopes.
     """
@@ -272,7 +276,10 @@ def compare_slopes(rows: Rows, related: bool) -> Differences | None:
     # Where the mean sets the noise, a task that looks quiet is one whose slopes look steep.
     precisions = _precisions(within, whole.residuals / within.by_row(np.sqrt(equal))) if gaussian else alike
     within = within.weighted(precisions)
-    found = Differences(within.excess(alike).p_value, _share(whole.upper, whole.common))
-    if within.Z.shape[1] > 1 and (related or found.p_value <= LEVEL):
+    p_value = within.excess(alike).p_value
+    if related is not None:
+        p_value = min(p_value / (1 - _RELATIONS_PART), related / _RELATIONS_PART, 1.0)
+    found = Differences(p_value, _share(whole.upper, whole.common))
+    if within.Z.shape[1] > 1 and found.p_value <= LEVEL:
         return replace(found, strengths=_strengths(within, equal / precisions, whole))
     return found

@@ -83,7 +83,9 @@ def with_tests(findings: Findings, problem: SpatsProblem, seed: int, observed: R
     common = findings.settings.lam_common is not None
     differences = None
     if comparable(problem.rows):
-        differences = compare_slopes(observed or problem.rows, common and bool((p_values <= LEVEL).any()))
+        differences = compare_slopes(observed or problem.rows, float(p_values.min()) if common else None)
+    if common and differences is not None:  # departures can be related only if there are some
+        p_values = np.where((p_values <= LEVEL) & (differences.p_value > LEVEL), differences.p_value, p_values)
     strengths = None if differences is None else differences.strengths
     if common and strengths is not None and not strengths.two_camps:
         # Any two tasks on one side of the mean strength depart together. A relation must be more than that.
