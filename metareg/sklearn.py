@@ -11,7 +11,7 @@ from metareg._extras import require
 from metareg._types import Floats
 from metareg._words import clip
 from metareg.design.syntax import has_bar, quote
-from metareg.design.table.columns import labels_in
+from metareg.design.table.columns import copy_table
 from metareg.design.table.frames import as_pandas
 from metareg.errors import DataError, OptionError
 from metareg.families import FAMILIES, get_family
@@ -120,13 +120,14 @@ class _MetaEstimator(BaseEstimator):
         table = self._table(X, reset=False)
         known = np.zeros(len(table), dtype=bool)
         schema = model_of(self.fit_).schema
-        if schema.roles.task in table:
-            labels = labels_in(table, schema.roles.task)
-            if (labels.codes < 0).any():
-                raise _missing(int((labels.codes < 0).sum()))
+        grouping = [name for group in schema.roles.groups for name in group if name in table]
+        if (lacking := copy_table(table, [], grouping).missing()[0]).any():
+            raise _missing(int(lacking.sum()))
+        if (labels := schema.task_labels_in(table)) is not None:
             known = schema.task_codes(labels) >= 0
+        without_task = [levels.name for levels in schema.others] or "common"
         values = np.empty(len(table))
-        for rows, level in ((known, "task"), (~known, "common")):
+        for rows, level in ((known, "task"), (~known, without_task)):
             if rows.any():
                 values[rows] = self.fit_.predict(table[rows], level=level, type=type)
         if np.isnan(values).any():
@@ -136,7 +137,7 @@ class _MetaEstimator(BaseEstimator):
 
 def _common_intercept(model: Fitted) -> float:
     """The common model's linear predictor where every column of the design is 0."""
-    row = model.design.cases_at(np.array([0]))
+    row = model.design.cases_at(np.array([0])).knowing([False] * len(model.schema.others))
     return float(model.scores(replace(row, X=np.zeros(row.X.shape)), None)[0])
 
 
@@ -173,6 +174,7 @@ class MetaRegressor(RegressorMixin, _MetaEstimator):
         unless ``terms`` has a bar term.
     terms : the right-hand side of a formula in X's columns, which for an array are x0, x1, ...
     family : ``"gaussian"``, ``"poisson"`` or ``"negative_binomial"``.
+    noise, serial, slopes : as in ``fit_meta``.
     intercept : as in ``fit_meta``. None is its default for the family, or ``"common"`` without a task.
     lam, select, l1_ratio, penalty_factor, errors, standardize, keep, folds, tol, seed, n_jobs : as in ``fit_meta``.
 
@@ -203,6 +205,8 @@ class MetaRegressor(RegressorMixin, _MetaEstimator):
         l1_ratio: float = 1.0,
         penalty_factor: Mapping[str, float] | None = None,
         noise: str = "common",
+        serial: str | None = None,
+        slopes: str = "shared",
         errors: str = "task",
         standardize: bool = True,
         keep: str | Sequence[str] = (),
@@ -220,6 +224,8 @@ class MetaRegressor(RegressorMixin, _MetaEstimator):
         self.l1_ratio = l1_ratio
         self.penalty_factor = penalty_factor
         self.noise = noise
+        self.serial = serial
+        self.slopes = slopes
         self.errors = errors
         self.standardize = standardize
         self.keep = keep
@@ -262,7 +268,7 @@ class MetaClassifier(ClassifierMixin, _MetaEstimator):
 
     Parameters
     ----------
-    task, terms, intercept : as in ``MetaRegressor``.
+    task, terms, intercept, slopes : as in ``MetaRegressor``.
     lam, select, l1_ratio, penalty_factor, errors, standardize, keep, folds, tol, seed, n_jobs : as in ``fit_meta``.
 
     Attributes
@@ -290,6 +296,7 @@ class MetaClassifier(ClassifierMixin, _MetaEstimator):
         select: str = "columns",
         l1_ratio: float = 1.0,
         penalty_factor: Mapping[str, float] | None = None,
+        slopes: str = "shared",
         errors: str = "task",
         standardize: bool = True,
         keep: str | Sequence[str] = (),
@@ -300,6 +307,7 @@ class MetaClassifier(ClassifierMixin, _MetaEstimator):
     ) -> None:
         self.task = task
         self.terms = terms
+        self.slopes = slopes
         self.lam = lam
         self.intercept = intercept
         self.select = select

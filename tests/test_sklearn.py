@@ -143,3 +143,23 @@ def test_an_array_may_hold_a_text_task_and_a_failed_fit_leaves_none():
         model.fit(X, 0 * y)
     with pytest.raises(NotFittedError):
         model.predict(X)
+
+
+@pytest.mark.parametrize(
+    ("terms", "options"),
+    [
+        ("x1 + x2 + (1 | task) + (1 | item)", {"slopes": "each"}),
+        ("x1 + x2 + (1 | site/task)", {"noise": "~ x1"}),
+        ("x1 + x2 + (1 | task)", {"serial": "item"}),
+    ],
+)
+def test_groupings_and_noise_reach_the_fit(terms, options):
+    X, y = study()
+    X = X.assign(item=X.index % 8, site=X.task // 3)
+    y = y + X.item % 3
+    model = MetaRegressor(terms=terms, **options).fit(X, y)
+    fit = mr.fit_meta(f"y ~ {terms}", X.assign(y=y), **options)
+    assert_allclose(model.predict(X), fit.predict(X))
+    others = [name for name in ("item", "site") if name in terms]
+    assert_allclose(model.predict(X.assign(task=-1)), fit.predict(X, level=others or "common"))
+    assert model.intercept_ == pytest.approx(fit.intercept)

@@ -63,6 +63,8 @@ def _caution(fit: MixedFitted, wider: list[int]) -> str:
     """What a reader who stops at the headline must not miss."""
     if not fit.mixed.converged:
         return "The fit did not converge, so this may be off."
+    if any(remark.kind == "separating groups" for remark in fit.schema.remarks):
+        return "The response never varies within a group, so none of this can be trusted."
     if len(fit.used) and (_is_overdispersed(fit) or any(at >= fit.first for at in wider)):
         return "Some errors are too small, as noted below, so the evidence is overstated."
     return ""

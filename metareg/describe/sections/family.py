@@ -123,8 +123,8 @@ def common_prediction_facts(family: Family) -> list[tuple[str, str]]:
 
 def separation_note(names: list[str]) -> Worded:
     return advised(
-        f"The response is separated by {listing(names)}: some values go with one outcome alone, so the data put no"
-        " limit on the effect. Its estimate is held finite, and only its sign should be read.",
+        f"The response is separated by {listing(names)}: some values go with one outcome alone, so the data limit"
+        " the effect on one side only. Its estimate is held finite, and should not be quoted.",
         "Merge rare levels, or leave the predictor out with . - name.",
     )
 
