@@ -33,12 +33,14 @@ def d(d):
         ("(a * b | time)", [ONE, "a", "b", "a:b"], (4,)),
     ],
 )
+@pytest.mark.filterwarnings("ignore:The variances of .* cannot be told apart")
 def test_bar_terms_are_read_as_in_lme4(build, d, bars, names, blocks):
     schema = build(f"y ~ a + {bars}", d, None).schema
     assert (list(schema.random.names), schema.random.blocks) == (names, blocks)
     assert (schema.roles.task, schema.intercept, list(schema.names)) == ("time", Intercept.RANDOM, ["a"])
 
 
+@pytest.mark.filterwarnings("ignore:The variances of .* cannot be told apart")
 def test_random_columns_follow_rows_and_columns(build, d):
     design = build("y ~ c + f + b:a + (1 | time) + (0 + a:b + scale(n) | time) + (0 + f | time)", d)
     dummies = [d.f == level for level in "uvw"]

@@ -107,6 +107,7 @@ def test_partitions_get_the_remarks_of_the_whole(build, long, edges):
 
 
 @pytest.mark.parametrize("formula", ["cbind(k, 9 - k) ~ a + (g | time)", "I(k > 2) ~ a + offset(b) + (C(k) || time)"])
+@pytest.mark.filterwarnings("ignore:The variances of .* cannot be told apart")
 def test_partitions_give_the_design_of_the_whole(build, long, formula):
     long = long.assign(k=np.arange(120) % 5, g=np.r_[["w", "v"] * 50, ["u"] * 20])
     request, whole = read_request(formula, long, family="binomial"), build(formula, long, family="binomial")
