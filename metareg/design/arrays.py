@@ -118,6 +118,13 @@ class Design(Cases):
         return self.weights * self.schema.mean_weight
 
     @property
+    def repeats(self) -> Floats | None:
+        """How many rows each stands for, outside the Gaussian family. None where each is one."""
+        if self.schema.roles.weights is None or self.schema.distribution.linear:
+            return None
+        return self.counts if self.trials is None else self.counts / self.trials
+
+    @property
     def codes(self) -> list[Ints]:
         """Each row's level in each grouping, the task first."""
         return [self.tasks, *(each.codes for each in self.others)]

@@ -28,6 +28,7 @@ from metareg.design.formula.terms import (
 from metareg.design.levels import Group, Levels, distinct_labels, nesting
 from metareg.design.noise_coding import learn_noise
 from metareg.design.remarks.findings import remarks_on_table
+from metareg.design.remarks.random_part import remarks_on_random_part
 from metareg.design.schema import Census, Roles, Schema, prior_weights, require_rows, usable_rows
 from metareg.design.table.columns import Table, copy_table, require_columns
 from metareg.design.table.frames import check_layer, column_labels
@@ -317,7 +318,10 @@ def prepare(request: Request, data: Any, features: Any = None) -> tuple[Table, D
         schema = _with_ties(schema, usable, tasks)
     design = make_design(schema, usable, tasks.codes)
     remarks = remarks_on_table(request.formula, schema.recipe, request.family, usable, tasks, design.X, design.y)
-    return table, replace(design, schema=replace(schema, remarks=remarks))
+    urgent = remarks_on_random_part(design, np.arange(len(schema.names)) if request.allow_empty else schema.keep)
+    for remark in urgent:
+        warnings.warn(f"{remark.finding} {remark.advice}", MetaregWarning, stacklevel=3)
+    return table, replace(design, schema=replace(schema, remarks=(*urgent, *remarks)))
 
 
 def _with_ties(schema: Schema, table: Table, tasks: Labels) -> Schema:

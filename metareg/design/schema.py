@@ -1,5 +1,6 @@
 """What a fit knows of its data apart from the rows."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -17,8 +18,9 @@ from metareg.design.noise_coding import NoiseCoding
 from metareg.design.remarks.findings import Remark
 from metareg.design.table.columns import Table, column_names, copy_table, require_columns
 from metareg.design.table.frames import LAYER, as_pandas
+from metareg.design.table.matching import match
 from metareg.design.table.values import Labels, as_numbers
-from metareg.errors import DataError, OptionError
+from metareg.errors import DataError, MetaregWarning, OptionError
 from metareg.families import Family, get_family
 from metareg.intercepts import Intercept
 
@@ -253,6 +255,11 @@ class Schema:
         assert labels is not None
         codes = self.task_codes(labels)
         unseen = self.groupings[0].unseen(labels) if (codes < 0).any() else []
+        if len(unseen) and (match(unseen, self.census.lost_tasks) >= 0).all():
+            if ((codes < 0) & (labels.codes >= 0) & ~self.read(data, []).missing()[0]).any():
+                text = f"No usable row was left of {listing(unseen, 3, 'or')} in {clip(name)!r}, so predictions there"
+                warnings.warn(f'{text} are NaN. level="common" gives some.', MetaregWarning, stacklevel=3)
+            return codes
         if len(unseen):
             raise DataError(
                 f"The fit has not seen {listing(unseen, 3, 'or')} in the task column {clip(name)!r}. Give a few of "

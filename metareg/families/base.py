@@ -15,7 +15,7 @@ from metareg._types import Bools, Floats
 
 MAX_ETA = 300.0  # the square of exp(300) is still a double
 MIN_WEIGHT = 1e-10  # keeps a working response finite; the gradient, weight × (response - eta), stays exact
-# Of a family's own parameter. Past the upper end a negative binomial's variance is Poisson's to 1% up to a mean of 1e4.
+# Of a family's own parameter. At the upper end a negative binomial's variance is Poisson's to 1e-5 up to a mean of 10.
 SIZE_RANGE = (1e-4, 1e6)
 
 
@@ -54,6 +54,16 @@ class Family(ABC):
     def with_size(self, size: float | None) -> Self:
         change: dict[str, Any] = {} if self.parameter is None or size is None else {self.parameter: float(size)}
         return replace(self, **change) if change else self
+
+    def largest_size(self, y: Floats) -> float:
+        """A power of ten at which its own parameter stands for infinity. Larger counts need a larger one."""
+        return SIZE_RANGE[1] * 10.0 ** int(np.log10(max(y.mean(), 1.0)) if self.counts else 0)
+
+    @property
+    def at_limit(self) -> bool:
+        """Whether a fit has put its own parameter at ``largest_size``."""
+        power = np.log10(self.size or 1.0)
+        return bool(power > np.log10(SIZE_RANGE[1]) - 1e-6 and abs(power - round(power)) < 1e-6)
 
     @property
     def discrete(self) -> bool:
@@ -154,7 +164,8 @@ class Family(ABC):
         def loss(log_size: float) -> float:
             return -self.with_size(np.exp(log_size)).loglik(y, eta, weights)
 
-        best = minimize_scalar(loss, bounds=np.log(SIZE_RANGE), method="bounded", options={"xatol": 1e-7})
+        bounds = np.log([SIZE_RANGE[0], self.largest_size(y)])
+        best = minimize_scalar(loss, bounds=bounds, method="bounded", options={"xatol": 1e-7})
         return self.with_size(np.exp(best.x))
 
     def link_variance(self, mean: float, sigma: float = 1.0) -> float:

@@ -10,7 +10,13 @@ from metareg.families.base import MAX_ETA, Family, softplus, x_log_x
 
 
 def _negative_entropy(share: Floats) -> Floats:
-    return x_log_x(share) + x_log_x(1 - share)
+    return x_log_x(share) + (1 - share) * np.log1p(-np.minimum(share, 1 - 1e-16))
+
+
+def log_ways(y: Floats, trials: Floats) -> Floats:
+    """The logarithm of each row's binomial coefficient."""
+    gammaln = scipy.special.gammaln
+    return gammaln(trials + 1) - gammaln(trials * y + 1) - gammaln(trials * (1 - y) + 1)
 
 
 @dataclass(frozen=True)
@@ -42,12 +48,7 @@ class Binomial(Family):
         rows = y * eta - softplus(eta)
         if weights is None:
             return float(rows.sum())
-        ways = (
-            scipy.special.gammaln(weights + 1)
-            - scipy.special.gammaln(weights * y + 1)
-            - scipy.special.gammaln(weights * (1 - y) + 1)
-        )
-        return float(weights @ rows + ways.sum())
+        return float(weights @ rows + log_ways(y, weights).sum())
 
     def conjugate(self, y: Floats, slope: Floats) -> Floats:
         mean = y + slope

@@ -43,10 +43,8 @@ class NegativeBinomial(Counts):
         return 2 * np.maximum(x_log_x(y) - y * eta + (y + self.theta) * gap, 0)
 
     def loglik(self, y: Floats, eta: Floats, weights: Floats | None = None) -> float:
-        log_odds = eta - np.log(self.theta)
-        ways = scipy.special.gammaln(y + self.theta) - scipy.special.gammaln(self.theta) - scipy.special.gammaln(y + 1)
-        rows = ways + y * log_odds - (y + self.theta) * softplus(log_odds)
-        return float(rows.sum() if weights is None else weights @ rows)
+        weights = np.ones(len(y)) if weights is None else weights
+        return -float(weights @ self.loss(y, eta, self.inverse(eta))) - self.constant(y, weights)[0]
 
     def conjugate(self, y: Floats, slope: Floats) -> Floats:
         trials = y + self.theta

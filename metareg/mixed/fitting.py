@@ -9,6 +9,7 @@ import numpy as np
 from metareg._types import Floats, Ints
 from metareg.errors import DataError
 from metareg.families import Family
+from metareg.families.binomial import log_ways
 from metareg.groupings import Pattern
 from metareg.mixed.model import Component, MixedModel
 from metareg.mixed.posterior import (
@@ -43,7 +44,16 @@ def laplace_arguments(
     layout = rows.dependence(pattern).layout if rows.others else None
     Z = np.hstack([rows.Z, *(each.Z for each in rows.others)]) if layout else rows.Z
     arguments = rows.X, Z, rows.y, rows.tasks, rows.n_tasks, layout.pattern if layout else pattern, family
-    return arguments, {"weights": rows.weights, "offset": rows.offset, "layout": layout}
+    options = {"weights": rows.weights, "offset": rows.offset, "layout": layout}
+    return arguments, options | {"constant": _for_repeats(rows, family)}
+
+
+def _for_repeats(rows: MixedRows, family: Family) -> float:
+    """What minus the log-likelihood lacks when a row's repeats are taken for more trials."""
+    if rows.repeats is None or rows.weights is None or not family.has_trials:
+        return 0.0
+    ways = partial(log_ways, rows.y)
+    return float(np.sum(ways(rows.weights) - rows.repeats * ways(rows.weights / rows.repeats)))
 
 
 def solve_mixed(
@@ -208,6 +218,7 @@ def _dispersion(rows: MixedRows, family: Family, coef: Floats, posterior: AnyPos
     weights = np.ones(len(rows.y)) if rows.weights is None else rows.weights
     if not family.discrete or (family.has_trials and ((rows.y == 0) | (rows.y == 1)).all()):
         return None  # a binary row's variance follows from its mean
-    left = len(rows.y) - np.count_nonzero(coef) - posterior.degrees_of_freedom
+    n = len(rows.y) if rows.repeats is None else rows.repeats.sum()
+    left = n - np.count_nonzero(coef) - posterior.degrees_of_freedom
     squares = family.pearson(rows.y, rows.link(coef, *posterior.all_effects)) ** 2
     return float(weights @ squares / left) if left >= 1 else None

@@ -12,6 +12,7 @@ from metareg.mixed.posterior import AnyPosterior, Ends, JointPosterior
 from metareg.noise import Noise
 
 _QUANTILE_NODES = 200  # equally likely values of the linear predictor, over which a count's distribution is mixed
+_LARGEST_MEAN = 1e7  # of which SciPy is asked for a quantile
 _PRECISION = 1e-5  # of a limit for a measurement, relative
 
 
@@ -137,9 +138,12 @@ def limits_over_link(
 
 def _mixture_quantile(family: Family, means: Floats, trials: Floats, share: float) -> Floats:
     """The least value whose distribution function, averaged over a row's rising ``means``, reaches ``share``."""
-    ends = family.quantile(share, np.minimum(means[:, [0, -1]], 1e12), trials=trials[:, None]).T * trials
+    # Far out, a quantile is the mean times a factor that changes by less than this margin.
+    beyond = np.maximum(means[:, [0, -1]] / _LARGEST_MEAN, 1.0)
+    ends = family.quantile(share, means[:, [0, -1]] / beyond, trials=trials[:, None])
+    ends = (ends * np.where(beyond > 1, beyond * [0.99, 1.01], 1.0)).T * trials
     low, high = np.rint(ends) if family.discrete else ends
-    while len(rows := np.flatnonzero(low * (1 + _PRECISION * (not family.discrete)) < high)):
+    while len(rows := np.flatnonzero(low * (1 + (1e-12 if family.discrete else _PRECISION)) < high)):
         middle = (low[rows] + high[rows]) // 2 if family.discrete else (low[rows] + high[rows]) / 2
         reached = family.below(middle[:, None], means[rows], trials[rows, None]).mean(axis=1) >= share
         high[rows[reached]], low[rows[~reached]] = middle[reached], middle[~reached] + family.discrete

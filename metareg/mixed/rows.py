@@ -28,6 +28,7 @@ class MixedRows:
     others: tuple[Grouping, ...] = ()
     noise: Noise | None = None
     units: Ints | None = None  # what is independent, where that is not the task
+    repeats: Floats | None = None  # the factor in each weight that repeats its row; the rest counts trials
     _known: dict[Pattern, Dependence] = field(default_factory=dict, init=False)
 
     @property

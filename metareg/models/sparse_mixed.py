@@ -8,6 +8,7 @@ import numpy as np
 from metareg._types import Floats
 from metareg.design.arrays import NovelRows
 from metareg.errors import OptionError
+from metareg.inference.separation import open_limits
 from metareg.models.new_task.adapted import Adapted, AdaptedTasks
 from metareg.models.sparse import SparseFitted
 from metareg.models.with_random import RandomFitted
@@ -25,6 +26,9 @@ class SparseMixedFitted(RandomFitted, SparseFitted):
     @property
     def random_map(self) -> Floats | None:
         return self.effects.to_data
+
+    def limits(self, level: float) -> tuple[Floats, Floats, Floats]:
+        return self.refit.error, *open_limits(self.refit.estimate, self.refit.half_width(level), self.separated)
 
     def term_figures(self) -> dict[str, Any]:
         variances = dict(zip(self.part.names, self.part.covariance.diagonal(), strict=True))

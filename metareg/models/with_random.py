@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from metareg._lazy import derived
-from metareg._types import Floats, Ints
+from metareg._types import Bools, Floats, Ints
 from metareg._words import clip, count
 from metareg.design.arrays import Cases, Design, NovelRows
 from metareg.design.formula.recipe import INTERCEPT
@@ -83,6 +83,7 @@ def rows_on(design: Design, index: Ints, Z: Floats) -> MixedRows:
         design.others,
         design.noise,
         design.units if schema.unit else None,
+        design.repeats,
     )
 
 
@@ -90,7 +91,7 @@ def _columns(part: RandomPart, index: Ints, cases: Cases) -> tuple[Floats, Float
     """X and Z as the model has them. Only a bar term can have a column that the fixed part lacks."""
     X = fixed_columns(cases, index, len(part.fixed_names) > len(index))
     Z = X[:, part.positions] if (part.positions >= 0).all() else cases.Z
-    assert Z is not None
+    Z = np.ones((len(X), 1)) if Z is None else Z  # a random intercept with no bar term, and no fixed one
     return X, Z if part.to_data is None else Z @ part.to_data
 
 
@@ -181,6 +182,12 @@ class RandomFitted:
     @property
     def family(self) -> Family:
         return self.mixed.family
+
+    @property
+    def separated(self) -> Bools:
+        """The support's columns whose best effect is infinite."""
+        p = len(self.mixed.coef)
+        return np.isin(np.arange(p - len(self.common[0]), p), self.mixed.separated)
 
     @property
     def common_intercept(self) -> float:

@@ -1,5 +1,6 @@
 """Meta sparse regression: one Lasso on all tasks' rows finds the predictors that they share."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Never
@@ -10,6 +11,9 @@ from metareg._atomic import PathLike
 from metareg._checks import flag
 from metareg._habits import refuse_unknown
 from metareg.describe.meta.summary import describe_meta
+from metareg.describe.sections.family import separation_note
+from metareg.describe.sections.terms import term_names
+from metareg.errors import MetaregWarning
 from metareg.models.meta.fitted import MetaFitted
 from metareg.models.meta.likelihood import LikelihoodFitted, fit_design
 from metareg.models.meta.spec import MetaSpec
@@ -138,7 +142,13 @@ def fit_meta(
         progress=progress,
     )
     if not type(data).__module__.startswith("dask"):
-        return fit_with(MetaFit, formula, data, task, spec)
+        fit = fit_with(MetaFit, formula, data, task, spec)
+        model = fit._model
+        # Under any other rule the penalty holds every estimate finite, and only the summary speaks of the refit.
+        if spec.lam == "auto" and not spec.distribution.linear and model.separated.any():
+            names = term_names(model.schema, model.common[0][model.separated])
+            warnings.warn(separation_note(names), MetaregWarning, stacklevel=2)
+        return fit
     from metareg.models.meta.out_of_core import fit_out_of_core
 
     return finished(MetaFit, formula, fit_out_of_core(spec, formula, data, task), 4)

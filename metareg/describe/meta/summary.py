@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from metareg._types import Ints
+from metareg._types import Bools, Ints
 from metareg._words import count, listing, number
 from metareg.describe.meta.diagnostics import diagnostics
 from metareg.describe.meta.methods import is_refitted, methods, objective, penalty_name, rule
@@ -73,6 +73,9 @@ def _finding(fit: MetaFitted) -> str:
     schema, index = fit.schema, fit.common[0]
     if len(index):
         sentences = [describe.selected_terms(schema, index), _effects(fit), _ratio(fit), _doubts(fit), _explained(fit)]
+        if (held := _separated(fit)).any():
+            clause = family_words.no_limit(term_labels(schema, index[held]), fit.refit.estimate[held])
+            sentences.insert(3, clause[0].upper() + clause[1:])
     else:
         n = describe.n_terms(schema)
         earned = f"none of the {n:,} predictors earned a" if n > 1 else "the one predictor earned no"
@@ -89,10 +92,14 @@ def _finding(fit: MetaFitted) -> str:
     return " ".join(filter(None, sentences))
 
 
+def _separated(fit: MetaFitted) -> Bools:
+    return fit.separated if isinstance(fit, LikelihoodFitted) else np.zeros(len(fit.common[0]), dtype=bool)
+
+
 def _effects(fit: MetaFitted) -> str:
     """Signs are the refit's, since that is what the limits are about."""
     schema, index, order = fit.schema, fit.common[0], by_strength(fit)
-    clear = order[~fit.unclear[order]]
+    clear = order[~(fit.unclear | _separated(fit))[order]]
     if not len(clear):
         return ""
     claim = f"{family_words.outcome(schema, fit.family)} {directions(schema, index[clear], fit.refit.estimate[clear])}"
@@ -107,26 +114,21 @@ def _ratio(fit: MetaFitted) -> str:
     """The odds ratio or rate ratio of the strongest clear predictor that can be read alone."""
     schema, index, order = fit.schema, fit.common[0], by_strength(fit)
     alone = ~schema.terms[index].duplicated(keep=False)
-    at = order[(alone & ~fit.unclear)[order]][:1]
+    at = order[(alone & ~fit.unclear & ~_separated(fit))[order]][:1]
     if schema.distribution.linear or not len(at) or schema.recipe.entangled:
         return ""
     _, lower, upper = fit.limits(0.95)
     subject = support_labels(schema, index)[at[0]]
     subject = subject if are_levels(schema, index[at])[0] else f"one unit of {subject}"
-    middle, low, high = family_words.as_ratios(fit.family, np.r_[fit.refit.estimate[at], lower[at], upper[at]])
-    # Enough digits to tell the ratio for a small unit from 1.
-    digits = int(np.clip(2 - np.floor(np.log10(abs(fit.refit.estimate[at[0]]))), 3, 8))
-    return (
-        f"The {family_words.ratio_name(fit.family)} for {subject} is {number(middle, digits)} (95% limits"
-        f" {number(low, digits)} to {number(high, digits)})."
-    )
+    middle, low, high = family_words.quoted(fit.family, np.r_[fit.refit.estimate[at], lower[at], upper[at]])
+    return f"The {family_words.ratio_name(fit.family)} for {subject} is {middle} (95% limits {low} to {high})."
 
 
 def _doubts(fit: MetaFitted) -> str:
     """A term with one clear column has been named already."""
     schema, order = fit.schema, by_strength(fit)
     index, terms = fit.common[0][order], schema.terms[fit.common[0][order]]
-    doubtful = index[~terms.isin(terms[~fit.unclear[order]])]
+    doubtful = index[~terms.isin(terms[(~fit.unclear | _separated(fit))[order]])]
     if not len(doubtful):
         return ""
     subject = "The tasks do not" if len(schema.sizes) > 1 else "One task cannot"

@@ -14,6 +14,7 @@ from metareg.design.levels import Levels
 from metareg.design.readable import readable_random
 from metareg.design.schema import Schema
 from metareg.design.table.values import key
+from metareg.families import get_family
 from metareg.mixed.variation import TaskVariation
 from metareg.models.mixed.random_part import RandomPart
 from metareg.report import charts
@@ -221,11 +222,22 @@ def likelihood_facts(part: RandomPart) -> list[tuple[str, str]]:
         ("Log-likelihood", f"{model.loglik:,.2f} ({criterion} {model.deviance:,.2f})"),
         ("AIC, BIC", f"{model.aic:,.2f} and {model.bic:,.2f}, for {count(model.n_parameters, 'parameter')}"),
     ]
-    if name := model.family.parameter:
+    if (name := model.family.parameter) and model.family.holds and model.family.at_limit:
+        simpler = get_family(model.family.holds[0]).title
+        facts.append((name.capitalize(), f"infinite: there is no overdispersion, so a {simpler} model will do"))
+    elif name:
         facts.append((name.capitalize(), f"{number(model.family.size)}, in variance = {model.family.variance_text}"))
     elif model.dispersion is not None:
         facts.append(("Dispersion", f"{number(model.dispersion)} by Pearson's residuals; the family assumes 1"))
     return facts
+
+
+def _simpler(schema: Schema | None) -> str:
+    """What to write for fewer correlations."""
+    terms = [each for each in (schema.random, *schema.recipe.others) if each] if schema else []
+    if any(variable.levels for each in terms for variable in each.variables):
+        return "|| does not part a factor's levels; (1 | g) + (1 | g:f) is a simpler form of (f | g)."
+    return "Independent ones, written with || in place of |, are simpler; anova compares the two."
 
 
 def random_notes(part: RandomPart, variation: TaskVariation, schema: Schema | None = None) -> list[str]:
@@ -247,7 +259,7 @@ def random_notes(part: RandomPart, variation: TaskVariation, schema: Schema | No
         notes.append(
             advised(
                 "The data cannot support every correlation between the random effects.",
-                "Independent ones, written with || in place of |, are simpler; anova compares the two.",
+                _simpler(schema),
             )
         )
     doubtful = (variation.p_values < 0.01 / len(variation.sd)) & (variation.agreement > 0.2)

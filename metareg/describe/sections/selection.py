@@ -17,7 +17,7 @@ from metareg.models.meta.fitted import MetaFitted
 from metareg.models.sparse import SparseFitted
 from metareg.models.spats.support import is_quick
 from metareg.report import charts
-from metareg.report.summary import REPORTED_ROWS, Block, Chart, Grid, Section, Text
+from metareg.report.summary import PRINTED_ROWS, REPORTED_ROWS, Block, Chart, Grid, Section, Text
 from metareg.report.wording import Worded, advised, join, member
 
 GAMMA = member("gamma", "Incoherence (γ)")
@@ -55,7 +55,10 @@ def coefficient_blocks(fit: SparseFitted, penalised: str | None) -> list[Block]:
     ]
     caption = _table_caption(fit, bool(penalised), has_sd, bool(top["unclear"].any()))
     shown = slice(charts.MOST_ROWS)
-    return [Grid(header, rows, caption, len(fit.common[0])), _coefficient_chart(fit, top.iloc[shown], index[shown])]
+    # A long factor must not push out of sight the few terms that the headline names.
+    whole = len(rows) <= 4 * PRINTED_ROWS and fit.schema.terms[index].nunique() <= PRINTED_ROWS
+    table = Grid(header, rows, caption, len(fit.common[0]), whole=whole)
+    return [table, _coefficient_chart(fit, top.iloc[shown], index[shown])]
 
 
 def _share_a_variance(fit: SparseFitted) -> bool:

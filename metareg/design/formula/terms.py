@@ -1,7 +1,7 @@
 """R's algebra of terms: a formula and the data's column names to a response and a list of terms."""
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NoReturn
 
 from metareg._words import clip, suggestion
@@ -194,6 +194,8 @@ class _Parser(Reader):
         special = [terms.pop(key)[0] for key in list(terms) if key in self.special] if self.special else []
         nodes = [node for node in special if isinstance(node, Node)]
         bars = [node.value for node in nodes if node.kind == "bar"]
+        # A slope is spelt as the fixed term that it varies, so that z:x and x:z are one.
+        bars = [replace(bar, terms=tuple(terms.get(frozenset(term), term) for term in bar.terms)) for bar in bars]
         order = [bar.columns for bar in bars]
         bars.sort(key=lambda bar: (order.index(bar.columns), not bar.intercept))
         offsets = tuple(node.children[0] for node in nodes if node.kind == "call")

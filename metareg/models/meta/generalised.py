@@ -79,8 +79,7 @@ def dispersion_of(
         ):
             prior = np.einsum("ij,ij->i", columns @ covariance, columns) * weights * (1 - taken)
             taken += (1 - taken) * prior / (1 + np.bincount(codes, prior)[codes])
-    # A binomial weight counts trials, but a Poisson one repeats its row.
-    repeats = np.ones(len(weights)) if family.has_trials else design.counts
+    repeats = np.ones(len(weights)) if design.repeats is None else design.repeats
     expected = weights @ (1 - taken) * max(1 - rank / max(design.schema.n_free, 1), 1e-3)
     if expected <= 0:
         return 1.0, False

@@ -13,7 +13,7 @@ from metareg.groupings import Pattern
 from metareg.inference.coefficients import Coefficients, of_free_levels, of_mixed_model
 from metareg.inference.incoherence import Incoherence, incoherence
 from metareg.inference.mixed_errors import confounded_columns, jackknife, whitened_rows
-from metareg.inference.refit import Refit, refit, with_unaided
+from metareg.inference.refit import Refit, refit, t_tail, with_unaided
 from metareg.inference.task_rows import TaskRows, task_rows
 from metareg.intercepts import Intercept
 from metareg.mixed.explained import r_squared_on
@@ -136,7 +136,7 @@ class LikelihoodFitted(SparseMixedFitted, MetaFitted):
     def refit(self) -> Refit:
         """Centred on the likelihood's maximum, with errors from the whitened rows or from the model."""
         model = self.unpenalised
-        rows = whitened_rows(self.support_rows, model)
+        rows = whitened_rows(*_centred(self.support_rows, model, self.schema.intercept.present))
         found = replace(refit(rows, Intercept.NONE), estimate=model.coef)
         if self.errors == "model":
             found = replace(found, error=model.errors * np.sqrt(self.overdispersion), own_df=model.df)
@@ -144,7 +144,16 @@ class LikelihoodFitted(SparseMixedFitted, MetaFitted):
             kept = np.append(np.ones(int(self.schema.intercept.present), dtype=bool), self.kept)
             found = with_unaided(found, rows, Intercept.NONE, kept)
         found = found.without_first() if self.schema.intercept.present else found
-        return found.widened(self.widening(self.errors))
+        return self._held(found).widened(self.widening(self.errors))
+
+    def _held(self, found: Refit) -> Refit:
+        """No task can move a separated estimate, so the spread between tasks says nothing of its error."""
+        if not (held := self.separated).any():
+            return found
+        error = np.where(held, self.mixed.errors[len(self.mixed.coef) - len(held) :], found.error)
+        df = np.where(held, np.inf, found.term_df)
+        unaided = None if found.unaided is None else np.where(held, t_tail(found.estimate, error, df), found.unaided)
+        return replace(found, error=error, own_df=df, unaided=unaided)
 
     @stored
     def vcov(self) -> Floats:
@@ -277,7 +286,7 @@ class FreeLevelsFitted(LikelihoodFitted):
     @stored
     def refit(self) -> Refit:
         found = refit(self.task_rows, Intercept.TASK, self.spec.errors, self.overdispersion)
-        return replace(found, estimate=self.estimate.coef) if self.spec.lam == "auto" else found
+        return self._held(replace(found, estimate=self.estimate.coef) if self.spec.lam == "auto" else found)
 
     @derived
     def coefficients(self) -> Coefficients:
@@ -296,6 +305,15 @@ class FreeLevelsFitted(LikelihoodFitted):
             'A free intercept from a few binary rows or counts has no honest limits. Fit with intercept="random", '
             'or ask for intervals at level="common".'
         )
+
+
+def _centred(rows: MixedRows, model: MixedModel, intercept: bool) -> tuple[MixedRows, MixedModel]:
+    """The same model with its predictors about their means, so that a distant origin costs the slopes no digits."""
+    if not intercept:
+        return rows, model
+    centre, coef = np.append(0.0, rows.X[:, 1:].mean(axis=0)), model.coef.copy()
+    coef[0] += centre @ coef
+    return replace(rows, X=rows.X - centre), replace(model, coef=coef)
 
 
 def fit_design(design: Design, spec: MetaSpec, table: Table | None = None) -> MetaFitted:

@@ -16,6 +16,7 @@ from metareg.errors import OptionError
 from metareg.inference.coefficients import Coefficients, NullSpace, null_space, of_mixed_model
 from metareg.inference.mixed_errors import Jackknife, confounded_columns, jackknife
 from metareg.inference.refit import t_quantile
+from metareg.inference.separation import open_limits
 from metareg.mixed.explained import r_squared, r_squared_on
 from metareg.mixed.joint import JointTest, model_test, task_test, term_contrasts
 from metareg.mixed.model import MixedModel
@@ -145,17 +146,21 @@ class MixedFitted(RandomFitted, Fitted):
         else:
             error, df = np.sqrt(self._by_task.vcov.diagonal()), self._by_task.df
         with np.errstate(divide="ignore", invalid="ignore"):
-            return error, df, 2 * stdtr(df, -np.abs(self.mixed.coef / error))
+            p_values = 2 * stdtr(df, -np.abs(self.mixed.coef / error))
+        # A separated estimate is the prior's: it has no Wald test, and no task can move it.
+        held = np.isin(np.arange(len(error)), self.mixed.separated)
+        return np.where(held, self.mixed.errors, error), np.where(held, np.inf, df), np.where(held, np.nan, p_values)
 
     def fixed_table(self, level: float) -> pd.DataFrame:
         """A row for every fixed effect, aliased or not."""
         coef, (error, df, p_value) = self.mixed.coef, self.tests
-        half = error * t_quantile((1 + level) / 2, df)
+        held = np.isin(np.arange(len(coef)), self.mixed.separated)
+        lower, upper = open_limits(coef, error * t_quantile((1 + level) / 2, df), held)
         with np.errstate(divide="ignore", invalid="ignore"):
-            statistic = coef / error
+            statistic = np.where(held, np.nan, coef / error)
         terms = [*self.part.fixed_names[: self.first], *self.schema.names]
         figures = {"std_error": error, "statistic": statistic, "df": df, "p_value": p_value}
-        return pd.DataFrame({"term": terms, "estimate": coef, **figures, "lower": coef - half, "upper": coef + half})
+        return pd.DataFrame({"term": terms, "estimate": coef, **figures, "lower": lower, "upper": upper})
 
     def tidy(self, level: float) -> pd.DataFrame:
         return self.fixed_table(level)[~self.mixed.aliased].reset_index(drop=True)

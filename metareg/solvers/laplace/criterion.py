@@ -15,7 +15,7 @@ import numpy as np
 from metareg._moments import totals
 from metareg._runtime import checkpoint
 from metareg._types import Floats, Ints
-from metareg.families.base import SIZE_RANGE, Family
+from metareg.families.base import Family
 from metareg.groupings import Pattern
 from metareg.solvers.laplace.kernels import hessian_terms, step_modes, value_and_gradient
 
@@ -124,6 +124,7 @@ class Criterion:
         self.X, self.Z, self.rows, self.family = np.asfortranarray(X), Z, rows, family
         self.fixed_factor = np.zeros((Z.shape[1], Z.shape[1]))
         self.has_size = family.parameter is not None
+        self.largest_size = family.largest_size(rows.y)
         self.of_coef = slice(X.shape[1])
         self.free(pattern)
         self.precision = np.zeros(X.shape[1])  # of a normal prior on each β
@@ -142,7 +143,7 @@ class Criterion:
         self.size = self.of_factor.stop + self.has_size
 
     def family_at(self, vector: Floats) -> Family:
-        return self.family.with_size(1 / (vector[-1] ** 2 + 1 / SIZE_RANGE[1])) if self.has_size else self.family
+        return self.family.with_size(1 / (vector[-1] ** 2 + 1 / self.largest_size)) if self.has_size else self.family
 
     def prior(self, coef: Floats) -> float:
         """The prior's part of the value."""

@@ -6,13 +6,13 @@ q = 0 it is a plain GLM. The search runs on orthonormal columns, so the units an
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from metareg._types import Floats, Ints
 from metareg.errors import DataError
-from metareg.families import Family
+from metareg.families import Family, get_family
 from metareg.groupings import Pattern
 from metareg.solvers.laplace.criterion import Criterion, Point, Rows
 from metareg.solvers.laplace.joint import JointCriterion
@@ -43,25 +43,32 @@ class LaplaceSolution(MixedSolution):
 def solve_laplace(
     X: Floats, Z: Floats, y: Floats, tasks: Ints, n_tasks: int, pattern: Pattern, family: Family, *,
     weights: Floats | None = None, offset: Floats | None = None, start: MixedSolution | Floats | None = None,
-    layout: Layout | None = None,
+    layout: Layout | None = None, constant: float = 0.0,
 ) -> LaplaceSolution:  # fmt: skip
     """Fit the model. An intercept is a constant first column of X.
 
     ``start`` is a covariance or an earlier solution, whose ``coef`` is used only if it has p entries. With the
     ``layout`` of several groupings, Z holds its runs, the pattern is its own, and the effects come as one vector.
+    ``constant`` is added to minus the log-likelihood.
     """
     problem = _Problem(X, Z, y, tasks, n_tasks, pattern, family, weights, offset, layout)
     first = problem.first_point(start)
     found = minimise(problem.criterion, first)
     while problem.restrain(found):
         found = minimise(problem.criterion, problem.point(first.vector, first.modes))
-    return problem.solution(found)
+    solution = problem.solution(found)
+    deviance = solution.deviance
+    if family.holds and family.with_size(solution.size).at_limit:  # the search stops just short of the special case
+        limit = get_family(family.holds[0])
+        nested = solve_laplace(X, Z, y, tasks, n_tasks, pattern, limit, weights=weights, offset=offset, layout=layout)
+        deviance = min(deviance, nested.deviance)
+    return replace(solution, deviance=deviance + 2 * constant)
 
 
 def profile_laplace(
     X: Floats, Z: Floats, y: Floats, tasks: Ints, n_tasks: int, pattern: Pattern, family: Family,
     solution: LaplaceSolution, *, weights: Floats | None = None, offset: Floats | None = None,
-    layout: Layout | None = None,
+    layout: Layout | None = None, constant: float = 0.0,
 ) -> Callable[[Floats], tuple[float, Floats]]:  # fmt: skip
     """The deviance and its gradient as a function of any (q, q) root of the covariance, at the best β and θ.
 
@@ -70,7 +77,7 @@ def profile_laplace(
     problem = _Problem(X, Z, y, tasks, n_tasks, pattern, family, weights, offset, layout)
     problem.hold(list(solution.separated))
     criterion, last = problem.criterion, problem.first_point(solution)
-    constant = criterion.constant() - criterion.prior(last.vector[criterion.of_coef])
+    constant += criterion.constant() - criterion.prior(last.vector[criterion.of_coef])
     vector, modes = np.delete(last.vector, criterion.of_factor), last.modes
     criterion.free(Pattern())
 

@@ -145,7 +145,7 @@ def _newton_step(space: _Space, slopes: Slopes, values: Floats, vectors: Floats)
     hessian = jacobian.T @ slopes.hessian @ jacobian + bending
     # Each entry is measured by the size of the terms of its curvature, which may cancel in the sum.
     reach = 2 * np.abs(first * (space.matrix(slopes.traces * space.halves) @ first)).sum(axis=0)
-    scale = 1 / np.sqrt((jacobian * (slopes.products @ jacobian)).sum(axis=0) + reach + 1e-100)
+    scale = 1 / np.sqrt(np.abs((jacobian * (slopes.products @ jacobian)).sum(axis=0)) + reach + 1e-100)
     curvatures, directions, _ = scipy.linalg.lapack.dsyev(hessian * scale * scale[:, None])
     directions = directions * scale[:, None]
     along = slopes.gradient @ jacobian @ directions
@@ -157,7 +157,7 @@ def _newton_step(space: _Space, slopes: Slopes, values: Floats, vectors: Floats)
         change[rows, columns] = directions[:, 0]
         change = vectors @ change
         square = (change @ change.T)[rows, columns]
-        length = np.sqrt(-curvatures[0] / (2 * square @ slopes.products @ square + 1e-100))
+        length = np.sqrt(-curvatures[0] / (2 * abs(square @ slopes.products @ square) + 1e-100))
         lengths[0] = np.copysign(length, lengths[0])
         gap += float(-curvatures[0] * length**2 / 4)
     fixed = curvatures > _FLAT
