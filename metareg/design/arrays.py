@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from metareg._lazy import lazy
+from metareg._moments import group_moments
 from metareg._types import Bools, Floats, Ints
 from metareg._words import clip, listing
 from metareg.design.formula.recipe import Recipe, Variable
@@ -23,6 +24,9 @@ from metareg.families import get_family
 from metareg.groupings import Grouping, Pattern
 from metareg.intercepts import Intercept
 from metareg.noise import Noise
+
+# A predictor counts as a grouping's own when it varies within its levels by less than this share of what chance gives.
+_BETWEEN = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,6 +101,21 @@ class Design(Cases):
     """Positive, with mean 1."""
     folds: Ints | None
     """From the user's column, numbered from 0."""
+    unused: dict[str, Any] = field(default_factory=dict, kw_only=True)
+    """Some of the caller's other columns, which may label a grouping that was left out. They are never saved."""
+
+    @lazy
+    def homes(self) -> Ints:
+        """For each column, the place of the coarsest grouping within whose levels it hardly varies; or -1.
+
+        Such a column has only as many observations as that grouping has levels.
+        """
+        schema, homes = self.schema, np.full(self.X.shape[1], -1)
+        for k in sorted(range(len(schema.groupings)), key=lambda k: -schema.groupings[k].count):
+            levels = schema.groupings[k]
+            within = group_moments(self.X, self.codes[k], self.weights, len(levels.sizes))[1]
+            homes[within < _BETWEEN * (schema.n - levels.count) * self.spread.sd**2] = k
+        return homes
 
     @lazy
     def spread(self) -> Spread:

@@ -37,6 +37,8 @@ from metareg.errors import DataError, FormulaError, MetaregWarning, OptionError
 from metareg.families import Family, get_family
 from metareg.intercepts import Intercept
 
+_MOST_UNUSED = 20
+
 
 @dataclass(frozen=True, eq=False)
 class Request:
@@ -321,7 +323,21 @@ def prepare(request: Request, data: Any, features: Any = None) -> tuple[Table, D
     urgent = remarks_on_random_part(design, np.arange(len(schema.names)) if request.allow_empty else schema.keep)
     for remark in urgent:
         warnings.warn(f"{remark.finding} {remark.advice}", MetaregWarning, stacklevel=3)
-    return table, replace(design, schema=replace(schema, remarks=(*urgent, *remarks)))
+    schema = replace(schema, remarks=(*urgent, *remarks))
+    return table, replace(design, schema=schema, unused=_unused(data, request, used))
+
+
+def _unused(data: Any, request: Request, used: Ints) -> dict[str, Any]:
+    """Copies of the first few columns that could hold labels, and that the model does not read."""
+    if not isinstance(data, pd.DataFrame) or data.shape[1] == len(request.columns):
+        return {}
+    read, kinds = {*request.plain, *request.others}, (dtype.kind for dtype in data.dtypes)
+    places = [
+        at
+        for at, (name, kind) in enumerate(zip(data.columns, kinds, strict=True))
+        if kind in "OUiuM" and str(name) not in read
+    ]
+    return {str(data.columns[at]): data.iloc[:, at].array.take(used) for at in places[:_MOST_UNUSED]}
 
 
 def _with_ties(schema: Schema, table: Table, tasks: Labels) -> Schema:

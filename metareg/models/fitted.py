@@ -22,6 +22,7 @@ from metareg.inference.noise_levels import NoiseLevels
 from metareg.inference.residuals import serial_correlation
 from metareg.models.estimable import beyond_the_data, constant_directions, null_space_of
 from metareg.models.known_tasks import KnownTasks, learn_known_tasks
+from metareg.models.omitted import Omitted, omitted_grouping
 from metareg.models.spec import PenalisedSpec, Spec
 from metareg.models.task_noise import TaskNoise, weighted
 
@@ -250,6 +251,15 @@ class Fitted(Model):
         residuals = self.family.pearson(design.y, self.link(design, design.tasks)) * np.sqrt(design.weights)
         return serial_correlation(residuals, design.tasks, common_scale=not self.schema.distribution.linear)
 
+    @stored
+    def omitted(self) -> Omitted | None:
+        """A grouping that the model leaves out. Finding one needs the rows."""
+        if self.table is None or not isinstance(self.design.X, np.ndarray):
+            return None
+        design = self.design
+        own, common = (self.family.pearson(design.y, self.link(design, tasks)) for tasks in (design.tasks, None))
+        return omitted_grouping(design, self.table, own * np.sqrt(design.weights), common, self.common[0])
+
     @property
     def unpenalised_columns(self) -> Ints:
         return self.schema.keep
@@ -365,6 +375,7 @@ class Fitted(Model):
 
     def __getstate__(self) -> dict[str, Any]:
         """What is only derived is left to be computed again."""
+        self.omitted  # noqa: B018  (it reads columns that only the first design has)
         return vars(self) | {"known": {name: self.known[name] for name in self.members() if name in self.known}}
 
 

@@ -30,8 +30,6 @@ MAX_WORK = 2e11  # rows times predictors times tests: under a minute on one core
 CONSTANT, COLLINEAR, ONE_TASK = "constant", "collinear with other predictors", "rests on one task"
 WITHIN_CONSTANT, FEW_TASKS = "constant within tasks", "too few tasks for its columns"
 SEPARATES, EXACT = "separates the response", "no residual variation"
-# A predictor counts as the tasks' own when it varies within them by less than this share of what chance would give.
-_BETWEEN = 0.1
 # Free intercepts bias a binary or count model's slopes by about one part in a task's rows.
 _ROWS_FOR_FREE_LEVELS = 20
 # A unit response with less than this square left is fitted exactly.
@@ -99,7 +97,7 @@ def run_tests(fit: MetaFitted, terms: Sequence[str] | None, errors: str, runner:
     usable = rows.problem.usable
     asked = [Question(each.tested[usable[each.tested]], each.related) for each in questions]
     selection = DoubleSelection(rows.problem, rows.known, [each for each in asked if len(each.tested)], runner)
-    answers = iter(selection.answers())
+    answers = iter(selection.answers([rows.units_of(each.tested) for each in selection.questions]))
     found = [next(answers) if len(each.tested) else None for each in asked]
     tests = [rows.test(each.tested, answer, errors) for each, answer in zip(questions, found, strict=True)]
     table = pd.DataFrame(tests, columns=["estimate", "std_error", "df", "p_value", "reason"])
@@ -132,6 +130,8 @@ def _doubts(fit: MetaFitted, selection: DoubleSelection, crowded: list[Any]) -> 
         doubts["free levels"] = []
     if isinstance(fit, LikelihoodFitted) and len(fit.confounded):
         doubts["confounded"] = schema.names[fit.common[0][fit.confounded]].tolist()
+    if fit.omitted is not None:
+        doubts["omitted"] = [fit.omitted]
     if not fit.solved.converged:
         doubts["not converged"] = []
     return doubts
@@ -159,11 +159,14 @@ class _Rows:
         self.fit, working, schema = fit, fit.working, fit.schema
         # Other rules take predictors that merely fit the noise, which as controls would make the errors too small.
         self.known = fit.common[0] if fit.spec.lam == "auto" else schema.keep
-        self.free_rows, between = schema.n - schema.intercept.count(len(schema.sizes)), self._between()
-        whole = controls_all(~fit.spread.constant, between, self.known, self.free_rows, len(schema.sizes))
+        self.free_rows = schema.n - schema.intercept.count(len(schema.sizes))
+        self.homes = np.full(len(schema.names), -1) if schema.intercept.by_task else fit.design.homes
+        observations = np.array([*(each.count for each in schema.groupings), 0])[self.homes]
+        whole = controls_all(~fit.spread.constant, observations, self.known, self.free_rows)
         if errors == "task" and not whole and not isinstance(fit, LikelihoodFitted):
             working = _with_task_slopes(fit)
-        order, p = np.argsort(working.tasks, kind="stable"), len(schema.names)
+        units, p = fit.design.units, len(schema.names)
+        order = np.argsort(units, kind="stable")
         X = np.empty((p + 1, schema.n))
         for start in range(0, p, _BLOCK):
             checkpoint()
@@ -174,14 +177,16 @@ class _Rows:
         usable = ~fit.spread.constant & (self.length[:-1] > 0)
         X *= (np.append(usable, True) / np.where(self.length > 0, self.length, 1))[:, None]
         level = None if working.level is None else working.level[order]
-        self.problem = UnitColumns(X, level, np.append(0, np.cumsum(schema.sizes)), usable, between, self.free_rows)
+        starts = np.append(0, np.cumsum(np.bincount(units)))
+        self.problem = UnitColumns(X, level, starts, usable, observations, self.free_rows)
+        self.crossed = {k: fit.design.codes[k][order] for k in schema.outermost if k != schema.unit}
 
-    def _between(self) -> Bools:
-        design, n_tasks = self.fit.design, len(self.fit.schema.sizes)
-        if design.schema.intercept.by_task:
-            return np.zeros(design.X.shape[1], dtype=bool)
-        within = group_moments(design.X, design.tasks, design.weights, n_tasks)[1]
-        return within < _BETWEEN * (design.schema.n - n_tasks) * self.fit.spread.sd**2
+    def units_of(self, columns: Ints) -> Ints | None:
+        """For predictors of a grouping that is crossed with the units, its levels are what is left out."""
+        home, nesting = int(self.homes[columns[0]]), self.fit.schema.nesting
+        if home == self.fit.schema.unit or (home, self.fit.schema.unit) in nesting:
+            return None
+        return next((codes for k, codes in self.crossed.items() if k == home or (home, k) in nesting), None)
 
     @lazy
     def separated(self) -> Bools:
@@ -218,7 +223,11 @@ class _Rows:
             return estimate, np.nan, np.nan, np.nan, ONE_TASK
         else:
             df = float(share_df(np.array(found.concentration)))
-            covariances = [found.moves.T @ found.moves * (1 - 1 / self.n_informative)]
+            covariances = [
+                found.moves.T
+                @ found.moves
+                * (1 - 1 / (len(found.moves) if self.fit.schema.others else self.n_informative))
+            ]
             if self.discrete:  # where a rare value has seen only one outcome, the tasks agree by chance
                 covariances.append(by_model)
         if len(columns) == 1:
@@ -252,5 +261,6 @@ class _Rows:
     def _model_df(self, columns: Ints, found: Regression, n_between: int) -> float:
         """Satterthwaite's, for a variance whose random part is known from the tasks and the rest from the rows."""
         share = float(self.random_share[columns].max())
-        tasks_left = max(len(self.fit.schema.sizes) - 1 - n_between, 1)
+        levels = self.problem.observations[columns].max() or len(self.fit.schema.sizes)
+        tasks_left = max(levels - 1 - n_between, 1)
         return 1 / (share**2 / tasks_left + (1 - share) ** 2 / self._rows_left(found))

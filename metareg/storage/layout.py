@@ -14,7 +14,7 @@ from metareg.errors import OptionError
 from metareg.storage.values import Malformed, Record
 
 # The stored members of every fitted model.
-_EVERY_MODELS = ("spread", "serial", "known_tasks", "null_space", "uneven_noise")
+_EVERY_MODELS = ("spread", "serial", "known_tasks", "null_space", "uneven_noise", "omitted")
 # Looked up whole, since what NumPy makes of these annotations differs from version to version.
 _ARRAYS = {Floats: np.floating, Ints: np.integer, Bools: np.bool_}
 

@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 
 from metareg._words import clip, count, listing, number
-from metareg.describe.sections.common import response_name
+from metareg.describe.sections.common import response_name, unit_name
 from metareg.describe.sections.family import outcome, quoted, ratio_name, scale_name
+from metareg.describe.sections.groupings import omitted_notes
 from metareg.describe.sections.random_effects import p_text
 from metareg.describe.sections.terms import term_labels
 from metareg.models.discoveries import Discoveries, adjusted_level
@@ -43,6 +44,7 @@ _DOUBTS = {
         "A predictor goes with the tasks' levels, so its estimate mixes its effects within and between tasks",
         'Fit with intercept="task", or add its task means as a predictor.',
     ),
+    "omitted": ("The model leaves out a grouping, so the findings may be false", "That fit's summary names it."),
     "not converged": ("The fit did not converge, so the controls may be the wrong ones", "See the fit's summary."),
 }
 _REMEDIES = {
@@ -113,6 +115,8 @@ def _finding(found: Discoveries) -> str:
     tested, passed = int(table["p_value"].notna().sum()), table[table["discovery"]]
     rate = f"at a false discovery rate of {_percent(found.fdr)}"
     doubt = " These data are at or beyond the method's limits: read the notes first." if found.doubts else ""
+    if "omitted" in found.doubts:
+        doubt = " These findings may be false, because the model leaves out a grouping: see the notes."
     if not tested:
         return f"No {noun} could be tested; the notes say why."
     if passed.empty:
@@ -238,6 +242,9 @@ def doubt_notes(found: Discoveries) -> list[str]:
     """The ways in which the data are beyond the method."""
     notes: list[str] = []
     for kind, names in found.doubts.items():
+        if kind == "omitted" and found.responses is None:
+            notes += omitted_notes(names[0])
+            continue
         text, advice = _DOUBTS[kind]
         notes.append(advised(f"{text} (for {listing(names, 4)})." if names else f"{text}.", advice))
     return notes
@@ -263,7 +270,10 @@ def _methods(found: Discoveries, call: Call) -> str:
     if not found.schema.distribution.linear:
         how += ", on the fit's final weighted least-squares step"
     if found.errors == "task":
-        errors = "came from leaving out one task at a time, with degrees of freedom from the tasks' shares of each term"
+        errors = f"came from leaving out one {unit_name(found.schema)} at a time"
+        if found.schema.is_crossed:
+            errors += " (for a predictor of a crossed grouping, one of its levels)"
+        errors += ", with degrees of freedom from their shares of each term"
     else:
         errors = "came from the model"
     return (

@@ -7,6 +7,7 @@ from metareg.describe.meta.diagnostics import LIKELY_C
 from metareg.describe.sections import common as describe
 from metareg.describe.sections.checks import check_notes
 from metareg.describe.sections.family import overdispersion_note, separation_note
+from metareg.describe.sections.groupings import omitted_notes
 from metareg.describe.sections.random_effects import random_notes
 from metareg.describe.sections.selection import support_notes
 from metareg.describe.sections.terms import partial_factors, term_names
@@ -24,7 +25,7 @@ _WHEN_EMPTY = {
 
 
 def notes(fit: MetaFitted) -> list[str]:
-    found = describe.data_notes(fit) + check_notes(fit)
+    found = omitted_notes(fit.omitted) + describe.data_notes(fit) + check_notes(fit)
     found += _likelihood_notes(fit) if isinstance(fit, LikelihoodFitted) else []
     found += [] if describe.keeps_all(fit.schema) else _selection_notes(fit)
     return found + support_notes(fit) + _other_models(fit, found)

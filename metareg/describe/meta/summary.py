@@ -13,6 +13,7 @@ from metareg.describe.sections import common as describe
 from metareg.describe.sections import family as family_words
 from metareg.describe.sections.checks import check_sections
 from metareg.describe.sections.common import keeps_all, response_name, share
+from metareg.describe.sections.groupings import omitted_sentence
 from metareg.describe.sections.random_effects import likelihood_facts, random_section, slopes_vary, variation_sentences
 from metareg.describe.sections.selection import by_strength, coefficient_blocks, relations_section, rival_blocks
 from metareg.describe.sections.terms import are_levels, directions, support_labels, term_labels, term_names
@@ -89,6 +90,7 @@ def _finding(fit: MetaFitted) -> str:
         names = term_names(schema, varying, whole=True)
         noun, verb = ("effect", "varies") if len(names) == 1 else ("effects", "vary")
         sentences.append(f"The {noun} of {listing(names, 3)} {verb} by task.")
+    sentences.insert(1, omitted_sentence(fit.omitted) if len(index) else "")
     return " ".join(filter(None, sentences))
 
 

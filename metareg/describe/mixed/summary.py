@@ -13,6 +13,7 @@ from metareg.describe.sections import common as describe
 from metareg.describe.sections import family as family_words
 from metareg.describe.sections.checks import check_notes, check_sections
 from metareg.describe.sections.common import response_name
+from metareg.describe.sections.groupings import omitted_notes, omitted_sentence
 from metareg.describe.sections.random_effects import (
     likelihood_facts,
     p_text,
@@ -53,7 +54,7 @@ def describe_mixed(fit: MixedFitted, call: Call, report: bool) -> Summary:
     title = f"{family_words.model_name(fit.family)} mixed model of {response_name(schema)}"
     wider = _understated(fit) if fit.spec.errors == "model" and not _is_exact(fit) else []
     variation = variation_sentences(fit.part, fit.task_variation, schema)
-    finding: str = join(*effect_sentences(fit, tests), _caution(fit, wider), variation)
+    finding: str = join(*effect_sentences(fit, tests), _caution(fit, wider), variation, omitted_sentence(fit.omitted))
     if _is_exact(fit):
         finding = f"Across {describe.tasks(schema)}, the model fits {response_name(schema)} exactly."
     return Summary(title[0].upper() + title[1:], str(call), finding, sections, _notes(fit, wider), _methods(fit, call))
@@ -97,7 +98,9 @@ def _fixed_blocks(fit: MixedFitted, whole: bool, tests: list[Block]) -> list[Blo
         columns[ratio.capitalize()] = [""] * fit.first + family_words.quoted(fit.family, slopes)
     rows = [[clip(term, 160), *cells] for term, *cells in zip(shown["term"], *columns.values(), strict=True)]
     if fit.spec.errors == "task":
-        caption = "Errors leave out one task at a time, and df counts the tasks that inform a term."
+        caption = (
+            f"Errors leave out one {describe.unit_name(fit.schema)} at a time, and df counts those that inform a term."
+        )
     else:
         caption = "Errors are the model's own" + (", with Satterthwaite's df." if has_df else ".")
     if ratio is not None:
@@ -221,7 +224,7 @@ def _notes(fit: MixedFitted, wider: list[int]) -> list[str]:
     if fit.spec.errors == "task" and len(alone := np.flatnonzero(np.isnan(fit.tests[0]) & ~model.aliased)):
         names = listing(_fixed_names(fit, alone), 4)
         notes.append(advised(f"There is no error for {names}, which one task decides.", 'errors="model" gives one.'))
-    return [*notes, *random_notes(fit.part, fit.task_variation, schema), *check_notes(fit)]
+    return [*omitted_notes(fit.omitted), *notes, *random_notes(fit.part, fit.task_variation, schema), *check_notes(fit)]
 
 
 def _is_exact(fit: MixedFitted) -> bool:

@@ -9,10 +9,13 @@ from metareg._words import clip, count, listing, number
 from metareg.describe.sections.common import share
 from metareg.design.readable import readable_random
 from metareg.design.schema import Schema
+from metareg.design.syntax import quote
 from metareg.mixed.model import MixedModel
 from metareg.models.mixed.components import noise_table, rho_figures
+from metareg.models.omitted import Omitted
 from metareg.report import charts
 from metareg.report.summary import Block, Chart
+from metareg.report.wording import advised
 
 
 def grouping_facts(model: MixedModel, schema: Schema) -> list[tuple[str, str]]:
@@ -76,3 +79,31 @@ def noise_facts(model: MixedModel, schema: Schema) -> list[tuple[str, str]]:
 def _rho(value: float) -> str:
     """With the digits that tell it from 1."""
     return number(value, int(np.clip(1 - np.floor(np.log10(max(1 - abs(value), 1e-9))), 2, 9)))
+
+
+def omitted_sentence(omitted: Omitted | None) -> str:
+    """For a headline."""
+    if omitted is None:
+        return ""
+    which = "a grouping" if omitted.column is None else f"the grouping by {clip(omitted.column, 30)}"
+    return f"These findings may be false, because the model leaves out {which}: see the notes."
+
+
+def omitted_notes(omitted: Omitted | None) -> list[str]:
+    if omitted is None:
+        return []
+    variance = "variance between tasks" if omitted.holds_tasks else "residual variance"
+    if omitted.traits:
+        text = (
+            f"The values of {listing(omitted.traits, 3)} repeat together, as if the rows came from "
+            f"{omitted.n_levels:,} individuals, and {share(omitted.share)} of the {variance} lies between those."
+        )
+    else:
+        text = (
+            f"The unused column {clip(omitted.column, 30)} has {omitted.n_levels:,} labels, and {share(omitted.share)} "
+            f"of the {variance} lies between them."
+        )
+    text += " The model counts their rows as independent, so a predictor that differs between them can seem to matter."
+    if omitted.column is None:
+        return [advised(text, "Add (1 | id) to the formula, where id is a column that names the individual.")]
+    return [advised(text, f"Add (1 | {clip(quote(omitted.column), 40)}) to the formula of fit_meta or fit_mixed.")]

@@ -18,7 +18,7 @@ from metareg.solvers.free_terms import inverse_root
 
 # With this many rows for each predictor, controlling for all of them costs a tenth of the information and assumes
 # nothing of their sparsity. The same in tasks, for those that are constant within tasks, is a fifth.
-_ROWS_FOR_ALL, _TASKS_FOR_ALL = 10, 5
+_ROWS_FOR_ALL, _LEVELS_FOR_ALL = 10, 5
 # A Lasso that wants more than this share of the rows as controls has found no sparse answer.
 _MOST_SHARE, _MOST_CONTROLS = 0.25, 200
 # A Gram matrix of this many columns takes 200 MB.
@@ -42,9 +42,13 @@ class UnitColumns:
     level: Floats | None
     starts: Ints
     usable: Bools
-    between: Bools
-    """The predictors that vary mostly between tasks, of which a task is one observation."""
+    observations: Ints
+    """For a predictor that varies mostly between the levels of a grouping, how many those are; for others 0."""
     free_rows: int
+
+    @property
+    def between(self) -> Bools:
+        return self.observations > 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,14 +63,24 @@ class Answer:
     regression: Regression | None
     """None if the tested columns are collinear with their controls."""
     n_between: int
-    """How many of the regression's columns vary mostly between tasks."""
+    """How many of the regression's columns vary mostly between the levels that the tested ones do."""
     crowded: bool
     """Whether a Lasso stopped for want of rows."""
 
 
-def controls_all(usable: Bools, between: Bools, known: Ints, free_rows: int, n_tasks: int) -> bool:
+def always_controls(usable: Bools, observations: Ints) -> Bools:
+    """The predictors of a grouping's levels, where they and those of coarser groupings are few for the levels."""
+    always = np.zeros(len(usable), dtype=bool)
+    for levels in np.unique(observations[observations > 0]):
+        if (usable & (observations > 0) & (observations <= levels)).sum() * _LEVELS_FOR_ALL <= levels:
+            always |= usable & (observations == levels)
+    return always
+
+
+def controls_all(usable: Bools, observations: Ints, known: Ints, free_rows: int) -> bool:
     """Whether every test has all other predictors as its controls, so that nothing is selected."""
-    few = usable.sum() * _ROWS_FOR_ALL <= free_rows and (usable & between).sum() * _TASKS_FOR_ALL <= n_tasks
+    between = usable & (observations > 0)
+    few = usable.sum() * _ROWS_FOR_ALL <= free_rows and always_controls(usable, observations)[between].all()
     return bool(few or np.isin(np.flatnonzero(usable), known).all())
 
 
@@ -75,9 +89,8 @@ class DoubleSelection:
 
     def __init__(self, problem: UnitColumns, known: Ints, questions: Sequence[Question], runner: Runner) -> None:
         self.problem, self.questions, self.runner = problem, questions, runner
-        X, usable, n_tasks = problem.X, problem.usable, len(problem.starts) - 1
-        between = usable & problem.between
-        self.controls_all = controls_all(usable, between, known, problem.free_rows, n_tasks)
+        X, usable = problem.X, problem.usable
+        self.controls_all = controls_all(usable, problem.observations, known, problem.free_rows)
         self.allowed = np.append(usable, False)
         self.penalty = np.sqrt(2 * np.log(max(usable.sum(), 2)))
         self.gram = np.empty((0, 0))
@@ -89,7 +102,7 @@ class DoubleSelection:
             with serial_blas:
                 self.gram = X @ X.T
         own, self.crowded = self._lasso(len(X) - 1, problem.free_rows)
-        always = np.flatnonzero(between & (between.sum() * _TASKS_FOR_ALL <= n_tasks))
+        always = np.flatnonzero(always_controls(usable, problem.observations))
         self.shared = np.unique(np.concatenate([known[usable[known]], own, always]))
         with serial_blas:
             self.shared = np.union1d(self.shared, self._near_misses())
@@ -147,14 +160,19 @@ class DoubleSelection:
     def _choose(self, at: int) -> tuple[Ints, bool]:
         checkpoint()
         problem, question = self.problem, self.questions[at]
-        sizes = np.where(problem.between[question.tested], len(problem.starts) - 1, problem.free_rows)
+        sizes = np.where(problem.between, problem.observations, problem.free_rows)[question.tested]
         found = [self._lasso(int(j), int(n)) for j, n in zip(question.tested, sizes, strict=True)]
         return np.concatenate([controls for controls, _ in found]), any(crowded for _, crowded in found)
 
-    def answers(self) -> list[Answer]:
-        problem = self.problem
+    def answers(self, units: Sequence[Ints | None]) -> list[Answer]:
+        """``units`` has, for each question, each row's unit, where those are not the problem's own."""
+        problem, controlled = self.problem, {}
         with serial_blas:
-            controlled = Controlled(problem.X, problem.level, problem.starts, self.shared)
+            for key, codes in {id(codes): codes for codes in units if codes is not None}.items():
+                order, starts = np.argsort(codes, kind="stable"), np.append(0, np.cumsum(np.bincount(codes)))
+                level = None if problem.level is None else problem.level[order]
+                controlled[key] = Controlled(problem.X.take(order, axis=1), level, starts, self.shared)
+            controlled[id(None)] = Controlled(problem.X, problem.level, problem.starts, self.shared)
 
         def answer(at: int) -> Answer:
             checkpoint()
@@ -162,8 +180,9 @@ class DoubleSelection:
             used = np.zeros(len(problem.usable), dtype=bool)
             used[chosen] = used[question.related] = used[self.shared] = True
             used[question.tested] = False
-            regression = controlled.regress(question.tested, np.flatnonzero(used & problem.usable))
+            regression = controlled[id(units[at])].regress(question.tested, np.flatnonzero(used & problem.usable))
             used[question.tested] = True
-            return Answer(regression, int(problem.between[used].sum()), crowded)
+            levels = problem.observations[question.tested].max() or problem.observations.max()
+            return Answer(regression, int((problem.between & (problem.observations <= levels))[used].sum()), crowded)
 
         return self.map(answer, "Tests")

@@ -19,7 +19,7 @@ from metareg.models.meta.effects import Effects
 from metareg.models.meta.estimate import MetaEstimate, summarise_path
 from metareg.models.meta.pooled import Folds, fold_of_rows, plan_folds
 from metareg.models.meta.spec import MetaSpec, penalty_of
-from metareg.models.meta.whitened import InMemory, effects_of, whitened_loss
+from metareg.models.meta.whitened import InMemory, effects_of, hidden_by_variances, whitened_loss
 from metareg.models.pooling import inverse_scale
 from metareg.models.with_random import rows_on
 from metareg.models.working import Working
@@ -193,7 +193,10 @@ class _Search:
         kept = Kept(whitened_loss(working, self.factor), self.keep)
         problem = LassoProblem(kept, self.candidates, schema.n_free, self.spec.tol, self.penalty)
         size = self.design.spread.free * self.factor * np.sqrt(working.weights.mean())
-        return np.union1d(self.keep, by_ebic(problem, size, FAMILY_GAMMA, schema.n * kept.loss.yty).index)
+        index = np.union1d(self.keep, by_ebic(problem, size, FAMILY_GAMMA, schema.n * kept.loss.yty).index)
+        if not schema.others:
+            return index
+        return np.union1d(index, hidden_by_variances(working, index, self.candidates, FAMILY_GAMMA))
 
     def by_ebic(self, null: _Fit) -> _Fit:
         """The least-squares rule proposes a support from the scores at each fit, and the likelihood judges it."""

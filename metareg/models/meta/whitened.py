@@ -33,6 +33,8 @@ from metareg.solvers.mixed.covariance import Variances
 from metareg.solvers.mixed.gaussian import rough_covariance, solve_sums
 from metareg.solvers.mixed.records import covariance_root
 from metareg.solvers.mixed.sums import TaskSums, task_sums
+from metareg.tuning.ebic import EBIC_GAMMA, Ebic
+from metareg.tuning.strata import hidden_terms
 
 _ROUNDS = 6
 # This many tasks fix the variances to a few percent, so no more are used for them while selecting.
@@ -91,7 +93,12 @@ def _alternate(source: Source, spec: MetaSpec) -> tuple[MetaEstimate, GramPool |
             )
         effects = effects_of(source, meanwhile, index, coef)
         if isinstance(source, InMemory) and schema.is_tied:
-            return effects, source.variances(index, effects)
+            found = source.variances(index, effects)
+            working = Working(
+                source.design, source.design.y, source.design.weights, effects.columns(source.design), found
+            )
+            hidden = hidden_by_variances(working, index, spread.candidates(schema.keep))
+            return effects, source.variances(np.union1d(index, hidden), effects) if len(hidden) else found
         sums, pattern, rough = source.sums(index, effects, sample), effects.pattern, n_tasks >= _ROUGH_FROM
         relative = rough_covariance(sums, pattern) if rough else solve_sums(sums, pattern).relative_covariance
         return effects, Variances((relative,))
@@ -104,9 +111,23 @@ def _alternate(source: Source, spec: MetaSpec) -> tuple[MetaEstimate, GramPool |
 
     first = variances(index, np.ones(len(index)))
     last = alternate(index, first, selection, lambda each: variances(each.support, each.found.coef), _ROUNDS)
-    if last.settled and meanwhile is spec:
+    if last.settled and meanwhile is spec and not schema.is_tied:
         return replace(last.found, effects=last.given[0], covariance=last.given[1].groupings[0]), pools[0]
     return replace(last.found, effects=effects_of(source, spec, last.support, last.found.coef)), pools[0]
+
+
+def hidden_by_variances(working: Working, support: Ints, candidates: Bools, gamma: float = EBIC_GAMMA) -> Ints:
+    """With several groupings, the predictors of their levels that should be tried beside the ``support``."""
+    design, schema, found = working.design, working.design.schema, [support[:0]]
+    ebic, y = Ebic(schema.n_free, int(candidates.sum()), gamma), working.without_level(working.response.copy())
+    for k, levels in enumerate(schema.groupings if schema.others else ()):
+        own = np.setdiff1d(np.flatnonzero(candidates & (design.homes == k)), support)
+        outer = [schema.groupings[b].count for a, b in schema.nesting if a == k]
+        if len(own):
+            columns, fitted = (working.without_level(working.columns(index)) for index in (own, support))
+            free = levels.count - max([1, *outer]) - int((design.homes[support] == k).sum())
+            found.append(own[hidden_terms(columns, fitted, y, free, ebic)])
+    return np.concatenate(found)
 
 
 def effects_of(source: Source, spec: MetaSpec, index: Ints, coef: Floats) -> Effects:

@@ -2,6 +2,7 @@
 
 from metareg.inference.noise_levels import Measured, NoiseLevels
 from metareg.models.fitted import Linear, Solved
+from metareg.models.omitted import Omitted
 from metareg.models.spec import Call
 from metareg.models.task_noise import TaskNoise
 from metareg.storage.layout import Layout
@@ -15,6 +16,7 @@ LAYOUTS = {
     "noise_levels": Layout(NoiseLevels, "squares:_ df:_ prior prior_df"),
     "noise_measured": Layout(Measured, "levels coef:measured departures:measured lost:measured"),
     "task_noise": Layout(TaskNoise, "index:measured own weighting mean_weight"),
+    "omitted": Layout(Omitted, "share n_levels column traits holds_tasks"),
     "solved": Layout(Solved, "lam objective gap converged"),
 }
 
