@@ -8,7 +8,6 @@ import numpy as np
 from metareg._moments import add_products, definite_inverse, in_use, triangle
 from metareg._runtime import checkpoint
 from metareg._types import Bools, Floats, Ints
-from metareg.inference.double_selection.kernels import LOST
 from metareg.inference.noise_levels import moderate
 from metareg.inference.task_rows import Batch, TaskRows
 from metareg.intercepts import Intercept
@@ -18,6 +17,8 @@ ERRORS = ("task", "model")
 _RANK = 1e-6
 # With variance inflation factors that sum to less than this, the normal equations keep about ten digits.
 _WELL_CONDITIONED = 1e5
+# With less than this share of a direction left, the task that was left out alone informed it.
+LOST = 1e-8
 # A term rests on one task when that task holds more than twice as much of it as all the others together.
 ONE_TASK_SHARE = 2 / 3
 # The chance of calling any effect clear when every slope merely varies around zero.

@@ -189,6 +189,10 @@ class Fitted(Model):
     def linf_radius(self) -> float | None:
         return None
 
+    @property
+    def has_rows(self) -> bool:
+        return self.table is not None or "design" in self.known
+
     def own_table(self) -> Table:
         if self.table is None:
             raise OptionError(
@@ -245,7 +249,7 @@ class Fitted(Model):
     @stored
     def serial(self) -> float:
         """The correlation of neighbouring rows' residuals within tasks; 0 unless it is beyond chance."""
-        if self.table is None and "design" not in self.known:  # the rows' order was never seen
+        if not self.has_rows:  # the rows' order was never seen
             return 0.0
         design = self.design
         residuals = self.family.pearson(design.y, self.link(design, design.tasks)) * np.sqrt(design.weights)
@@ -267,7 +271,7 @@ class Fitted(Model):
     @stored
     def null_space(self) -> NullSpace:
         """Of the unpenalised columns."""
-        if self.table is None and "design" not in self.known:
+        if not self.has_rows:
             return constant_directions(self.schema, self.spread, self.unpenalised_columns)
         return null_space_of(self.design, self.spread, self.unpenalised_columns)
 

@@ -86,7 +86,7 @@ def _questions(fit: MetaFitted, terms: Sequence[str] | None) -> tuple[list[Any],
 
 
 def run_tests(fit: MetaFitted, terms: Sequence[str] | None, errors: str, runner: Runner, responses: int = 1) -> Tests:
-    if fit.table is None and "design" not in fit.known:
+    if not fit.has_rows:
         raise OptionError(
             "infer() needs the training rows, and the fit holds none: it was saved with data=False, or fitted to a "
             "Dask DataFrame. Fit again to rows in memory, as with update(data=...)."

@@ -173,7 +173,7 @@ class SparseFitted(PenalisedFitted):
     @derived
     def hidden_variance(self) -> float:
         """The part of the noise that may be the work of the predictors that were left out."""
-        if self.table is None and "design" not in self.known:
+        if not self.has_rows:
             warnings.warn(
                 "These limits are for the mean given the selected predictors, and do not apply if others have weak "
                 "effects or slopes that vary by task. Allowing for those needs the rows in memory.",

@@ -166,7 +166,6 @@ class RandomFitted:
     random_map: Any
     task_variation: Any
     has_rows: Any
-    known: Any
 
     @derived
     def part(self) -> RandomPart:
@@ -201,19 +200,19 @@ class RandomFitted:
         return Linear(index, coef, by_task, _levels(part, index, part.effects))
 
     @property
-    def maximum(self) -> MixedModel:
-        """The mixed model at its likelihood's maximum, which a penalised one is not."""
-        return self.mixed
+    def variance_fit(self) -> tuple[MixedModel, MixedRows]:
+        """The model that the variances come from, at its likelihood's maximum, with its rows."""
+        return self.mixed, self.mixed_rows()
 
     def task_variation_at(self, level: float) -> TaskVariation:
         """With limits. The stored ones may be at another level, or have been too slow for a summary."""
         found = self.task_variation
         if level == found.level and not (np.isnan(found.upper).any() and self.has_rows):
             return found
-        return task_variation(self.maximum, self.mixed_rows(), level, limits=True)
+        return task_variation(*self.variance_fit, level, limits=True)
 
     def variances(self, level: float) -> pd.DataFrame:
-        model, rows = (self.maximum, self.mixed_rows()) if self.has_rows else (self.mixed, None)
+        model, rows = self.variance_fit if self.has_rows else (self.mixed, None)
         return variance_table(self.part, self.schema, self.task_variation_at(level), model, rows)
 
     def mixed_rows(self, design: Design | None = None) -> MixedRows:

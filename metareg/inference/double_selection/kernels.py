@@ -5,7 +5,7 @@ import numpy as np
 from metareg._jit import kernel
 from metareg._types import Bools, Floats, Ints
 
-# With less than this share of a direction left, the task that was left out alone informed it.
+# As refit's. A cached kernel keeps the constants that it was compiled with, so they stand in its own file.
 LOST = 1e-8
 # The controls need only be about right, so the Lasso stops at this share of its penalty.
 _TOLERANCE = 1e-2

@@ -7,16 +7,19 @@ from typing import Any, Self
 import numpy as np
 
 from metareg._lazy import derived, stored
+from metareg._moments import group_moments
 from metareg._types import Bools, Floats, Ints
 from metareg.design.arrays import Cases, Design
 from metareg.design.table.columns import Table
 from metareg.inference.coefficients import Coefficients, of_least_squares
 from metareg.inference.incoherence import linf_bound, witness
+from metareg.inference.shrinkage.spread import Variation
 from metareg.models.fitted import Linear
 from metareg.models.meta.estimate import MetaEstimate
+from metareg.models.meta.held_out import held_out_residuals
 from metareg.models.meta.pooled import pilot_support
 from metareg.models.meta.solve import is_least_squares, solve_in_stages
-from metareg.models.meta.spec import MetaSpec, fixed_slopes, penalty_of
+from metareg.models.meta.spec import MetaSpec, fits_the_noise, fixed_slopes, penalty_of
 from metareg.models.mixed.random_part import RandomPart
 from metareg.models.sparse import SparseFitted
 from metareg.models.task_noise import TaskNoise, rows_by_task, settle, weighted
@@ -61,6 +64,19 @@ class MetaFitted(SparseFitted):
     @derived
     def working(self) -> Working:
         return Working(self.design, self.design.net.y, self.design.weights)
+
+    @stored
+    def variation(self) -> Variation:
+        found = super().variation
+        if not (self.has_rows and fits_the_noise(self.schema, self.spec, self.selected)):
+            return found
+        design, residuals = self.design, held_out_residuals(self.working, self.spec, self.spread, self.solved.lam)
+        levels, within, _ = group_moments(residuals[:, None], design.tasks, design.weights, len(self.schema.sizes))
+        noise = max(float(within[0]) / max(self.schema.n - len(levels), 1), found.noise)
+        between = max(float(levels.var() - np.mean(noise / self.schema.sizes)), found.variances[0])
+        return replace(
+            found, noise=noise, variances=np.append(between * self.schema.intercept.present, found.variances[1:])
+        )
 
     @stored
     def linear(self) -> Linear:

@@ -26,8 +26,9 @@ from metareg.models.fitted import Limits, Linear, linear
 from metareg.models.meta.effects import Effects
 from metareg.models.meta.fitted import MetaFitted
 from metareg.models.meta.generalised import dispersion_of, linearised
+from metareg.models.meta.held_out import held_out_residuals
 from metareg.models.meta.solve import is_least_squares
-from metareg.models.meta.spec import MetaSpec
+from metareg.models.meta.spec import MetaSpec, fits_the_noise
 from metareg.models.meta.whitened import InMemory, restandardised, rows_pool
 from metareg.models.mixed.random_part import RandomPart
 from metareg.models.pooling import inverse_scale
@@ -79,9 +80,16 @@ class LikelihoodFitted(SparseMixedFitted, MetaFitted):
         """Crossed groupings leave no rows independent of all the others, so their errors are the model's."""
         return "model" if self.schema.is_crossed else self.spec.errors
 
-    @property
-    def maximum(self) -> MixedModel:
-        return self.unpenalised
+    @derived
+    def variance_fit(self) -> tuple[MixedModel, MixedRows]:
+        if not (self.has_rows and fits_the_noise(self.schema, self.spec, self.selected)):
+            return self.unpenalised, self.support_rows
+        design, base = self.design.net, Effects.of(self.schema)
+        variances = InMemory(design, self.spread, None).variances(self.schema.keep, base)
+        working = Working(design, design.y, design.weights, base.columns(design), variances)
+        rows, residuals = self.support_rows, held_out_residuals(working, self.spec, self.spread, self.solved.lam)
+        rows = replace(rows, X=rows.X[:, : int(self.schema.intercept.present)], y=residuals, offset=None)
+        return fit_mixed_model(rows, self.schema.distribution, self.effects.pattern), rows
 
     @stored
     def overdispersion(self) -> float:
@@ -98,6 +106,14 @@ class LikelihoodFitted(SparseMixedFitted, MetaFitted):
         """The model that predicts. It has the estimate's coefficients, which may be penalised."""
         model, data = self.unpenalised, self.support_data
         model = replace(model, vcov_root=model.vcov_root * np.sqrt(self.overdispersion))
+        if (other := self.variance_fit[0]) is not self.unpenalised:
+            spread = {
+                "sigma": other.sigma,
+                "others": other.others,
+                "noise": other.noise,
+                "noise_root": other.noise_root,
+            }
+            model = replace(model, **spread, **vars(other.components[0]))
         coef = self._estimated()
         return model if coef is None else with_coef(model, data, coef)
 
@@ -123,7 +139,9 @@ class LikelihoodFitted(SparseMixedFitted, MetaFitted):
     def task_variation(self) -> TaskVariation | None:
         if self.random is None:
             return None
-        return task_variation(self.unpenalised, self.support_rows if "design" in self.known else self.support_data)
+        return (
+            task_variation(*self.variance_fit) if self.has_rows else task_variation(self.unpenalised, self.support_data)
+        )
 
     @stored
     def confounded(self) -> Ints:

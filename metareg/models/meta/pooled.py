@@ -98,7 +98,7 @@ def pool_folds(design: Design, spec: MetaSpec) -> tuple[Pool, Spread, Folds | No
     return *pool_design(design, spec.standardize, fold_of_rows(folds, design.tasks)), folds
 
 
-def _problem(schema: Schema, spec: MetaSpec, full: Quadratic, spread: Spread) -> LassoProblem:
+def lasso_problem(schema: Schema, spec: MetaSpec, full: Quadratic, spread: Spread) -> LassoProblem:
     kept = Kept(full, schema.keep[~spread.constant[schema.keep]])
     return LassoProblem(kept, spread.candidates(schema.keep), schema.n_free, spec.tol, penalty_of(schema, spec))
 
@@ -111,7 +111,7 @@ def select(
     Cross-validation tries no support larger than ``most``.
     """
     full = pool.loss()
-    problem = _problem(schema, spec, full, spread)
+    problem = lasso_problem(schema, spec, full, spread)
     if folds is not None:
         found = by_cross_validation(problem, pool, folds.count, spec.lam == "cv1se", spec.runner, most)
     elif spec.lam == "auto":
@@ -137,6 +137,6 @@ def pilot_support(design: Design, spec: MetaSpec) -> Ints:
 
 def select_for_noise(schema: Schema, spec: MetaSpec, pool: Pool, spread: Spread) -> Ints:
     """By the default rule: other rules take predictors that merely fit the noise."""
-    problem = _problem(schema, spec, pool.loss(), spread)
+    problem = lasso_problem(schema, spec, pool.loss(), spread)
     found = by_ebic(problem, spread.free * pool.factor, _PILOT_GAMMA)
     return problem.kept.complete(found.index, found.coef[None])[0]

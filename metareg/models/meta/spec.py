@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from metareg._checks import between, one_of, positive
-from metareg._types import Bools
+from metareg._types import Bools, Ints
 from metareg._words import clip, suggestion
 from metareg.design.prepare import Request
 from metareg.design.schema import Schema
@@ -16,6 +16,9 @@ from metareg.errors import OptionError
 from metareg.models.pooling import term_blocks
 from metareg.models.spec import CV_RULES, PenalisedSpec, option
 from metareg.solvers.penalty import Penalty
+
+# By chance alone, the best k of p columns take about 2k log(p/k) rows' worth of the noise. This share of it matters.
+_MOST_TAKEN = 0.1
 
 
 def _l1_ratio(name: str, value: Any) -> float:
@@ -76,6 +79,13 @@ def fixed_slopes(schema: Schema, spec: MetaSpec) -> Bools:
     for block in term_blocks(schema) if spec.select == "terms" else ():
         fixed[block.columns] = True
     return fixed
+
+
+def fits_the_noise(schema: Schema, spec: MetaSpec, selected: Ints) -> bool:
+    """Whether a search was so wide that its residuals hide the noise. The default rule charges for that."""
+    k, p = len(selected), len(schema.names)
+    wide = spec.lam != "auto" and schema.distribution.linear and p > schema.n_free
+    return bool(wide and k and 2 * k * np.log(p / k) > _MOST_TAKEN * schema.n_free)
 
 
 def penalty_of(schema: Schema, spec: MetaSpec) -> Penalty:

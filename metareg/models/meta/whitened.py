@@ -23,7 +23,7 @@ from metareg.models.alternation import alternate
 from metareg.models.meta.effects import Effects
 from metareg.models.meta.estimate import MetaEstimate
 from metareg.models.meta.pooled import Folds, fold_of_rows, select
-from metareg.models.meta.spec import MetaSpec, fixed_slopes
+from metareg.models.meta.spec import MetaSpec, fits_the_noise, fixed_slopes
 from metareg.models.pooling import by_sums, inverse_scale
 from metareg.models.with_random import fixed_columns, rows_on
 from metareg.models.working import Working
@@ -135,6 +135,8 @@ def effects_of(source: Source, spec: MetaSpec, index: Ints, coef: Floats) -> Eff
     schema, spread, base = source.schema, source.spread, Effects.of(source.schema)
     if base.named or not schema.intercept.present:
         return base
+    if spec.slopes == "shared" and fits_the_noise(schema, spec, index):
+        return base  # so many slopes could not be told from the noise
     moves = source.within(index) > 1e-12 * schema.n * spread.sd[index] ** 2
     varies = np.flatnonzero(moves & ~fixed_slopes(schema, spec)[index])
     ranked = varies[np.argsort(-np.abs(coef * spread.sd[index])[varies], kind="stable")]

@@ -123,7 +123,7 @@ class MixedFitted(RandomFitted, Fitted):
 
     @stored
     def null_space(self) -> NullSpace:
-        if self.table is None and "design" not in self.known:
+        if not self.has_rows:
             return constant_directions(self.schema, self.spread, self.common[0])
         return null_space_of(self.design, self.spread, self.common[0], int(self.mixed.aliased.sum()))
 
