@@ -1,4 +1,7 @@
-"""How much tasks differ, and so what a few rows say about one of them.
+"""How far a least-squares fit's tasks spread about it: rough, pooled variances for drawing them together.
+
+This is no likelihood's maximum, and so no setting of the mixed engine, whose posterior it uses. It holds the refit's
+coefficients, draws the slopes' variances toward their average, and takes any number of slopes on two rows a task.
 
 The model is y = (b + u) + (x - centre)·(w + δ) + noise, where each task draws u and each δ_j independently
 from normal distributions around zero, and its noise variance from a log-normal one.
@@ -18,6 +21,8 @@ from metareg.inference.refit import Refit, t_quantile
 from metareg.inference.shrinkage.spread_tests import Inverted, level_p_value, slope_p_values, within_evidence
 from metareg.inference.task_rows import Batch, TaskRows
 from metareg.intercepts import Intercept
+from metareg.mixed.posterior import gaussian_posterior
+from metareg.solvers.mixed.sums import TaskSums
 
 # This many tasks fix the variances to a few percent, so no more are used for them.
 MOST_TASKS = 5_000
@@ -307,8 +312,9 @@ def marginal_covariance(spread: Floats, Z: Floats, noise: Floats | float) -> Flo
 
 def departures(Z: Floats, residual: Floats, prior: Floats, noise: Floats | float) -> tuple[Floats, Floats]:
     """For stacks of tasks (m, r, q): the mean departures (m, q), and B (m, r, q) with covariance prior - B'B."""
-    spread = Z @ prior
-    marginal = marginal_covariance(spread, Z, noise)
-    whitened = np.linalg.solve(np.linalg.cholesky(marginal), np.concatenate([spread, residual[:, :, None]], axis=2))
-    B = whitened[:, :, :-1]
-    return (B * whitened[:, :, -1:]).sum(axis=1), B
+    (m, r, q), root = Z.shape, np.reshape(noise, (-1, 1, 1)) ** -0.5
+    rows, left = (Z * root).reshape(m * r, q), (residual[:, :, None] * root).reshape(m * r, 1)
+    found = gaussian_posterior(
+        TaskSums(rows, left, np.arange(m + 1) * r, np.zeros((1, 1)), np.zeros(1), m * r, 0.0), np.empty(0), prior
+    )
+    return found.effects, found.gain.reshape(m, r, q)

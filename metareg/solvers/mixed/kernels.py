@@ -93,8 +93,10 @@ def whiten_heads(
 ) -> float:
     """Multiply each task's rows by L⁻¹, where LLᵀ = I + AAᵀ and A = ZΛ is ``loaded``. Gives Σ count·log det LLᵀ."""
     q, k = Z.shape[1], columns.shape[1]
-    L = np.empty((q, q))
-    inverse = np.empty(q)
+    longest = 0
+    for t in range(len(starts) - 1):
+        longest = max(longest, starts[t + 1] - starts[t])
+    L, inverse = np.empty((longest, longest)), np.empty(longest)
     log_determinant = 0.0
     for t in range(len(starts) - 1):
         first = starts[t]

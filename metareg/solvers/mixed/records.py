@@ -32,6 +32,10 @@ def aliased_columns(gram: Floats) -> Bools:
 
 def covariance_root(covariance: Floats) -> Floats:
     """A lower triangular Λ with ΛΛᵀ = ``covariance``, which may be singular and badly scaled."""
+    if len(covariance) > 2:
+        root, failed = scipy.linalg.lapack.dpotrf(covariance, lower=1)
+        if not failed and (root.diagonal() ** 2 > 1e-14 * covariance.diagonal()).all():
+            return np.ascontiguousarray(root)
     root = np.zeros_like(covariance, dtype=float)
     for j in range(len(covariance)):
         rest = covariance[j:, j] - root[j:, :j] @ root[j, :j]
