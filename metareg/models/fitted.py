@@ -202,10 +202,6 @@ class Fitted(Model):
         return self.table
 
     @property
-    def has_rows(self) -> bool:
-        return self.table is not None or "design" in self.known
-
-    @property
     def has_coef(self) -> bool:
         """Whether ``linear`` is the whole model."""
         return True
