@@ -61,7 +61,7 @@ def omitted_grouping(design: Design, table: Table, residuals: Floats, common: Fl
 def _labelled(design: Design, rows: Ints) -> Iterator[_Candidate]:
     for name, column in design.unused.items():
         try:
-            codes, labels = pd.factorize(column[rows])
+            codes, labels = pd.factorize(pd.Series(column[rows], copy=False))
         except TypeError:  # lists or the like, which label nothing
             continue
         if (codes >= 0).all() and LEAST_LEVELS <= len(labels) <= len(rows) / 2:

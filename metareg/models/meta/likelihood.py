@@ -82,7 +82,8 @@ class LikelihoodFitted(SparseMixedFitted, MetaFitted):
 
     @derived
     def variance_fit(self) -> tuple[MixedModel, MixedRows]:
-        if not (self.has_rows and fits_the_noise(self.schema, self.spec, self.selected)):
+        selected = np.setdiff1d(self.estimate.index, self.schema.keep)
+        if not (self.has_rows and fits_the_noise(self.schema, self.spec, selected)):
             return self.unpenalised, self.support_rows
         design, base = self.design.net, Effects.of(self.schema)
         variances = InMemory(design, self.spread, None).variances(self.schema.keep, base)
