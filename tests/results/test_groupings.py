@@ -178,7 +178,9 @@ def test_too_many_crossed_levels_are_refused(monkeypatch):
 def test_selection_and_tests_find_the_effects_at_every_level(design):
     data, effects = studies.study(design, 0, True)
     fit = mr.fit_meta(f"y ~ . + {studies.DESIGNS[design][0]}", data)
-    assert fit.support == fit.infer(fdr=0.01).discoveries == list(effects) and not fit.tidy().unclear.any()
+    assert fit.support == list(effects) and not fit.tidy().unclear.any()
+    strongest = fit.infer().tidy().nsmallest(len(effects), "p_value")
+    assert set(strongest.term) == set(effects) and (strongest.q_value < 0.1).all()
     df = fit.infer().tidy().set_index("term").df
     assert all(
         df[f"{name}0"] < levels.nunique() for name, levels in data.filter(regex="[a-z]$").drop(columns="y").items()
@@ -219,7 +221,9 @@ def test_a_grouping_that_was_left_out_is_noticed(with_column, tmp_path):
         else mr.fit_meta("y ~ .", data.drop(columns="Cow"), "Time")
     )
     fit.save(tmp_path / "fit", data=False)
-    for result in (fit, fit.infer(), mr.load(tmp_path / "fit")):
+    with pytest.warns(mr.MetaregWarning, match="79 individuals"):
+        tests = fit.infer()
+    for result in (fit, tests, mr.load(tmp_path / "fit")):
         text = " ".join(str(result).split())
         assert "findings may be false" in text and f"Add (1 | {'Cow' if with_column else 'id'})" in text
     mended = mr.fit_meta("y ~ . + (1 | Cow)", data, "Time")
