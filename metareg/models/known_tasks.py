@@ -15,6 +15,7 @@ from metareg.design.spread import measure
 from metareg.errors import MetaregError
 from metareg.families import Family
 from metareg.inference.similar.prior import Prior, learn_prior
+from metareg.inference.similar.profiles import Profiles, learn_profiles
 from metareg.inference.similar.rows import Rows
 from metareg.intercepts import Intercept
 from metareg.models.spec import CV_RULES
@@ -27,6 +28,7 @@ _MOST_TASKS, _MOST_CELLS = 400, 2 * 10**7
 _MOST_COLUMNS = 1_000
 # With more predictors a row than this, the common model has fitted much of its own tasks' noise.
 _WIDE, _FOLDS = 0.1, 5
+_FEW_ROWS = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +68,8 @@ class Scaling:
 class KnownTasks:
     scaling: Scaling
     prior: Prior
+    profiles: Profiles | None
+    """None unless the prior trusts them."""
 
 
 def learn_known_tasks(fit: Any) -> KnownTasks:
@@ -102,9 +106,16 @@ def learn_known_tasks(fit: Any) -> KnownTasks:
         )
 
     sample = np.unique(np.linspace(0, n_tasks - 1, _MOST_TASKS).round().astype(int))
+    # The few rows of a new task are all that it has to be placed by, so the known ones are tried with as few.
+    profiles = learn_profiles(design.X if isinstance(design.X, np.ndarray) else np.empty((schema.n, 0)), design.tasks)
+    nearness = np.zeros((len(sample), len(sample)))
+    for row, t in zip(nearness if len(profiles.columns) else [], sample, strict=False):
+        few = order[starts[t] + np.unique(((np.arange(_FEW_ROWS) + 0.5) * schema.sizes[t] / _FEW_ROWS).astype(int))]
+        row[:] = profiles.nearness(design.X[np.ix_(few, profiles.columns)], sample)
+    most = _most_rows(schema.sizes[sample], len(slopes))
     with serial_blas:
-        prior = learn_prior(partial(rows_of, _most_rows(schema.sizes[sample], len(slopes))), sample, n_tasks, slopes)
-    return KnownTasks(scaling, prior)
+        prior = learn_prior(partial(rows_of, most), sample, n_tasks, slopes, nearness)
+    return KnownTasks(scaling, prior, profiles if prior.trust else None)
 
 
 def _held_out_link(fit: Any) -> Floats:

@@ -20,6 +20,7 @@ from metareg.inference.shrinkage.known_tasks import (
 )
 from metareg.inference.shrinkage.new_tasks import TaskModel, TaskModels, lasso_task, shrink_tasks, with_errors_from
 from metareg.inference.shrinkage.spread import Variation, estimate_variation
+from metareg.inference.similar.contradiction import varying_slopes
 from metareg.inference.task_rows import TaskRows, task_rows
 from metareg.models.fitted import PenalisedFitted
 from metareg.models.new_task.adapted import Adapted, AdaptedTasks
@@ -117,7 +118,18 @@ class SparseFitted(PenalisedFitted):
         )
 
     def wanted(self, member: str, rows: bool) -> bool:
+        if member == "cancelling":
+            return self.has_rows
         return super().wanted(member, rows) and (member != "relations" or (not rows and self.relations_at_hand))
+
+    @stored
+    def cancelling(self) -> tuple[int, ...]:
+        """Where nothing was selected, the predictors whose slopes clearly vary by task around zero."""
+        if len(self.selected) or not self.has_rows or len(self.schema.sizes) < 2:
+            return ()
+        design = self.design
+        found = varying_slopes(design.X, design.y - self.fitted, design.weights, design.tasks)
+        return tuple(found[self.candidates[found]].tolist())
 
     def limits(self, level: float) -> tuple[Floats, Floats, Floats]:
         half = self.refit.half_width(level)

@@ -11,26 +11,33 @@ from metareg._checks import fraction, one_of
 from metareg._types import Floats, Ints
 from metareg._words import clip, listing
 from metareg.describe.new_task.many import describe_adapted_tasks
-from metareg.describe.new_task.one import NOT_CONVERGED, describe_adapted
+from metareg.describe.new_task.one import describe_adapted, not_converged
+from metareg.describe.new_task.resemblance import contradiction
 from metareg.design.arrays import new_cases, novel_rows
 from metareg.errors import ConvergenceWarning, MetaregWarning, OptionError
 from metareg.models.new_task.adapted import Adapted, AdaptedTasks, NovelModel
+from metareg.models.new_task.contradiction import checked
+from metareg.models.new_task.similar import SimilarAdapted, SimilarAdaptedTasks, adapt_to_similar, needed_columns
 from metareg.models.spec import Call
 from metareg.report.summary import Summary
 from metareg.results.members.predictor import Predictor, one_row
 
 
-def adapt_rows(call: Call, model: Any, rows: Any, *options: Any, features: Any = None) -> Any:
-    """Every fit's ``adapt``: the model's own ``adapt`` for the rows of one task, and its ``adapt_tasks`` for more."""
+def adapt_rows(call: Call, model: Any, rows: Any, method: str, *options: Any, features: Any = None) -> Any:
+    """Every fit's ``adapt``, for the rows of one task or of more. The ``options`` are the model's own."""
     rows = model.schema.as_pandas(rows)
     many = (labels := model.schema.task_labels_in(rows)) is not None and len(labels.levels) > 1
-    novel = novel_rows(model.as_given, rows, model.common[0], features, many=many)
-    return novel_fit(call, model.adapted(novel, *options), stacklevel=4)
+    needed = needed_columns(model) if method == "similar" else model.common[0]
+    novel = novel_rows(model.as_given, rows, needed, features, many=many)
+    adapted = adapt_to_similar(model, novel) if method == "similar" else model.adapted(novel, *options)
+    return novel_fit(call, checked(adapted, novel) if method == "shrink" else adapted, stacklevel=4)
 
 
 def novel_fit(call: Call, model: NovelModel, stacklevel: int = 3) -> Any:
     if not model.own.converged:
-        warnings.warn(NOT_CONVERGED, ConvergenceWarning, stacklevel=stacklevel)
+        warnings.warn(not_converged(model), ConvergenceWarning, stacklevel=stacklevel)
+    if text := contradiction(model):
+        warnings.warn(text, MetaregWarning, stacklevel=stacklevel)
     return novel_result(call, model)
 
 
@@ -176,6 +183,19 @@ class NovelFit(AdaptedFit):
         """For ``method="lasso"``, the theorem's bound on the Lasso's largest error, on the fitted scale."""
         return self._model.own.linf_bound
 
+    @property
+    def similar(self) -> pd.Series | None:
+        """For ``method="similar"``, each known task's weight. With ``unlike`` they sum to 1."""
+        model = self._model
+        if not isinstance(model, SimilarAdapted):
+            return None
+        return pd.Series(model.found.similar[0], model.schema.task_labels.copy(), name="weight", copy=True)
+
+    @property
+    def unlike(self) -> float | None:
+        """For ``method="similar"``, the chance that the task resembles none of the known ones."""
+        return float(self._model.found.unlike[0]) if isinstance(self._model, SimilarAdapted) else None
+
     def _tasks(self, data: pd.DataFrame) -> None:
         """None, as there is one task. Rows of another get a warning."""
         name, own = self._model.schema.roles.task, self._model.sample.label
@@ -199,7 +219,7 @@ class NovelFit(AdaptedFit):
         """
         figures = {name: getattr(self, name) for name in ("intercept", "lam", "gamma", "linf_bound")}
         row = {"method": self._model.method, "n": self._model.sample.n, "n_selected": len(self.support), **figures}
-        return one_row(row)
+        return one_row(row if self.unlike is None else row | {"unlike": self.unlike})
 
     def _describe(self, report: bool) -> Summary:
         return describe_adapted(self._model, self._call, report)
@@ -253,6 +273,21 @@ class NovelFits(AdaptedFit):
         """For ``method="lasso"``, the theorem's bound on each task's largest error, on the fitted scale."""
         return self._by_task("linf_bound")
 
+    @property
+    def similar(self) -> pd.DataFrame | None:
+        """For ``method="similar"``, the weights: a row for each known task, and a column for each new one."""
+        model = self._model
+        if not isinstance(model, SimilarAdaptedTasks):
+            return None
+        return pd.DataFrame(model.found.similar.T, model.schema.task_labels.copy(), self.tasks, copy=True)
+
+    @property
+    def unlike(self) -> pd.Series | None:
+        """For ``method="similar"``, each task's chance of resembling none of the known ones."""
+        if not isinstance(self._model, SimilarAdaptedTasks):
+            return None
+        return pd.Series(self._model.found.unlike, self.tasks, name="unlike", copy=True)
+
     def glance(self) -> pd.DataFrame:
         """Each task's sizes and figures.
 
@@ -263,6 +298,8 @@ class NovelFits(AdaptedFit):
         """
         model, own = self._model, self._model.own
         figures = {name: getattr(own, name) for name in ("intercept", "lam", "gamma", "linf_bound")}
+        if isinstance(model, SimilarAdaptedTasks):
+            figures["unlike"] = model.found.unlike
         n_selected = np.count_nonzero(own.coef, axis=1) if model.has_coef else len(model.support)
         sizes = {"task": model.labels, "method": model.method, "n": model.sizes, "n_selected": n_selected}
         return pd.DataFrame(sizes | {name: np.nan if values is None else values for name, values in figures.items()})
@@ -284,12 +321,12 @@ class Adapts:
         ----------
         rows : DataFrame
             With the response.
-        method : {"shrink"}
-            There is no other, as this model selects nothing.
+        method : {"shrink", "similar"}
+            Under the model's own random part; or under a prior built from the known tasks themselves.
 
         Returns
         -------
         adapted fit
         """
-        one_of("method", method, ("shrink",))
-        return adapt_rows(self._call, self._model, rows)
+        one_of("method", method, ("shrink", "similar"))
+        return adapt_rows(self._call, self._model, rows, method)

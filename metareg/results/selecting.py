@@ -9,11 +9,12 @@ from metareg._checks import one_of, positive
 from metareg.errors import OptionError
 from metareg.models.sparse import SparseFitted
 from metareg.results.members.fit import Fit, warn_unless_converged
+from metareg.results.members.penalised import HasPath
 from metareg.results.new_task import adapt_rows
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class SparseFit(Fit):
+class SparseFit(HasPath, Fit):
     _model: SparseFitted
 
     @property
@@ -32,9 +33,10 @@ class SparseFit(Fit):
         ----------
         rows : DataFrame
             With the response. If the task column has several values, each gets a model of its own.
-        method : {"shrink", "lasso"}
-            Move the common model as far as the training tasks' variation warrants; or take Wang and Honorio's
-            second step, a Lasso on the support alone and then least squares.
+        method : {"shrink", "similar", "lasso"}
+            Move the common model as far as the training tasks' variation warrants; borrow from the known tasks that
+            the new one resembles, or from none; or take Wang and Honorio's second step, a Lasso on the support alone
+            and then least squares.
         lam : float, optional
             For that Lasso.
 
@@ -42,6 +44,7 @@ class SparseFit(Fit):
         -------
         adapted fit
         """
-        if one_of("method", method, ("shrink", "lasso")) == "shrink" and lam is not None:
-            raise OptionError('lam is for method="lasso". Shrinking takes its strength from the training tasks.')
-        return adapt_rows(self._call, self._model, rows, method, None if lam is None else positive("lam", lam))
+        if one_of("method", method, ("shrink", "similar", "lasso")) != "lasso" and lam is not None:
+            raise OptionError('lam is for method="lasso". The others take their strength from the training tasks.')
+        lam = None if lam is None else positive("lam", lam)
+        return adapt_rows(self._call, self._model, rows, method, method, lam)

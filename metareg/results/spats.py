@@ -15,6 +15,7 @@ from metareg.models.spats.fitted import SpatsFitted
 from metareg.models.spats.spec import SpatsSpec
 from metareg.report.summary import Summary
 from metareg.results.members.fit import Fit, fit_with
+from metareg.results.members.penalised import HasPath
 from metareg.results.members.random_effects import RandomMembers
 from metareg.results.new_task import AdaptedFit, adapt_rows
 
@@ -104,7 +105,7 @@ def fit_spats(
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class SpatsFit(RandomMembers, Fit):
+class SpatsFit(HasPath, RandomMembers, Fit):
     """The result of ``fit_spats``."""
 
     _model: SpatsFitted
@@ -197,7 +198,8 @@ class SpatsFit(RandomMembers, Fit):
         ----------
         rows : DataFrame
             With the response. Without a kernel they may be of many tasks, which the task column tells apart.
-        method : {"shrink"}
+        method : {"shrink", "similar"}
+            "similar" borrows from the known tasks that each one resembles, or from none, and gives intervals.
         features : sparse matrix, optional
             For a fit that was given ``features``.
 
@@ -205,8 +207,8 @@ class SpatsFit(RandomMembers, Fit):
         -------
         adapted fit
         """
-        one_of("For a SPATS fit, which selects no support, method", method, ("shrink",))
-        return adapt_rows(self._call, self._model, rows, features=features)
+        one_of("For a SPATS fit, which selects no support, method", method, ("shrink", "similar"))
+        return adapt_rows(self._call, self._model, rows, method, features=features)
 
     def _label_frequencies(self, found: dict[Any, float]) -> pd.Series:
         labels = self._model.schema.task_labels

@@ -33,7 +33,9 @@ def notes(fit: MetaFitted) -> list[str]:
 
 def _selection_notes(fit: MetaFitted) -> list[str]:
     rule, found = fit.spec.lam, []
-    if not len(fit.selected):
+    if fit.cancelling:
+        found.append(_cancelling_note(fit))
+    elif not len(fit.selected):
         text = "No predictor was selected beside those always kept." if len(fit.common[0]) else "Nothing was selected."
         text += " That does not show that none matters: weak effects need more data."
         found.append(advised(text, _WHEN_EMPTY.get(str(rule), 'Try a smaller lam, or lam="auto".')))
@@ -55,6 +57,18 @@ def _selection_notes(fit: MetaFitted) -> list[str]:
         )
         found.append(advised(text, 'select="terms" takes a factor whole.'))
     return list(found)
+
+
+def _cancelling_note(fit: MetaFitted) -> str:
+    names, one = listing(term_names(fit.schema, np.array(fit.cancelling)), 5), len(fit.cancelling) == 1
+    text = (
+        f"No common effect was selected, but the {'slope' if one else 'slopes'} of {names} clearly "
+        f"{'varies' if one else 'vary'} from task to task, around an average near zero. This model looks only for "
+        "effects that the tasks share."
+    )
+    if fit.family.linear or fit.family.has_trials:
+        return advised(text, "fit_group gives each task its own slopes, and clusters() finds any kinds of task.")
+    return advised(text, "fit_group, which gives each task its own slopes, lacks this family: use a bar term for them.")
 
 
 def _likelihood_notes(fit: LikelihoodFitted) -> list[str]:

@@ -5,9 +5,11 @@ from functools import partial
 import numpy as np
 
 from metareg._words import clip, count, number
-from metareg.describe.new_task.one import NOT_CONVERGED
+from metareg.describe.new_task import resemblance
+from metareg.describe.new_task.one import warned_of
 from metareg.describe.sections.common import dropped, response_name
 from metareg.models.new_task.adapted import AdaptedTasks
+from metareg.models.new_task.similar import SimilarAdaptedTasks
 from metareg.models.spec import Call
 from metareg.report import charts
 from metareg.report.summary import REPORTED_ROWS, Block, Chart, Facts, Grid, Section, Summary
@@ -15,6 +17,7 @@ from metareg.report.wording import advised
 
 _METHODS = {
     "shrink": "the common model, moved towards the task's own rows as far as the training tasks' variation warrants",
+    "similar": resemblance.METHOD,
     "lasso": "a Lasso of the task's own rows on the common support, then least squares on what it kept",
 }
 _QUANTILES = (0.0, 0.25, 0.5, 0.75, 1.0)
@@ -28,12 +31,16 @@ def describe_adapted_tasks(fit: AdaptedTasks, call: Call) -> Summary:
         ("Rows", f"{fit.sample.n:,}, with {count(len(schema.sizes), 'training task')} behind them"),
         ("Dropped", dropped(fit.sample.census, fit.sample.n)),
     ]
+    sections = [Section("Coefficients", _coefficient_blocks(fit)), _task_section(fit), Section("Fit", [Facts(facts)])]
+    likeness = ""
+    if isinstance(fit, SimilarAdaptedTasks):
+        sections, likeness = [resemblance.section_of_many(fit), *sections], f" {resemblance.finding_of_many(fit)}"
     return Summary(
         f"Adapted fit: {response_name(schema)} in {tasks}",
         f'{call}.adapt(rows, method="{fit.method}")',
         f"Models of {response_name(schema)} for {tasks} ({clip(schema.roles.task, 30)}), from {each} each. "
-        f"Each is {method}.",
-        [Section("Coefficients", _coefficient_blocks(fit)), _task_section(fit), Section("Fit", [Facts(facts)])],
+        f"Each is {method}.{likeness}",
+        sections,
         _notes(fit),
         f"Models for {tasks} were fitted to {each} each with {call.software}. Each is {method}.",
     )
@@ -44,6 +51,9 @@ def _coefficient_blocks(fit: AdaptedTasks) -> list[Block]:
     levels = np.quantile(fit.own.intercept, _QUANTILES)
     slopes = np.quantile(fit.own.coef, _QUANTILES, axis=0).T if len(fit.index) else np.empty((0, len(_QUANTILES)))
     size = np.abs(slopes).max(axis=1)
+    if isinstance(fit, SimilarAdaptedTasks):  # nearly every predictor then has some small slope
+        scaling, size = fit.found.scaling, np.ones(len(size))
+        size[np.isin(fit.index, scaling.columns)] = 1 / scaling.scale[np.isin(scaling.columns, fit.index)]
     order = np.argsort(-np.ptp(slopes, axis=1) / np.where(size > 0, size, 1), kind="stable")[:REPORTED_ROWS]
     names = fit.schema.names[fit.index[order]]
     rows = [["(Intercept)", *map(number, levels[::2]), ""]]
@@ -70,7 +80,7 @@ def _task_section(fit: AdaptedTasks) -> Section:
 def _notes(fit: AdaptedTasks) -> list[str]:
     if not fit.has_coef:
         return [advised("A kernel fit has no coefficients.", "So coef is None: use predict.")]
-    notes = [] if fit.own.converged else [NOT_CONVERGED]
+    notes = warned_of(fit)
     if fit.method == "lasso":
         text = "This method ignores the common coefficients. With few rows it often predicts worse than a task's mean."
         notes.append(advised(text, 'method="shrink" is safer.'))

@@ -5,10 +5,12 @@ from functools import partial
 import numpy as np
 
 from metareg._words import clip, count, number
+from metareg.describe.new_task import resemblance
 from metareg.describe.sections.common import dropped, response_name
 from metareg.describe.sections.family import quoted, ratio_name, response_facts, scale_name
 from metareg.describe.sections.terms import in_reading_order, support_labels, term_labels
-from metareg.models.new_task.adapted import Adapted
+from metareg.models.new_task.adapted import Adapted, NovelModel
+from metareg.models.new_task.similar import SimilarAdapted
 from metareg.models.spats.adapt import SpatsAdapted
 from metareg.models.spec import Call
 from metareg.models.with_random import RandomAdapted
@@ -16,15 +18,21 @@ from metareg.report import charts
 from metareg.report.summary import REPORTED_ROWS, Block, Chart, Facts, Grid, Section, Summary
 from metareg.report.wording import Worded, advised, member
 
-NOT_CONVERGED: str = advised(
-    "The new task's Lasso did not converge, so its choice of predictors may be off.", "Use a larger lam."
-)
 _METHODS = {
     "shrink": "the common model, moved towards these rows as far as the training tasks' variation warrants",
+    "similar": resemblance.METHOD,
     "lasso": "a Lasso on the selected predictors alone, then least squares on what it kept",
 }
 _BOUND = member("linf_bound", "Theory's bound on the error (ℓ∞)")
 _AMONG_RELATED = "the mean task's model, moved towards these rows along the ways in which the training tasks differ"
+
+
+def not_converged(fit: NovelModel) -> str:
+    if fit.method != "lasso":
+        return "The new task's most likely coefficients were not reached, so its predictions may be off."
+    return advised(
+        "The new task's Lasso did not converge, so its choice of predictors may be off.", "Use a larger lam."
+    )
 
 
 def describe_adapted(fit: Adapted, call: Call, report: bool) -> Summary:
@@ -49,15 +57,28 @@ def describe_adapted(fit: Adapted, call: Call, report: bool) -> Summary:
     finding = f"A model of {response_name(schema)} for {task}, from {count(sample.n, 'row')}. It is {method}."
     if fit.method == "lasso" and len(fit.index) and not model.coef.any():
         finding += " It kept no predictor, so every row gets the same prediction."
+    sections = [Section("Coefficients", _coefficient_blocks(fit)), Section("Fit", [Facts(facts)])]
+    if isinstance(fit, SimilarAdapted):
+        finding = (
+            f"A model of {response_name(schema)} for {task}, from {count(sample.n, 'row')}. {resemblance.finding(fit)}"
+        )
+        sections.insert(0, resemblance.section(fit))
+        facts.append(("Method", method))
+        if fit.family.linear:
+            facts.append(("Residual SD", f"about {number(np.sqrt(fit.found.noise[0]))}"))
     methods = f"The model for {task} was fitted to {count(sample.n, 'row')} with {call.software}, as {method}."
     return Summary(
         f"Adapted fit: {response_name(schema)} in {task}",
         f'{call}.adapt(rows, method="{fit.method}")',
         finding,
-        [Section("Coefficients", _coefficient_blocks(fit)), Section("Fit", [Facts(facts)])],
+        sections,
         _notes(fit),
         methods,
     )
+
+
+def warned_of(fit: NovelModel) -> list[str]:
+    return list(filter(None, ["" if fit.own.converged else not_converged(fit), resemblance.contradiction(fit)]))
 
 
 def _bound(fit: Adapted) -> str:
@@ -94,8 +115,8 @@ def _coefficient_blocks(fit: Adapted) -> list[Block]:
 
 def _notes(fit: Adapted) -> list[str]:
     if not fit.has_coef:
-        return [advised("A kernel fit has no coefficients.", "So coef is None: use predict.")]
-    notes: list[str] = [] if fit.own.converged else [NOT_CONVERGED]
+        return [*warned_of(fit), advised("A kernel fit has no coefficients.", "So coef is None: use predict.")]
+    notes: list[str] = warned_of(fit)
     if fit.method == "lasso":
         text = (
             "This method ignores the common coefficients. With few rows it often predicts worse than the task's mean."

@@ -84,7 +84,10 @@ def _relations(findings: Findings, schema: Schema) -> str:
     alike = "depart from the common model together" if common else "have similar coefficients"
     if groups := found.groups():
         sets = "; ".join(named(schema, group) for group in groups[:4]) + ("; ..." if len(groups) > 4 else "")
-        return f"Tasks {alike} in {count(len(groups), 'group')}: {sets}."
+        text, T = f"Tasks {alike} in {count(len(groups), 'group')}: {sets}.", len(schema.sizes)
+        if left := T - sum(map(len, groups)):
+            text += f" That leaves {left:,} of the {T:,} tasks in no group."
+        return text
     if found.confirmed.any():
         first, second = found.pairs()
         pair = named(schema, np.array([first[0], second[0]]))
@@ -100,7 +103,8 @@ def covariance_line(findings: Findings, schema: Schema, varying: bool = False) -
     found, differences = findings.relations, findings.differences
     if groups := found.groups():
         sets = "; ".join(named(schema, group, 4) for group in groups[:2]) + ("; ..." if len(groups) > 2 else "")
-        return f"{count(len(groups), 'group')} of related tasks: {sets}"
+        left = len(schema.sizes) - sum(map(len, groups))
+        return f"{count(len(groups), 'group')} of related tasks: {sets}" + (f" ({left:,} in none)" if left else "")
     if found.confirmed.any():
         return f"{count(len(found.pairs()[0]), 'pair')} of tasks with opposed departures, and no group"
     if findings.strengths is not None:

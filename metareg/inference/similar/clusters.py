@@ -7,10 +7,10 @@ import numpy as np
 from metareg._runtime import checkpoint
 from metareg._types import Floats, Ints
 
-MOST_CLUSTERS = 12
+_MOST_CUTS, _TESTED_CUTS = 12, 7  # in clusters
 # Kinds are claimed at this p-value. It is below the usual 0.05 since real clouds have heavier tails than the draws.
 CLEAR = 0.025
-_DRAWS, _ENOUGH_ABOVE = 199, 10  # the draws end early once chance has plainly done as well (Besag and Clifford)
+_DRAWS, _ENOUGH_ABOVE = 79, 8  # the draws end early once chance has plainly done as well (Besag and Clifford)
 _RESAMPLES = 40
 _MOST_IN_TREE, _MOST_TESTED = 1_000, 200  # tasks; the others join the nearest cluster
 _NEARLY_AS_GOOD = 0.04  # in silhouette: such a finer cut is preferred, as kinds may come in families
@@ -42,7 +42,7 @@ def _cuts(points: Floats, counts: range) -> list[Ints]:
         parents = further
     labels = parents[:n]
     for step in range(joined, joined + len(counts)):
-        cuts.append(np.unique(labels, return_inverse=True)[1])
+        cuts.append((np.cumsum(np.bincount(labels) > 0) - 1)[labels])
         if step < n - 1:
             labels = np.where((labels == tree[step, 0]) | (labels == tree[step, 1]), n + step, labels)
     return cuts[::-1]
@@ -53,12 +53,12 @@ def _least(n: int) -> int:
     return 2 if n < 15 else max(3, n // 40)
 
 
-def _widths(points: Floats) -> tuple[Floats, list[Ints]]:
+def _widths(points: Floats, most: int) -> tuple[Floats, list[Ints]]:
     """For each cut, its kinds' mean silhouette width; and the cuts, with -1 for a stray."""
     from scipy.spatial.distance import cdist
 
     n, distances, widths, cuts = len(points), cdist(points, points), [], []
-    for labels in _cuts(points, range(2, min(MOST_CLUSTERS, n - 1) + 1)):
+    for labels in _cuts(points, range(2, min(most, n - 1) + 1)):
         sizes = np.bincount(labels)
         large = sizes >= _least(n)
         labels, sizes = np.where(large, np.cumsum(large) - 1, -1)[labels], sizes[large]
@@ -83,12 +83,12 @@ def one_cloud(points: Floats, reliability: Floats) -> float:
     values = values[values > 1e-9 * values.max(initial=0)]
     if len(points) < 4 or not len(values):
         return np.nan
-    seen, random, above = _widths(points)[0].max(), np.random.default_rng(0), 0
+    seen, random, above = _widths(points, _TESTED_CUTS)[0].max(), np.random.default_rng(0), 0
     for draw in range(1, _DRAWS + 1):
         checkpoint()
         drawn = random.normal(size=(len(points), len(values))) * root
         left, _, right = np.linalg.svd(drawn - drawn.mean(axis=0), full_matrices=False)
-        above += _widths(left @ right * values)[0].max() >= seen
+        above += _widths(left @ right * values, _TESTED_CUTS)[0].max() >= seen
         if above == _ENOUGH_ABOVE:
             return above / draw
     return (above + 1) / (_DRAWS + 1)
@@ -100,7 +100,7 @@ def cluster(points: Floats, p_value: float, count: int | None) -> Clustering:
     if count == 1 or (count is None and not p_value <= CLEAR):
         return Clustering(labels + 1, p_value)
     if count is None:
-        widths, cuts = _widths(points[at])
+        widths, cuts = _widths(points[at], _MOST_CUTS)
         kinds = np.array([cut.max() for cut in cuts])
         finest = kinds[widths >= widths.max() - _NEARLY_AS_GOOD].max()
         labels[at] = cuts[int(np.where(kinds == finest, widths, -np.inf).argmax())] if widths.max() > -1 else 0

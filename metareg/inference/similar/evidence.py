@@ -61,17 +61,24 @@ def ridge_evidence(values: Floats, squares: Floats, total: Floats, df: float) ->
     return -(np.log1p(gains).sum(axis=2) + df * np.log(left / total)) / 2, left / df
 
 
-def ridge(X: Floats, y: Floats) -> tuple[Floats, float]:
-    """The coefficients at the likeliest penalty, and the mean variance of their errors where the rows bear on them."""
+def ridge(X: Floats, y: Floats, df: int | None, least: float = 0.0) -> tuple[Floats, float]:
+    """The coefficients averaged over penalties, and the mean variance of their errors where the rows bear on them.
+
+    The noise is estimated on ``df`` degrees of freedom. With None its variance is known to be 1. All is zero
+    unless some penalty gains the ``least`` log-likelihood.
+    """
     wide = X.shape[1] > len(X)
     values, vectors = np.linalg.eigh(X @ X.T if wide else X.T @ X)
-    used = values > 1e-10 * values[-1]
-    values, vectors = values[used], vectors[:, used]
+    used = values > 1e-10 * values.max(initial=0)
+    values, vectors, rows = values[used], vectors[:, used], df or len(y)
     parts = vectors.T @ y if wide else vectors.T @ (X.T @ y) / np.sqrt(values)
-    evidence, noise = (each[0] for each in ridge_evidence(values[None], parts[None] ** 2, np.array([y @ y]), len(y)))
-    best = int(evidence.argmax())
-    if evidence[best] < 1:  # a variance must earn its place, as under Akaike's criterion
+    evidence, noise = (each[0] for each in ridge_evidence(values[None], parts[None] ** 2, np.array([y @ y]), rows))
+    if df is None:
+        gains = np.outer(SIGNALS, values * rows / max(values.sum(), 1e-300))
+        evidence, noise = (parts**2 * gains / (1 + gains) - np.log1p(gains)).sum(axis=1) / 2, np.ones(len(SIGNALS))
+    if evidence.max() < least or not len(values):
         return np.zeros(X.shape[1]), 0.0
-    totals = values + values.sum() / len(y) / SIGNALS[best]
-    coef = X.T @ (vectors @ (parts / totals)) if wide else vectors @ (parts * np.sqrt(values) / totals)
-    return coef, float(noise[best] * (values / totals).sum() / values.sum())
+    chances = normalised(evidence)
+    inverse = chances @ (SIGNALS[:, None] / (SIGNALS[:, None] * values + values.sum() / rows))
+    coef = X.T @ (vectors @ (parts * inverse)) if wide else vectors @ (parts * np.sqrt(values) * inverse)
+    return coef, float((chances @ noise) * (values @ inverse) / values.sum())

@@ -8,6 +8,7 @@ from metareg._types import Floats
 from metareg.families import Family
 from metareg.inference.similar.evidence import log_total, normalised
 from metareg.inference.similar.prior import Parts, Prior
+from metareg.inference.similar.profiles import tilt
 
 # Parts below this chance are left out of the estimate. A stranger would otherwise give every predictor a slope.
 _NEGLIGIBLE, _NO_STRANGER = 1e-6, 5e-3
@@ -74,11 +75,17 @@ class _Weighed:
         return mean, within + ((own - mean).T * by_part) @ (own - mean) + (across.T * by_grid) @ across, scale
 
 
-def new_task(prior: Prior, F: Floats, y: Floats, weights: Floats, known: Floats, family: Family) -> NewTask:
+def new_task(
+    prior: Prior, F: Floats, y: Floats, weights: Floats, known: Floats, family: Family, nearness: Floats | None = None
+) -> NewTask:
     """``F`` is the level's column and the standardised predictors, and ``known`` the common model's link."""
     span = _span(prior, F)
     seen = _Seen(F @ span, y, weights, known, family)
     weighed = [_weigh(parts, parts.centre @ span, seen) for parts in prior.parts]
+    if nearness is not None and prior.trust:
+        tilts = tilt(nearness, prior.trust)
+        for parts, each in zip(prior.parts, weighed, strict=True):
+            each.logs[: len(parts.tasks)] += tilts[parts.tasks, None]
     chances = normalised(np.array([log_total(each.logs.ravel()) for each in weighed]))
     strange = np.array([not len(parts.tasks) for parts in prior.parts])
     unlike, similar = float(chances[strange].sum()), np.zeros(len(prior.places.kind))

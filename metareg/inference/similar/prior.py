@@ -6,7 +6,7 @@ average, so that its parts differ only in their means: one decomposition then se
 nothing of a task's rows.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,7 +14,8 @@ import numpy as np
 from metareg._types import Floats, Ints
 from metareg.inference.similar.clusters import one_cloud
 from metareg.inference.similar.evidence import log_total
-from metareg.inference.similar.kinds import Kinds, Placed, best_kinds, given
+from metareg.inference.similar.kinds import Kinds, best_kinds, given
+from metareg.inference.similar.profiles import tilt
 from metareg.inference.similar.rows import Fitting, Rows, fit_cloud, rest_variances, with_centres
 
 # The chance, before its rows are seen, that a task is like none of the known ones. A stranger's rows soon outweigh
@@ -22,6 +23,7 @@ from metareg.inference.similar.rows import Fitting, Rows, fit_cloud, rest_varian
 STRANGER = 1e-3
 # The values of a that are tried. At 0 the parts would be the same, and no task more like the new one than another.
 _CLOSENESS = (0.5, 0.7, 0.85, 0.95)
+_TRUSTS = (0.0, 0.25, 0.5, 1.0)
 _CLUSTERED = 0.1  # the p-value at which kinds are worth looking for
 _MOST_LEFT_OUT = 100
 _CHUNK = 1_000  # tasks that are placed at once
@@ -74,15 +76,21 @@ class Prior:
     """(1 + P, q), orthonormal."""
     parts: tuple[Parts, ...]
     places: Places
+    trust: float
+    """The power of a new task's nearness to the known ones in its predictors, by which their parts are weighted."""
     size: float | None
     """Of a family that has a parameter."""
     dispersion: float
     """By which the weights of overdispersed counts or proportions are divided."""
 
 
-def learn_prior(rows_of: Callable[[Ints], Rows], sample: Ints, n_tasks: int, common: Floats) -> Prior:
-    """The kinds are learnt from the rows of a ``sample`` of the tasks, and then every task is placed among them."""
+def learn_prior(rows_of: Callable[[Ints], Rows], sample: Ints, n_tasks: int, common: Floats, nearness: Floats) -> Prior:
+    """The kinds are learnt from the rows of a ``sample`` of the tasks, and then every task is placed among them.
+
+    ``nearness`` has a row for a few rows of each task in the sample, and a column for each task in it.
+    """
     cloud = fit_cloud(rows_of(sample), common)
+    trust = _trust(cloud, nearness) if nearness.any() else 0.0
     p_value = one_cloud(cloud.placed.coef[:, 1:], cloud.placed.reliability)
     found = best_kinds(cloud.sums, cloud.placed, p_value <= _CLUSTERED)
     # Either model may be wrong, so each keeps at least the share of one more task.
@@ -98,12 +106,12 @@ def learn_prior(rows_of: Callable[[Ints], Rows], sample: Ints, n_tasks: int, com
         fitting, errors = (fitting, np.zeros(1)) if searched else with_centres(fitting, overall)
         everyone.append(_place_all(fitting, rows_of, n_tasks))
         sizes.append((fitting.rows.family.size, fitting.rows.dispersion))
-        parts += _known_parts(fitting, everyone[-1], errors, weight * (1 - STRANGER))
+        parts += _known_parts(fitting, everyone[-1], errors, weight * (1 - STRANGER), nearness, trust)
         if searched:
             parts[0] = _about_common(parts[0], fitting)
     first, best = everyone[0], everyone[int(share > 0.5)]
     places = Places(first.coef, p_value, best.coef, best.labels, best.centres)
-    return Prior(cloud.basis, (*parts, *_strangers(cloud, parts[0], common)), places, *sizes[int(share > 0.5)])
+    return Prior(cloud.basis, (*parts, *_strangers(cloud, parts[0], common)), places, trust, *sizes[int(share > 0.5)])
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,12 +145,14 @@ def _place_all(fitting: Fitting, rows_of: Callable[[Ints], Rows], n_tasks: int) 
     return _Everyone(centres, coef, labels, log_noise, noise_error, left)
 
 
-def _known_parts(fitting: Fitting, everyone: _Everyone, errors: Floats, weight: float) -> list[Parts]:
+def _known_parts(
+    fitting: Fitting, everyone: _Everyone, errors: Floats, weight: float, nearness: Floats, trust: float
+) -> list[Parts]:
     kinds, (rest, shares), parts = fitting.placed.kinds, rest_variances(fitting), []
     for c in np.unique(everyone.labels):
         tasks = np.flatnonzero(everyone.labels == c)
         left, logs = everyone.left[c] / len(tasks), everyone.log_noise[tasks]
-        a = _closeness(fitting, c, left)
+        a = _CLOSENESS[int(_left_out(fitting, c, left, nearness, [trust]).argmax())]
         offsets = a * everyone.coef[tasks] + (1 - a) * kinds.means[c]
         covariance = (1 - a**2) * kinds.covariances[c] + a**2 * left + kinds.unsure[c]
         log_noise = a * logs + (1 - a) * logs.mean() + np.log1p(-shares[c])
@@ -178,22 +188,30 @@ def _about_common(parts: Parts, cloud: Fitting) -> Parts:
     return replace(parts, covariance=covariance, log_noise=np.log(np.exp(parts.log_noise) + more))
 
 
-def _closeness(fitting: Fitting, kind: int, left: Floats) -> float:
-    """The a under which the other tasks of a kind best predict each one's rows."""
-    placed: Placed = fitting.placed
+def _left_out(fitting: Fitting, kind: int, left: Floats, nearness: Floats, trusts: Sequence[float]) -> Floats:
+    """How well the other tasks of a kind predict each one's rows: for each a, and each of the ``trusts``."""
+    placed, scores = fitting.placed, np.zeros((len(_CLOSENESS), len(trusts)))
     own = np.flatnonzero(placed.labels == kind)
     if len(own) < 3:
-        return _CLOSENESS[0]
+        return scores
     mean, whole = placed.kinds.means[kind], placed.kinds.covariances[kind]
-    out, scores = np.arange(len(own))[:: -(-len(own) // _MOST_LEFT_OUT)], []
-    for a in _CLOSENESS:
+    out = np.arange(len(own))[:: -(-len(own) // _MOST_LEFT_OUT)]
+    at, others = own[out], out[:, None] != np.arange(len(own))
+    near = nearness[np.ix_(at, own)][others].reshape(len(out), -1)
+    for row, a in zip(scores, _CLOSENESS, strict=True):
         one = given(fitting.sums, placed.noise.variances, kind, mean, (1 - a**2) * whole + a**2 * left)
-        moves, at = np.linalg.solve(one.root, a * (placed.coef[own] - mean).T).T, own[out]
+        moves = np.linalg.solve(one.root, a * (placed.coef[own] - mean).T).T
         lost = (moves**2).sum(axis=1) - (moves @ one.left[at] * moves).sum(axis=2)
-        logs = one.loglik[at, None] + one.shifts[at] @ moves.T - lost / 2
-        logs[np.arange(len(out)), out] = -np.inf
-        scores.append(log_total(logs).sum())
-    return _CLOSENESS[int(np.argmax(scores))]
+        logs = (one.loglik[at, None] + one.shifts[at] @ moves.T - lost / 2)[others].reshape(near.shape)
+        row[:] = [log_total(logs + tilt(near, trust)).sum() for trust in trusts]
+    return scores
+
+
+def _trust(cloud: Fitting, nearness: Floats) -> float:
+    """The power of the ``nearness`` of tasks' predictors at which they best predict each other."""
+    one = cloud.placed.given[0]
+    scores = _left_out(cloud, 0, one.root @ one.left.mean(axis=0) @ one.root.T, nearness, _TRUSTS).max(axis=0)
+    return _TRUSTS[int(scores.argmax())] if scores.max() > scores[0] + 1 else 0.0
 
 
 def _strangers(cloud: Fitting, known: Parts, common: Floats) -> list[Parts]:

@@ -15,6 +15,7 @@ from metareg.inference.similar.kinds import Kinds, Placed, Sums, first_cloud, fi
 # Of the fit's own terms, this many get a spread of their own; with those that clearly vary, this many.
 _STRONGEST, MOST_SLOPES = 15, 24
 _LONGEST_STEP = 3.0  # on the link's scale, in one round of reweighting
+_CLEAR_RIDGE = 2.0  # the log-likelihood that it must gain, since it gives every predictor a slope
 _MOST_RIDGE = 1_000  # rows or columns, whichever are fewer
 
 
@@ -215,7 +216,7 @@ def with_centres(fitting: Fitting, cloud: Kinds | None) -> tuple[Fitting, Floats
         own = [whitened[t] for t in np.flatnonzero(fitting.placed.labels == c)]
         X, e = (np.concatenate(part) for part in zip(*own, strict=True))
         if min(X.shape) <= _MOST_RIDGE:
-            centres[c], errors[c] = ridge(X, e)
+            centres[c], errors[c] = ridge(X, e, len(e) if fitting.rows.family.linear else None, _CLEAR_RIDGE)
     if not centres.any():
         return fitting, errors
     return fitting.at(fitting.rows, centres).settled(learn=True, cloud=cloud), errors

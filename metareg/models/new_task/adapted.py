@@ -24,6 +24,8 @@ class Sample:
     census: Census
     rows: pd.DataFrame | None
     """``fitted`` and ``residual``."""
+    contradicted: tuple[int, ...] = ()
+    """The new tasks whose rows clearly contradict what the default method made of them."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,13 +84,18 @@ class Adapted(NovelModel):
         variance = np.maximum(((Z @ own.covariance) * Z).sum(axis=1), 0)
         return own.variation.half_width(variance, confidence, own.variation.noise * new_row)
 
-    def tidy(self, level: float) -> pd.DataFrame:
+    def limits(self, level: float) -> tuple[Floats, Floats, Floats]:
+        """The standard errors, lower limits and upper limits of ``own.coef``; NaN where the model gives none."""
         own = self.own
         error = half = np.full(len(self.index), np.nan)
         if own.variation is not None and own.covariance is not None:
             variance = np.where(own.coef != 0, np.maximum(np.diag(own.covariance)[1:], 0), np.nan)
             error, half = np.sqrt(variance), own.variation.half_width(variance, level)
-        columns = {"estimate": own.coef, "std_error": error, "lower": own.coef - half, "upper": own.coef + half}
+        return error, own.coef - half, own.coef + half
+
+    def tidy(self, level: float) -> pd.DataFrame:
+        figures = zip(("estimate", "std_error", "lower", "upper"), (self.own.coef, *self.limits(level)), strict=True)
+        columns = {name: values.ravel() for name, values in figures}
         return pd.DataFrame({"term": self.schema.names[self.index], **columns, "common": self.common})
 
 

@@ -11,7 +11,7 @@ import pandas as pd
 from metareg._atomic import PathLike
 from metareg._checks import flag, one_of, runner, whole
 from metareg._checks import fraction as proportion
-from metareg._words import listing
+from metareg._words import count, listing
 from metareg.describe.sections.common import not_converged
 from metareg.describe.sections.stability import stability_section
 from metareg.design.arrays import Design, new_cases
@@ -21,11 +21,13 @@ from metareg.design.prepare import prepare
 from metareg.design.schema import usable_rows
 from metareg.design.table.columns import Table, column_names
 from metareg.errors import ConvergenceWarning, OptionError
+from metareg.models.clusters import MOST_ASKED, clusters_of
 from metareg.models.fitted import Fitted, Solved
 from metareg.models.spec import Call, Spec
 from metareg.models.stability import frequencies
 from metareg.report.page import write_page
 from metareg.report.summary import Summary
+from metareg.results.members.clusters import TaskClusters
 from metareg.results.members.means import HasMeans
 from metareg.results.members.predictor import Predictor, one_row
 
@@ -327,6 +329,30 @@ class Fit(HasMeans, Predictor):
         if lacking:
             raise OptionError(f"The fit kept no copy of {listing(sorted(lacking))}. Pass update(..., data=data).")
         return frame
+
+    def clusters(self, k: int | None = None) -> TaskClusters:
+        """Put every task in a cluster of those with like slopes.
+
+        Parameters
+        ----------
+        k : int, optional
+            How many. By default the data decide, and there is one unless a single cloud would rarely split so cleanly.
+
+        Returns
+        -------
+        clusters
+            With ``labels``, ``coef``, ``strength`` and ``p_value``. It prints as its summary.
+        """
+        n_tasks = len(self._model.schema.sizes)
+        if not self._model.has_coef:
+            raise OptionError(
+                "clusters() compares coefficients, and a kernel fit has none. Its groups are the nearest."
+            )
+        if k is not None and (k := whole("k", k, 1)) > min(n_tasks, MOST_ASKED):
+            raise OptionError(
+                f"k must be at most {min(n_tasks, MOST_ASKED):,} for {count(n_tasks, 'task')}, not {k:,}."
+            )
+        return TaskClusters(self._call, clusters_of(self._model, k))
 
     def stability(
         self, draws: int = 100, *, fraction: float = 0.7, seed: int = 0, n_jobs: int = 1, progress: bool | None = None

@@ -5,7 +5,7 @@ from metareg.inference.refit import Refit
 from metareg.inference.shrinkage.spread import Variation
 from metareg.storage.layout import Layout
 
-SPARSE_MEMBERS = "spread incoherence refit variation common_intercept relations"
+SPARSE_MEMBERS = "spread incoherence refit variation common_intercept relations cancelling"
 
 LAYOUTS = {
     "incoherence": Layout(Incoherence, "gamma least_eigenvalue rivals:r sums:r partners:r correlations:r"),
