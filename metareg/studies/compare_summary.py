@@ -1,8 +1,11 @@
 """What a comparison of models says of itself."""
 
 from functools import partial
+from itertools import cycle
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from metareg._words import clip, count, listing, number
 from metareg.describe.sections.common import dropped, response_name
@@ -19,10 +22,13 @@ _MEANING = {
     "separate": "a Lasso for each task alone",
     "pooled": "one Lasso that ignores tasks",
     "meta": "a few predictors that all tasks share",
+    "ridge": "a ridge on every predictor",
     "mixed": "a mixed model with every predictor, and no penalty",
     "group": "shared predictors, with each task's own slopes",
     "spats": "each task's own slopes, and learned relations between tasks",
 }
+_PRINTED_SHOTS = 6
+_TASKS = {"levels": "with a level for each task", "ignored": "ignoring tasks", "separate": "for each task alone"}
 _SECOND_SCORES = {
     "auc": "AUC is within tasks.",
     "nmse": "NMSE is a task's MSE over its variance, averaged.",
@@ -34,7 +40,8 @@ def describe_comparison(result: Standings, call: Call) -> Summary:
     schema, plan = result.schema, result.splits
     question = "new rows of known tasks"
     if plan.holdout == "tasks":
-        question = f"new tasks seen through {count(plan.shots, 'row')}"
+        question = f"new tasks seen through {count(plan.shots, 'row')}" if plan.shots else "new tasks with no row seen"
+    column = "" if schema.roles.folds is None else f" given by {clip(schema.roles.folds, 30)}"
     facts = [
         (
             "Used",
@@ -42,7 +49,7 @@ def describe_comparison(result: Standings, call: Call) -> Summary:
         ),
         ("Dropped", dropped(schema.census, schema.n)),
         *_deviance_facts(result),
-        ("Scored on", f"{question}, in {plan.count} folds, with all tuning inside each training part"),
+        ("Scored on", f"{question}, in {plan.count} folds{column}, with all tuning inside each training part"),
     ]
     models = [(clip(label, 20), _meaning(result, label)) for label in result.contenders]
     error = "mean squared error" if _error_name(result) == "MSE" else f"mean {_deviance_name(result)}"
@@ -54,6 +61,7 @@ def describe_comparison(result: Standings, call: Call) -> Summary:
     )
     sections = [
         Section("Held-out error", _score_blocks(result)),
+        *([Section("Learning curve", _curve_blocks(result))] if len(plan.every_shots) > 1 else []),
         Section("Task by task", _task_blocks(result), printed=False),
         Section("Models", [Facts(models)]),
         Section("Data", [Facts(facts)]),
@@ -84,7 +92,11 @@ def _deviance_facts(result: Standings) -> list[tuple[str, str]]:
 
 def _meaning(result: Standings, label: str) -> str:
     contender = result.contenders[label]
-    meaning = _MEANING[contender.kind]
+    meaning = _MEANING.get(contender.kind, type(contender.estimator).__name__)
+    if contender.kind in ("ridge", "estimator"):
+        return f"{meaning}, {_TASKS[contender.options.get('tasks', 'levels')]}"
+    if contender.options.get("method") == "similar":
+        meaning += ", where a new task borrows from those that it resembles"
     if contender.kind in ("mean", "separate"):
         return meaning
     settings = ({} if contender.kind == "mixed" else {"lam": "cv"}) | contender.options
@@ -105,8 +117,13 @@ def _finding(result: Standings, question: str) -> str:
             f" ({name} {number(errors[best])}): it is the simplest of the best, though {clip(lowest)} scored"
             f" {number(errors[lowest])}."
         )
-    if len(tied) > 1:
-        text += f" The differences between {listing(tied)} are within noise."
+    if len(near := [label for label in tied if label not in result.unclear]) > 1:
+        text += f" The differences between {listing(near)} are within noise."
+    if unclear := result.unclear:
+        ratios = listing(
+            [f"{clip(label, 30)} ({errors[label] / (errors[lowest] or np.nan):.2f} times)" for label in unclear]
+        )
+        text += f" Higher than {clip(lowest)}, but too variable to tell: {ratios}."
     if worse := [label for label in errors.sort_values().index if label not in tied]:
         text += f" Clearly worse than {clip(lowest)}: {listing(worse)}."
     if result.hurt is not None:
@@ -143,6 +160,29 @@ def _score_blocks(result: Standings) -> list[Block]:
     return [Grid(header, rows, caption, source="table"), Chart("scores", legend, draw, charts.height(len(rows)))]
 
 
+def _curve_blocks(result: Standings) -> list[Block]:
+    assert result.curve is not None
+    curve, name = result.curve[result.errors.sort_values().index], _error_name(result)
+    shown = curve.iloc[np.unique(np.linspace(0, len(curve) - 1, _PRINTED_SHOTS).round().astype(int))]
+    rows = [[clip(label, 16), *map(number, values)] for label, values in shown.items()]
+    caption = f"The {name} by the number of rows that a new task is seen through. All are scored on the same rows."
+    legend = f"How each model's {name} on a new task falls as it sees more of that task's rows."
+    grid = Grid(["", *(count(shots, "row") for shots in shown.index)], rows, caption, source="curve")
+    return [grid, Chart("curve", legend, partial(_draw_curve, curve, f"Held-out {name}"))]
+
+
+def _draw_curve(curve: pd.DataFrame, label: str, axes: Any) -> None:
+    colours = cycle(charts.PALETTE)
+    lines = [axes.plot(values, color=next(colours), marker="o", markersize=3.5)[0] for _, values in curve.items()]
+    axes.legend(
+        lines, charts.labels(curve.columns, 14), loc="center left", bbox_to_anchor=(1, 0.5), handlelength=1, fontsize=8
+    )
+    axes.locator_params(axis="x", integer=True)
+    # One wild model must not flatten the others.
+    top = min(float(curve.max(axis=None)), 3 * float(curve.iloc[0].median()))
+    axes.set(xlabel="Rows of the new task", ylabel=label, ylim=(0, 1.05 * top or None))
+
+
 def _task_blocks(result: Standings) -> list[Block]:
     if result.hurt is None:
         return []
@@ -171,10 +211,14 @@ def _notes(result: Standings) -> list[str]:
     if result.family.linear and result.schema.recipe.classes is not None:
         advice = 'family="binomial" compares logistic models.'
         notes.append(advised("The response has two levels, and was fitted by least squares.", advice))
-    if result.contenders[result.tied[0]].kind == "mean" and len(result.table) > 1:
+    if (
+        result.contenders[result.tied[0]].kind == "mean"
+        and result.tied[0] not in result.unclear
+        and len(result.table) > 1
+    ):
         notes.append("No model clearly beats the tasks' own means, so these predictors may do little for prediction.")
     if result.splits.holdout == "tasks" and len(result.by_task) < 10:
-        notes.append(f"With only {len(result.by_task)} tasks to score on, even a large difference can be within noise.")
+        notes.append(f"With only {len(result.by_task)} tasks to score on, even a large difference can be unclear.")
     if unscored := len(result.schema.sizes) - len(result.by_task):
         notes.append(
             f"{count(unscored, 'task has', 'tasks have')} too few rows to be scored, and served only for training."

@@ -10,7 +10,8 @@ from metareg.design.arrays import Cases, Design, NovelRows
 from metareg.intercepts import Intercept
 from metareg.models.pooling import inverse_scale
 from metareg.solvers.lasso.separate import SeparateFit, SeparateLassos
-from metareg.tuning.folds import row_folds
+from metareg.studies.new_tasks import NewTasks
+from metareg.tuning.folds import row_folds, within_tasks
 
 # The path ends once the error has stayed above its lowest for this many steps, a fourfold fall in λ, and is this much
 # above it. Further on tiny tasks are interpolated, which is slow and useless.
@@ -25,6 +26,7 @@ class Separate:
 
     def __init__(self, design: Design, seed: int, slopes: bool) -> None:
         design = replace(design, schema=replace(design.schema, intercept=Intercept.TASK))
+        self.design = design
         self.family, self.unit = design.schema.distribution, design.schema.mean_weight
         self.factor = inverse_scale(design.spread, True) if slopes else np.empty(0)
         order, sizes = np.argsort(design.tasks, kind="stable"), design.schema.sizes
@@ -34,7 +36,9 @@ class Separate:
             means = self._solver(cases, y, tasks, weights)(_NO_SLOPES)
             self.family = self.family.refit(y, means.eta, weights)
         if slopes:
-            folds = row_folds(design.tasks, 5, seed)[order]
+            folds = (
+                row_folds(design.tasks, 5, seed) if design.folds is None else within_tasks(design.folds, design.tasks)
+            )[order]
             levels = levels[: self._best(cases, y, tasks, weights, folds, levels) + 1]
         self.levels = levels if slopes else levels[:1]
         self.coef = self._coef(cases, y, tasks, weights)
@@ -76,5 +80,12 @@ class Separate:
     def predict(self, cases: Cases, tasks: Ints) -> Floats:
         return self._link(cases, self.coef[tasks])
 
-    def predict_new(self, seen: NovelRows, cases: Cases) -> Floats:
+    def predict_new(self, new: NewTasks) -> Floats:
+        """A task with no rows gets the mean of all the training rows."""
+        if len(new.seen):
+            return new.one_by_one(self._alone)
+        rows = self.design
+        return self._link(new.cases, self._solver(rows, rows.y, 0 * rows.tasks, rows.weights)(_NO_SLOPES).coef)
+
+    def _alone(self, seen: NovelRows, cases: Cases) -> Floats:
         return self._link(cases, self._coef(seen, seen.y, np.zeros(len(seen.y), int), seen.weights))

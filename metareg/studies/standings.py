@@ -5,13 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from metareg._types import Bools, Floats, Ints
+from metareg._types import Floats, Ints
 from metareg.design.arrays import Design
 from metareg.design.schema import Schema
 from metareg.families import Family
 from metareg.inference.refit import t_quantile
 from metareg.studies.contenders import KINDS, Contender
 from metareg.studies.scores import clearly_positive, difference_variance, nmse, paired_error
+from metareg.studies.splits import Splits
 from metareg.tuning.spats import mean_auc
 
 # The share by which a simpler model's error may exceed the lowest, and the model still be recommended.
@@ -19,23 +20,8 @@ _NEAR = 0.05
 
 
 @dataclass(frozen=True, eq=False)
-class Splits:
-    """Split s trains on the rows outside ``fold`` s, and scores those inside it that are ``tested``."""
-
-    holdout: str
-    shots: int
-    seed: int
-    fold: Ints
-    tested: Bools
-
-    @property
-    def count(self) -> int:
-        return int(self.fold.max()) + 1
-
-
-@dataclass(frozen=True, eq=False)
 class Outcome:
-    """What one model made of one split. ``links`` is the linear predictor of its tested rows, in their order."""
+    """What one model made of one split. ``links`` has its tested rows' linear predictor, for each number of shots."""
 
     links: Floats
     size: float
@@ -52,6 +38,7 @@ class Standings:
     contenders: dict[str, Contender]
     table: pd.DataFrame
     by_task: pd.DataFrame
+    curve: pd.DataFrame | None
     margin: float
     """The standard errors by which a difference is more than noise."""
     failures: dict[str, tuple[str, str]]
@@ -74,6 +61,15 @@ class Standings:
         )
 
     @property
+    def unclear(self) -> list[str]:
+        """Those of the ``tied`` whose error is not near the lowest, but varies too much to be called worse."""
+        return [
+            name
+            for name in self.errors.sort_values().index
+            if name in self.tied and self.errors[name] > (1 + _NEAR) * self.errors.min()
+        ]
+
+    @property
     def best(self) -> str:
         """The model to use: the simplest whose error is near the lowest, and within noise of it.
 
@@ -94,7 +90,8 @@ def tabulate(
     rows = np.concatenate([np.flatnonzero((plan.fold == split) & plan.tested) for split in range(plan.count)])
     y, weights = design.y[rows], design.weights[rows]
     scored, tasks = np.unique(design.tasks[rows], return_inverse=True)
-    links = {label: np.concatenate([each.links for each in done]) for label, done in outcomes.items()}
+    by_shots = {label: np.hstack([each.links for each in done]) for label, done in outcomes.items()}
+    links = {label: each[-1] for label, each in by_shots.items()}
     family = _scoring_family(design.schema.distribution, y, list(links.values()), weights)
     losses = {label: family.deviance(y, eta) for label, eta in links.items()}
     errors = {label: float(np.average(values, weights=weights)) for label, values in losses.items()}
@@ -124,13 +121,20 @@ def tabulate(
     }
     names = pd.Index(list(contenders), name="model")
     by_task = {label: np.bincount(tasks, weights * v) / np.bincount(tasks, weights) for label, v in losses.items()}
-    alone = [label for label in errors if contenders[label].kind in ("mean", "separate")]
+    alone = [label for label in errors if contenders[label].is_alone]
     hurt = None
     if alone and len(alone) < len(errors):
         sharing = min((label for label in errors if label not in alone), key=errors.__getitem__)
         own = min(alone, key=errors.__getitem__)
         least = difference_variance(family, links[sharing], links[own], design.counts[rows])
         hurt = sharing, own, clearly_positive(losses[sharing] - losses[own], tasks, weights, least)
+    curve = None
+    if plan.holdout == "tasks":
+        points = {
+            label: [np.average(family.deviance(y, eta), weights=weights) for eta in each]
+            for label, each in by_shots.items()
+        }
+        curve = pd.DataFrame(points, pd.Index(plan.every_shots, name="shots")).reindex(columns=names)
     return Standings(
         schema=design.schema,
         family=family,
@@ -138,6 +142,7 @@ def tabulate(
         contenders=contenders,
         table=pd.DataFrame.from_dict(table, orient="index").reindex(names),
         by_task=pd.DataFrame(by_task, design.schema.task_labels[scored]).reindex(columns=names),
+        curve=curve,
         margin=float(t_quantile(0.975, float(units.max()))),
         failures=failures,
         unconverged=[label for label, done in outcomes.items() if not all(each.converged for each in done)],

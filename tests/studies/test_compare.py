@@ -3,8 +3,10 @@ import re
 import numpy as np
 import pytest
 from helpers import small, words
+from kinds_helpers import kinds_of_task
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
+from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.metrics import log_loss, mean_poisson_deviance
 
 import metareg as mr
@@ -77,6 +79,12 @@ def test_a_model_that_cannot_be_fitted_leaves_the_others():
         ({"models": ["lasso"]}, "is no model"),
         ({"models": {"meta": {"lamda": 1}}}, "Did you mean 'lam'"),
         ({"holdout": "tasks", "shots": 12}, "fewer shots"),
+        ({"shots": [0, 3]}, 'holdout="tasks"'),
+        ({"models": ["similar"]}, 'holdout="tasks"'),
+        ({"folds": "task"}, "must split rows within tasks"),
+        ({"folds": 3, "splits": 4}, "Give one"),
+        ({"models": {"group": {"serial": "x1"}}}, 'is for "meta" and "mixed"'),
+        ({"models": [LogisticRegression()]}, "two-level response"),
     ],
 )
 def test_bad_options(options, says):
@@ -86,7 +94,8 @@ def test_bad_options(options, says):
 
 def test_an_erratic_model_is_not_recommended_for_its_large_standard_error():
     result = mr.compare("y ~ .", small(), "time", models=["separate", "pooled"], holdout="tasks", shots=3, splits=4)
-    assert result.best == "pooled" and "between separate and pooled are within noise" in words(result)
+    assert result.best == "pooled" and "too variable to tell: separate" in words(result)
+    assert "within noise" not in words(result)
 
 
 @pytest.mark.parametrize("holdout", ["rows", "tasks"])
@@ -170,3 +179,48 @@ def test_with_many_tasks_spats_is_left_out_of_the_default_and_named():
     result = mr.compare("y ~ .", study(tasks=201, rows_per_task=4, p=2, k=1), "task", splits=2)
     assert result.table.mse.isna().tolist() == [False] * 5 + [True]
     assert "spats was left out: with more than 200 tasks" in words(result)
+
+
+def test_a_learning_curve_scores_every_number_of_shots_on_the_same_rows():
+    data, models = kinds_of_task(n_tasks=24, rows=12)[0], ["mean", "meta", "similar"]
+    result = mr.compare("y ~ .", data, "g", models=models, holdout="tasks", shots=[3, 0], splits=2)
+    splits, errors = result._standings.splits, []
+    for split in range(2):
+        inside = splits.fold == split
+        errors += list(data.y[inside & splits.tested] - data.y[~inside].mean())
+    assert result.curve.loc[0, "mean"] == pytest.approx(np.mean(np.square(errors)))
+    assert result.curve.loc[0, "meta"] == result.curve.loc[0, "similar"]
+    assert_allclose(result.curve.loc[3], result.table.mse)
+    assert result.best == "similar" and "Learning curve" in str(result) and result.plot("curve").axes
+
+
+def test_an_estimator_and_a_column_of_folds_equal_a_loop_of_least_squares():
+    data, estimator = study(p=2, k=1).assign(block=np.tile(np.repeat(list("abc"), 4), 12)), LinearRegression()
+    result = mr.compare("y ~ .", data, "task", models=[estimator, "ridge", "meta"], folds="block")
+    X, errors = np.column_stack([data[["x1", "x2"]], np.eye(13)[data.task]]), []
+    for block in "abc":
+        held = data.block == block
+        errors += list(data.y[held] - X[held] @ np.linalg.lstsq(X[~held], data.y[~held], rcond=None)[0])
+    assert result.table.mse["LinearRegression"] == pytest.approx(np.mean(np.square(errors)))
+    assert result.table.mse["ridge"] == pytest.approx(result.table.mse["LinearRegression"], rel=0.03)
+    assert not hasattr(estimator, "coef_") and "3 folds given by block" in words(result)
+
+
+def test_the_ridge_wins_on_many_weak_effects_and_takes_a_binary_response():
+    data = study(p=80, k=80, effect=0.15, task_sd=0)
+    assert mr.compare("y ~ .", data, "task", models={"ridge": {}, "meta": {"lam": "auto"}}, splits=3).best == "ridge"
+    data = mr.simulate(tasks=12, rows_per_task=20, p=3, k=2, task_sd=0, family="binomial").data
+    table = mr.compare("y ~ .", data, "task", family="binomial", models=["ridge", LogisticRegression()], splits=2).table
+    assert table.deviance["ridge"] == pytest.approx(table.deviance["LogisticRegression"], rel=0.1)
+
+
+@pytest.mark.parametrize("options", [{"serial": "time"}, {"noise": "~ time"}, {"slopes": "each"}])
+def test_the_options_of_a_mixed_model_reach_it_as_in_a_loop_of_fits(options):
+    data, formula = study(p=2, k=2, task_sd=0.5).assign(time=np.tile(np.arange(12), 12)), "y ~ x1 + x2"
+    result = mr.compare(formula, data, "task", models={"meta": {"lam": 0.01}, "mean": {}}, splits=2, **options)
+    errors = []
+    for split in range(2):
+        inside = result._standings.splits.fold == split
+        fit = mr.fit_meta(formula, data[~inside], "task", lam=0.01, **options)
+        errors += list(data.y[inside] - fit.predict(data[inside]))
+    assert result.table.mse["meta"] == pytest.approx(np.mean(np.square(errors)), rel=1e-4)
