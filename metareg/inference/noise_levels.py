@@ -67,12 +67,12 @@ class NoiseLevels:
     def half_widths(self, confidence: float) -> Floats:
         """Of each task's limits for the noise in a new row.
 
-        The prior counts for less than in ``variances``, by the share that a task's own rows have. At full strength
+        The prior counts for less than in ``variances``, the less the more a task's own rows say. At full strength
         the limits hold on average over tasks, but are too wide in the quiet ones and too narrow in the noisy ones.
         """
         from scipy.special import stdtrit
 
-        prior_df = self.prior_df / (1 + self.df / self.prior_df)
+        prior_df = self.prior_df / (1 + self.df / self.prior_df) ** 2
         return np.sqrt(self._moderated(prior_df)) * stdtrit(prior_df + self.df, (1 + confidence) / 2)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from metareg._moments import totals
 from metareg._types import Floats, Ints
+from metareg.inference.noise_levels import NoiseLevels, moderate
 
 # A report makes about six checks, and all should be silent on a right model 99 times in 100.
 _BEYOND_CHANCE = 3.5
@@ -15,6 +16,8 @@ _BEYOND_CHANCE = 3.5
 _LEAST_SERIAL = 0.2
 _LEAST_BEND = 0.01  # of the residual variance: Cohen's small effect
 _LEAST_SPREAD = 1.5  # a ratio of SDs, at which limits that assume one SD cover 89% where it is larger
+_UNEVEN_LEVEL = 1e-3
+_MOST_PRIOR_DF = 13  # the logarithms of the tasks' SDs then spread by 0.2, and one in twenty is off by half
 NORMAL_BEYOND_3 = 0.0027
 _MAD = 0.6745  # a standard normal's median absolute value
 
@@ -47,6 +50,33 @@ def serial_correlation(residuals: Floats, tasks: Ints, *, common_scale: bool = F
     if excess < _BEYOND_CHANCE * np.sqrt(variance) or correlation < _LEAST_SERIAL:
         return 0.0
     return float(min(correlation, 0.99))
+
+
+def uneven_noise(residuals: Floats, tasks: Ints) -> NoiseLevels | None:
+    """The tasks' moderated variances, or None if they differ little or chance explains it.
+
+    The test is Brown and Forsythe's, on the distances from each task's median, so heavy tails do not pass for it.
+    """
+    from scipy.special import fdtrc
+
+    n = np.bincount(tasks)
+    usable, e = n >= 3, residuals - (totals(tasks, residuals) / n)[tasks]
+    if usable.sum() < 2:
+        return None
+    levels = moderate(totals(tasks, e**2), n - 1.0)
+    if levels.prior_df > _MOST_PRIOR_DF:
+        return None
+    order, starts = np.lexsort((e, tasks)), np.cumsum(n) - n
+    e, tasks, middle = e[order], tasks[order], starts + n // 2
+    distances = np.abs(e - ((e[starts + (n - 1) // 2] + e[middle]) / 2)[tasks])
+    # A middle row's distance is 0, or the same as its neighbour's, so it is left out.
+    distances, tasks = np.delete(distances, middle), np.delete(tasks, middle)
+    sums = totals(tasks, distances, len(n))
+    within = totals(tasks, (distances - (sums / np.maximum(n - 1, 1))[tasks]) ** 2, len(n))[usable].sum()
+    n = n[usable]
+    means = sums[usable] / (n - 0.6)  # a median lies nearer to few rows than the centre does, by about this
+    between, df = (n - 1) @ (means - np.average(means, weights=n - 1)) ** 2, (len(n) - 1, n.sum() - 2 * len(n))
+    return levels if within > 0 and fdtrc(*df, between / within * df[1] / df[0]) < _UNEVEN_LEVEL else None
 
 
 def bend(residuals: Floats, along: Floats, weights: Floats) -> int:

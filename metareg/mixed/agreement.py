@@ -20,6 +20,7 @@ def agreement_p_value(rows: MixedRows, family: Family, null: MixedSolution, test
 
     ``relative`` is their estimated relative variance. It only weights the tasks, so that large ones do not rule.
     """
+    from scipy.sparse import csr_matrix
     from scipy.special import ndtr
 
     weights, response = family.working(rows.y, rows.link(null.coef, *null.all_effects))
@@ -29,15 +30,18 @@ def agreement_p_value(rows: MixedRows, family: Family, null: MixedSolution, test
     left, variance = linearised_posterior(sums, np.empty(0), others).given(columns, rows.Z, rows.tasks, others)
     squares = (weights * left[:, -1]) ** 2 / np.maximum(1 - weights * variance, 1e-8)
 
-    def by_task(values: Floats) -> Floats:
-        return np.bincount(rows.tasks, values, rows.n_tasks).astype(float)
-
-    excess = spread = 0.0
-    for column, own in zip(tested.T, left.T[:-1], strict=True):
-        information, noise = by_task(weights * own * column), own**2 * squares
-        # The score's variance: the rows' noise, and what the task's other effects leave in it.
-        expected = by_task(noise) + null.sigma**2 * (information - by_task(weights * own**2))
-        shrink = 1 / (1 + relative * information) ** 2
-        excess += shrink @ (by_task(weights * column * left[:, -1]) ** 2 - expected)
-        spread += 2 * shrink**2 @ (expected**2 - by_task(noise**2))
-    return float(ndtr(-excess / np.sqrt(spread))) if spread > 0 else 1.0
+    by_task = csr_matrix((np.ones(len(weights)), (rows.tasks, np.arange(len(weights)))), (rows.n_tasks, len(weights)))
+    own, weighted = left[:, :-1], weights[:, None] * left[:, :-1]
+    shrink = 1 / (1 + relative * (by_task @ (weighted * tested)))
+    scores = shrink * (by_task @ (tested * (weights * left[:, -1])[:, None]))
+    # Each row's part in the variance of each score. Agreement is what the squared scores have beyond these.
+    parts = shrink[rows.tasks] ** 2 * own**2 * squares[:, None]
+    excess, spread = float((scores**2).sum()), -2 * float((parts.sum(axis=1) ** 2).sum())
+    expected = np.empty_like(scores)
+    for j in range(tested.shape[1]):
+        # The scores' covariance: the rows' noise, and what the task's other effects leave in it. Noise that grows
+        # with a slope's predictor ties that score to the level's, so the terms off the diagonal count.
+        products = own * (own[:, j] * squares)[:, None] + null.sigma**2 * weighted * (tested - own)[:, [j]]
+        covariance = shrink * shrink[:, [j]] * (by_task @ products)
+        expected[:, j], spread = covariance[:, j], spread + 2 * float((covariance**2).sum())
+    return float(ndtr((expected.sum() - excess) / np.sqrt(spread))) if spread > 0 else 1.0

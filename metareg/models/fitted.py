@@ -19,7 +19,7 @@ from metareg.errors import OptionError
 from metareg.families import Family
 from metareg.inference.coefficients import Coefficients, NullSpace
 from metareg.inference.noise_levels import NoiseLevels
-from metareg.inference.residuals import serial_correlation
+from metareg.inference.residuals import serial_correlation, uneven_noise
 from metareg.models.estimable import beyond_the_data, constant_directions, null_space_of
 from metareg.models.known_tasks import KnownTasks, learn_known_tasks
 from metareg.models.omitted import Omitted, omitted_grouping
@@ -27,6 +27,8 @@ from metareg.models.spec import PenalisedSpec, Spec
 from metareg.models.task_noise import TaskNoise, weighted
 
 Limits = tuple[Floats, Floats]
+
+_EXACT = 1e-20  # of the response's sum of squares: residuals that are rounding
 
 
 @dataclass(frozen=True)
@@ -142,8 +144,16 @@ class Fitted(Model):
         if spec.noise != "task":
             return cls.as_weighted(design, spec, table)
         design.check_response()
-        noise = cls.find_noise(design, spec)
-        return cls.as_weighted(weighted(design, noise.weights), spec, table).with_noise(noise)
+        noise = cls.find_noise(cls.as_weighted(design, spec).less_other_groupings() if design.others else design, spec)
+        fit = cls.as_weighted(weighted(design, noise.weights), spec, table)
+        # Predicted effects take a part of the noise with them, which the mixed model's own SD allows for.
+        return fit.with_noise(noise.at_sigma(fit.mixed.sigma) if design.others else noise)  # type: ignore[attr-defined]
+
+    def less_other_groupings(self) -> Design:
+        """The rows without the effects of the groupings beside the task, which would pass for its noise."""
+        design = self.design
+        rest = self.scores(design.knowing([False] * len(design.others)), design.tasks)
+        return replace(design, y=design.y - self.scores(design, design.tasks) + rest)
 
     @classmethod
     def as_weighted(cls, design: Design, spec: Any, table: Table | None = None) -> Self:
@@ -288,6 +298,17 @@ class Fitted(Model):
     def refit_vcov(self) -> Floats | None:
         """The covariance of ``coefficients``, for a fit without a random part that has one."""
         return None
+
+    @stored
+    def uneven_noise(self) -> NoiseLevels | None:
+        """The tasks' residual variances, where the fit takes them to be equal and they clearly are not."""
+        measured = self.schema.distribution.linear and self.schema.recipe.classes is None
+        if not measured or self.spec.noise != "common" or not self.has_rows:
+            return None
+        design = self.design
+        residuals = (design.y - self.fitted) * np.sqrt(design.weights)
+        exact = residuals @ residuals <= _EXACT * (design.weights @ design.y**2)
+        return None if exact else uneven_noise(residuals, design.tasks)
 
     def scores(self, cases: Cases, tasks: Ints | None) -> Floats:
         if tasks is None:

@@ -18,7 +18,9 @@ from metareg.inference.double_selection.controls import Answer, DoubleSelection,
 from metareg.inference.double_selection.regressions import Regression
 from metareg.inference.refit import ONE_TASK_SHARE, share_df, t_tail
 from metareg.mixed.joint import JointTest
+from metareg.models.infer_in_sample import FIGURES, tests_in_sample
 from metareg.models.meta.fitted import MetaFitted
+from metareg.models.meta.in_sample import why_not_in_sample
 from metareg.models.meta.likelihood import FreeLevelsFitted, LikelihoodFitted
 from metareg.models.pooling import term_blocks
 from metareg.models.working import Working
@@ -48,6 +50,8 @@ class Tests:
     controls_all: bool
     doubts: dict[str, list[Any]]
     """The ways in which the data are beyond the method, each with the terms concerned if not all are."""
+    not_in_sample: str
+    """Why the table's figures for the tasks at hand are missing, if they are."""
 
 
 def check_size(schema: Schema, tests: int, responses: int = 1) -> None:
@@ -111,8 +115,10 @@ def run_tests(fit: MetaFitted, terms: Sequence[str] | None, errors: str, runner:
         first=(first := [each.tested[0] for each in questions]),
         sd=fit.spread.sd[first],
     )
+    lacking = why_not_in_sample(fit)
+    table[FIGURES] = np.nan if lacking else tests_in_sample(fit, selection, asked)
     crowded = [name for name, answer in zip(names, found, strict=True) if answer is not None and answer.crowded]
-    return Tests(table, selection.controls_all, _doubts(fit, selection, crowded))
+    return Tests(table, selection.controls_all, _doubts(fit, selection, crowded), lacking)
 
 
 def _doubts(fit: MetaFitted, selection: DoubleSelection, crowded: list[Any]) -> dict[str, list[Any]]:
@@ -212,6 +218,7 @@ class _Rows:
             constant = CONSTANT if self.fit.spread.flat[columns].all() else WITHIN_CONSTANT
             reason = constant if answer is None else COLLINEAR if found is None else SEPARATES
             return np.nan, np.nan, np.nan, np.nan, reason
+        found = self._allowing_for_weights(columns, found)
         unit = self.length[-1] / self.length[columns[0]] if len(columns) == 1 else np.nan
         estimate, q = found.estimate[0] * unit, len(found.estimate)
         if found.residual < _EXACT or found.rank - (self.problem.level is not None) >= self.free_rows:
@@ -238,6 +245,15 @@ class _Rows:
         if df < 1:
             return np.nan, np.nan, np.nan, np.nan, FEW_TASKS
         return np.nan, np.nan, df, JointTest(q, square / q, df).p_value, ""
+
+    def _allowing_for_weights(self, columns: Ints, found: Regression) -> Regression:
+        """Tasks' weights hold a slope near the one that they were measured about: its own, or 0 if it was left out."""
+        if (noise := self.fit.task_noise) is None:
+            return found
+        steady = np.where(self.problem.between[columns], 1.0, noise.steadiness(columns))
+        estimate = found.estimate / np.where(np.isin(columns, noise.index), 1.0, steady)
+        inverse = found.inverse / np.sqrt(np.outer(steady, steady))
+        return replace(found, estimate=estimate, moves=found.moves / steady, inverse=inverse)
 
     @lazy
     def n_informative(self) -> int:

@@ -40,6 +40,12 @@ class TaskNoise:
     def variance(self) -> float:
         return float(self.weighting.levels.bounded.mean())
 
+    def at_sigma(self, sigma: float) -> "TaskNoise":
+        """With the same weights, under which a row of weight 1 has this SD."""
+        levels, factor = self.own.levels, sigma**2 / self.mean_weight / self.variance
+        own = replace(self.own, levels=replace(levels, squares=levels.squares * factor, prior=levels.prior * factor))
+        return replace(self, own=replace(own, departures=own.departures * factor**0.5), weighting=own)
+
     def steadiness(self, columns: Ints) -> Floats:
         """For each of the design's ``columns``, the share of the weighted information that counts."""
         levels = self.weighting.levels

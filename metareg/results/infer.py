@@ -19,6 +19,7 @@ from metareg.report.summary import Summary
 from metareg.results.members.result import Result
 
 _COLUMNS = "term estimate std_error df p_value q_value lower upper lower_adjusted upper_adjusted selected reason"
+_IN_SAMPLE = [f"sample_{name}" for name in _COLUMNS.split()[1:8]]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -31,7 +32,15 @@ class Inference(Result):
     @property
     def discoveries(self) -> list[Any]:
         """The terms that pass at the false discovery rate. For a network, pairs of a response and a term."""
-        passed = self._found.table.query("discovery")
+        return self._passed("discovery")
+
+    @property
+    def sample_discoveries(self) -> list[Any]:
+        """The same for the average effect in the tasks at hand, which need not hold in new ones."""
+        return self._passed("sample_discovery")
+
+    def _passed(self, column: str) -> list[Any]:
+        passed = self._found.table.query(column)
         if self._found.responses is None:
             return passed["term"].tolist()
         return list(zip(passed["response"].tolist(), passed["term"].tolist(), strict=True))
@@ -45,9 +54,11 @@ class Inference(Result):
             A row for each predictor, selected or not; a network's begin with ``response``. Only discoveries have
             ``lower_adjusted`` and ``upper_adjusted``. A term that cannot be tested has NaN and a ``reason``, and a
             joint test has no estimate. Outside the Gaussian family the estimates are on the link's scale.
+            These columns ask whether an effect would hold in new tasks. Those that begin with ``sample_`` ask whether
+            there is one on average in these tasks, and take their errors from the rows.
         """
         first = [] if self._found.responses is None else ["response"]
-        return self._found.table[[*first, *_COLUMNS.split()]].copy()
+        return self._found.table[[*first, *_COLUMNS.split(), *_IN_SAMPLE]].copy()
 
     def _describe(self, report: bool) -> Summary:
         return describe_inference(self._found, self._call)
@@ -96,7 +107,7 @@ class Infers:
         Returns
         -------
         inference
-            With ``discoveries``, ``tidy()``, ``summary()``, ``to_html()`` and ``plot()``.
+            With ``discoveries``, ``sample_discoveries``, ``tidy()``, ``summary()``, ``to_html()`` and ``plot()``.
         """
         spec, responses, model_for = self._responses()
         level, fdr = fraction("level", level), fraction("fdr", fdr)

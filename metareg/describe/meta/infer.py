@@ -11,6 +11,7 @@ from metareg.describe.sections.common import response_name, unit_name
 from metareg.describe.sections.family import outcome, quoted, ratio_name, scale_name
 from metareg.describe.sections.groupings import omitted_notes
 from metareg.describe.sections.random_effects import p_text
+from metareg.describe.sections.selection import FEW_DF
 from metareg.describe.sections.terms import term_labels
 from metareg.models.discoveries import Discoveries, adjusted_level
 from metareg.models.infer import COLLINEAR, ONE_TASK, WITHIN_CONSTANT
@@ -62,8 +63,8 @@ def describe_inference(found: Discoveries, call: Call) -> Summary:
     return Summary(
         f"Tests after selection: {about}",
         f"{call}.infer({', '.join(options)})",
-        _finding(found),
-        [Section("Tests", _test_blocks(found)), *_later_sections(found)],
+        _both_findings(found),
+        [*_sample_section(found), Section("Tests" + _for_new(found), _test_blocks(found)), *_later_sections(found)],
         [*doubt_notes(found), *_notes(found)],
         _methods(found, call),
     )
@@ -71,7 +72,8 @@ def describe_inference(found: Discoveries, call: Call) -> Summary:
 
 def inference_sections(found: Discoveries) -> list[Section]:
     """For a fit's own report."""
-    return [Section("Tests after selection", [Text(_finding(found)), *_test_blocks(found)]), *_later_sections(found)]
+    blocks = [Text(_both_findings(found)), *_test_blocks(found)]
+    return [Section("Tests after selection", blocks), *_sample_section(found), *_later_sections(found)]
 
 
 def _later_sections(found: Discoveries) -> list[Section]:
@@ -108,6 +110,56 @@ def _labels(found: Discoveries, table: pd.DataFrame) -> list[str]:
 
 def _ranked(found: Discoveries) -> pd.DataFrame:
     return found.table.sort_values("p_value", kind="stable")
+
+
+def _adds_to(found: Discoveries) -> bool:
+    """Whether the tasks at hand show an effect that is not shown to hold in new ones."""
+    return bool((found.table["sample_discovery"] & ~found.table["discovery"]).any())
+
+
+def _for_new(found: Discoveries) -> str:
+    return " for new tasks" if _adds_to(found) else ""
+
+
+def _these(found: Discoveries) -> str:
+    return f"these {len(found.schema.sizes):,} tasks"
+
+
+def _both_findings(found: Discoveries) -> str:
+    """The two questions are put apart only where the rows show more than the tasks do."""
+    if not _adds_to(found):
+        return _finding(found)
+    table = found.table.sort_values("sample_p_value", kind="stable")
+    passed, tested = table[table["sample_discovery"]], count(int(table["sample_p_value"].notna().sum()), _noun(found))
+    return (
+        f"Is there an effect on average in {_these(found)}? Yes for {len(passed):,} of {tested}, at a false discovery"
+        f" rate of {_percent(found.fdr)}: {listing(_names(passed), 6)}. Would it hold in new tasks? {_finding(found)}"
+    )
+
+
+def _sample_section(found: Discoveries) -> list[Section]:
+    if not _adds_to(found):
+        return []
+    table = found.table.sort_values("sample_p_value", kind="stable")
+    top = table[table["sample_discovery"]].iloc[:REPORTED_ROWS]
+    figures = top[["sample_estimate", "sample_lower", "sample_upper"]].to_numpy()
+    rows = [
+        [
+            name,
+            *(["", "", ""] if row.columns > 1 else map(number, values)),
+            *map(p_text, (row.sample_p_value, row.sample_q_value)),
+            "yes" if row.discovery else "not shown",
+        ]
+        for name, values, row in zip(_labels(found, top), figures, top.itertuples(), strict=True)
+    ]
+    caption = (
+        f"Errors and {_percent(found.level)} limits come from the rows, which are taken to be independent but may"
+        " differ in noise. A task counts by how much the predictor varies in it. The effect may be absent or reversed"
+        " in some tasks."
+    )
+    header = ["", "Estimate", "Lower", "Upper", "p", "q", "In new tasks"]
+    grid = Grid(header, rows, caption, int(table["sample_discovery"].sum()))
+    return [Section(f"Discoveries on average in {_these(found)}", [grid])]
 
 
 def _finding(found: Discoveries) -> str:
@@ -150,6 +202,11 @@ def _test_blocks(found: Discoveries) -> list[Block]:
         f"* marks a discovery. Limits are {_percent(found.level)}, for one term at a time. q is the least false "
         "discovery rate at which a term is a discovery."
     )
+    if found.errors == "task" and len(rough := top[top["df"] < FEW_DF]) not in (0, len(top)):
+        caption += (
+            f" Few tasks inform {listing(_labels(found, rough), 3)}, so limits there are rough: they can be far from"
+            " the fit's own, which has other controls."
+        )
     if (top["columns"] > 1).any():
         caption += " A term of several columns has one joint test, and no estimate."
     return [Grid(header, rows, caption, len(table)), *_charts(found, top)]
@@ -235,7 +292,20 @@ def _reading(found: Discoveries) -> Facts:
     assumed = f"{errors}{sparse} An effect is an association, with the other predictors held fixed, and no cause."
     if found.responses is not None:
         assumed += " A link's two directions are two tests of one association."
-    return Facts([("Support", support), ("Controls", controls), ("Assumed", assumed)])
+    return Facts([("Question", _question(found)), ("Support", support), ("Controls", controls), ("Assumed", assumed)])
+
+
+def _question(found: Discoveries) -> str:
+    text = "A discovery is an effect that would hold on average in new tasks like these."
+    if found.errors == "model":
+        text = "A discovery is an effect in the model, which holds in new tasks as far as the model does."
+    other = "Whether there is one on average in these very tasks"
+    if _adds_to(found):
+        return f"{text} {other} is a lesser claim, and their rows can show it where few tasks cannot."
+    if found.table["sample_p_value"].notna().any():
+        return advised(f"{text} {other} adds no discovery.", "The sample_ columns of tidy() have those tests.")
+    reason = found.tests[0].not_in_sample
+    return f"{text} {other} is not tested{f': {reason}' if reason else ''}."
 
 
 def doubt_notes(found: Discoveries) -> list[str]:
@@ -276,6 +346,8 @@ def _methods(found: Discoveries, call: Call) -> str:
         errors += ", with degrees of freedom from their shares of each term"
     else:
         errors = "came from the model"
+    if _adds_to(found):
+        errors += "; for the average effect in the tasks at hand, from leaving out one row at a time (HC3)"
     return (
         f"Each {_noun(found)} was tested {how}, with {call.software}. Standard errors {errors}. The false discovery "
         f"rate was held at {_percent(found.fdr)} by Benjamini and Hochberg's rule, and the discoveries' limits were "

@@ -3,6 +3,7 @@
 from metareg._words import listing, number
 from metareg.describe.mixed.methods import model_sentences
 from metareg.describe.sections import common as describe
+from metareg.describe.sections.selection import clear_in_sample
 from metareg.models.meta.estimate import MetaTuning
 from metareg.models.meta.fitted import MetaFitted
 from metareg.models.meta.generalised import FAMILY_GAMMA
@@ -61,6 +62,7 @@ def methods(fit: MetaFitted, call: Call) -> str:
         model_sentences(fit, call),
         _random_effects(fit) if isinstance(fit, LikelihoodFitted) else _own_slopes(fit),
         _errors(fit) if len(fit.common[0]) else "",
+        _row_errors(fit),
         describe.methods_closing(fit, call),
     ]
     return " ".join(filter(None, parts))
@@ -120,6 +122,12 @@ def error_source(spec: MetaSpec) -> str:
     if spec.errors == "model":
         return "from the model's likelihood"
     return "by a leave-one-task-out jackknife, with degrees of freedom from each term's effective number of tasks"
+
+
+def _row_errors(fit: MetaFitted) -> str:
+    if not clear_in_sample(fit).any():
+        return ""
+    return "Average effects in the tasks at hand are by least squares within tasks, with HC3 errors from the rows."
 
 
 def _errors(fit: MetaFitted) -> str:

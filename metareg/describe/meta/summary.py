@@ -15,7 +15,14 @@ from metareg.describe.sections.checks import check_sections
 from metareg.describe.sections.common import keeps_all, response_name, share
 from metareg.describe.sections.groupings import omitted_sentence
 from metareg.describe.sections.random_effects import likelihood_facts, random_section, slopes_vary, variation_sentences
-from metareg.describe.sections.selection import by_strength, coefficient_blocks, relations_section, rival_blocks
+from metareg.describe.sections.selection import (
+    by_strength,
+    clear_in_sample,
+    coefficient_blocks,
+    in_sample_sections,
+    relations_section,
+    rival_blocks,
+)
 from metareg.describe.sections.terms import are_levels, directions, support_labels, term_labels, term_names
 from metareg.models.meta.fitted import MetaFitted
 from metareg.models.meta.likelihood import LikelihoodFitted
@@ -29,8 +36,10 @@ def describe_meta(fit: MetaFitted, call: Call, report: bool) -> Summary:
     schema, varying = fit.schema, _slopes_vary(fit)
     penalised = None if is_refitted(fit) else "Lasso" if fit.spec.l1_ratio == 1 else "Penalised"
     by_task = [describe.task_coef_chart(fit, by_strength(fit))] if _has_own_slopes(fit) else []
+    here = in_sample_sections(fit)
     sections = [
-        Section("Common coefficients", coefficient_blocks(fit, penalised)),
+        *here,
+        Section("Common coefficients" + ", for new tasks" * bool(here), coefficient_blocks(fit, penalised)),
         *_random_sections(fit),
         Section("Task by task", by_task, printed=False),
         *(check_sections(fit) if report else []),
@@ -73,7 +82,8 @@ def _varying(fit: MetaFitted) -> Ints:
 def _finding(fit: MetaFitted) -> str:
     schema, index = fit.schema, fit.common[0]
     if len(index):
-        sentences = [describe.selected_terms(schema, index), _effects(fit), _ratio(fit), _doubts(fit), _explained(fit)]
+        claims = [_effects(fit), _ratio(fit), _in_sample(fit), _doubts(fit)]
+        sentences = [describe.selected_terms(schema, index), *claims, _explained(fit)]
         if (held := _separated(fit)).any():
             clause = family_words.no_limit(term_labels(schema, index[held]), fit.refit.estimate[held])
             sentences.insert(3, clause[0].upper() + clause[1:])
@@ -126,13 +136,29 @@ def _ratio(fit: MetaFitted) -> str:
     return f"The {family_words.ratio_name(fit.family)} for {subject} is {middle} (95% limits {low} to {high})."
 
 
+def _in_sample(fit: MetaFitted) -> str:
+    schema, order = fit.schema, by_strength(fit)
+    here = order[clear_in_sample(fit)[order]]
+    if not len(here) or fit.in_sample is None:
+        return ""
+    subject = response_name(schema) + ("" if fit.unclear.all() else " also")
+    claim = f"{subject} {directions(schema, fit.common[0][here], fit.in_sample.estimate[here])}"
+    return (
+        f"On average in these tasks, {claim}. The {len(schema.sizes):,} tasks do not establish that this would hold in"
+        " new ones."
+    )
+
+
 def _doubts(fit: MetaFitted) -> str:
     """A term with one clear column has been named already."""
     schema, order = fit.schema, by_strength(fit)
     index, terms = fit.common[0][order], schema.terms[fit.common[0][order]]
-    doubtful = index[~terms.isin(terms[(~fit.unclear | _separated(fit))[order]])]
+    here = clear_in_sample(fit)
+    doubtful = index[~terms.isin(terms[(~fit.unclear | here | _separated(fit))[order]])]
     if not len(doubtful):
         return ""
+    if here.any():
+        return f"Neither is clear for {listing(term_names(schema, doubtful, whole=True), 5, 'or')}."
     subject = "The tasks do not" if len(schema.sizes) > 1 else "One task cannot"
     subject = "The data do not" if fit.errors == "model" else subject
     return f"{subject} establish a common effect of {listing(term_names(schema, doubtful, whole=True), 5, 'or')}."

@@ -13,10 +13,13 @@ from metareg.describe.sections.common import residual_charts, response_name, sha
 from metareg.describe.sections.family import scale_name
 from metareg.describe.sections.influence import influence_sections
 from metareg.describe.sections.lines import bend_words, lines_charts
+from metareg.describe.sections.noise import noise_charts, noise_notes
 from metareg.describe.sections.rows import FittedRows
 from metareg.inference import residuals as tests
 from metareg.inference.refit import t_quantile
 from metareg.models.fitted import Fitted
+from metareg.models.meta.fitted import MetaFitted
+from metareg.models.mixed.fitted import MixedFitted
 from metareg.models.mixed.random_part import RandomPart
 from metareg.report import charts, scatter
 from metareg.report.summary import Chart, Section
@@ -35,20 +38,28 @@ def check_sections(fit: Fitted) -> list[Section]:
     family, blocks = fit.family, [*lines_charts(rows), *_levels(rows)]
     blocks += [_calibration(rows)] if family.has_trials else _against_fitted(rows)
     blocks += [*(_quantiles(rows) if family.linear else []), *([_counts(rows)] if family.counts else [])]
-    blocks += residual_charts(fit)
+    blocks += [*residual_charts(fit), *noise_charts(rows)]
     return [Section("Checks of the model", blocks, printed=False), *influence_sections(rows)]
 
 
 def check_notes(fit: Fitted) -> list[str]:
     """What is quick enough to print."""
-    if not (correlation := fit.serial):
+    return [*noise_notes(fit), *_serial_notes(fit)]
+
+
+def _serial_notes(fit: Fitted) -> list[str]:
+    if fit.spec.serial is not None or not (correlation := fit.serial):
         return []
+    advice = "Model the trend, as with bs(time, df=4), or fit the changes from row to row."
+    if fit.family.linear and isinstance(fit, MetaFitted | MixedFitted):
+        instead = ', in place of noise="task",' if fit.spec.noise == "task" else ""
+        advice = f'serial="<time column>"{instead} allows for it. Or model the trend, as with bs(time, df=4).'
     return [
         advised(
             f"Within a task, neighbouring rows have similar residuals (serial correlation about {correlation:.1f})."
             " If the rows are in order of time or place, any predictor that drifts along them can seem to matter by"
             " chance, and limits that take the rows to be independent are too narrow.",
-            "Model the trend, as with bs(time, df=4), or fit the changes from row to row.",
+            advice,
         )
     ]
 

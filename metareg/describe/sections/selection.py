@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from metareg._types import Floats, Ints
+from metareg._types import Bools, Floats, Ints
 from metareg._words import clip, count, listing, number
 from metareg.describe.sections.common import keeps_all, response_name, share, unit_name
 from metareg.describe.sections.family import quoted, ratio_name, scale_name
@@ -24,6 +24,7 @@ GAMMA = member("gamma", "Incoherence (γ)")
 # From this correlation on, one predictor holds four fifths of another's variance.
 _CLOSE = 0.9
 _FEW_TASKS = 5
+FEW_DF = 2.5  # below this, 95% limits are nearly twice as wide as the error suggests, or more
 _MOST_PRINTED = 30  # tasks or predictors, up to which SPATS takes a second or two
 
 
@@ -65,6 +66,33 @@ def _share_a_variance(fit: SparseFitted) -> bool:
     """Whether several slopes have one SD, which the random effects' table then gives once."""
     part = getattr(fit, "random", None)
     return part is not None and part.model.pattern.shared > 1
+
+
+def clear_in_sample(fit: SparseFitted) -> Bools:
+    """The support's terms whose average effect in these tasks is clear, though their common effect is not."""
+    found = fit.in_sample if isinstance(fit, MetaFitted) else None
+    if found is None:
+        return np.zeros(len(fit.common[0]), dtype=bool)
+    return fit.unclear & ~found.unclear(len(fit.schema.names), fit.kept)
+
+
+def in_sample_sections(fit: MetaFitted) -> list[Section]:
+    """Only where the rows show more than the tasks do."""
+    if not clear_in_sample(fit).any() or (found := fit.in_sample) is None:
+        return []
+    order = in_reading_order(fit.schema, fit.common[0], by_strength(fit))[:REPORTED_ROWS]
+    labels, doubts = support_labels(fit.schema, fit.common[0]), found.unclear(len(fit.schema.names), fit.kept)
+    half = found.half_width(0.95)
+    figures = np.column_stack([found.estimate, found.error, found.estimate - half, found.estimate + half])
+    rows = [[clip(labels[at]) + " ?" * bool(doubts[at]), *map(number, figures[at])] for at in order]
+    caption = (
+        "Errors and 95% limits come from the rows, which are taken to be independent but may differ in noise. A task"
+        " counts by how much the predictor varies in it."
+    )
+    if doubts.any():
+        caption += " ? marks a term with no clear average effect."
+    grid = Grid(["", "Estimate", "Std. err.", "Lower", "Upper"], rows, caption, len(labels), "infer()")
+    return [Section(f"On average in these {len(fit.schema.sizes):,} tasks", [grid])]
 
 
 def _table_caption(fit: SparseFitted, penalised: bool, has_sd: bool, has_doubts: bool) -> str:
@@ -165,14 +193,17 @@ def _doubt_notes(fit: SparseFitted) -> list[str]:
     index, tasks, by_task = fit.common[0], refit.df + 1, fit.errors == "task"
     unknown = np.isnan(refit.error)
     notes: list[str] = _one_task_notes(fit, order[(refit.one_task & ~unknown)[order]])
+    if by_task and tasks >= _FEW_TASKS:
+        notes += _rough_notes(fit, order[((refit.term_df < FEW_DF) & ~refit.one_task & ~unknown)[order]])
     terms = schema.terms[index]
     doubtful = fit.unclear & ~unknown & ~terms.isin(terms[~fit.unclear])
     if doubtful.any():
         names = term_names(schema, index[order[doubtful[order]]], whole=True)
         basis = f"With {count(tasks, 'task')}" if by_task else "With these data"
         search = " and a search among predictors" if len(fit.selected) and len(schema.names) > 1 else ""
+        where = " in new tasks" if clear_in_sample(fit).any() else ""
         notes.append(
-            f"No clear common effect for {listing(names)}. {basis}{search}, chance could give such"
+            f"No clear common effect{where} for {listing(names)}. {basis}{search}, chance could give such"
             f" {'an estimate' if doubtful.sum() == 1 else 'estimates'}. That does not show that there is no effect."
         )
     if unknown.any() and (tasks > 1 or not by_task):
@@ -189,6 +220,22 @@ def _doubt_notes(fit: SparseFitted) -> list[str]:
         advice = 'errors="model" gives limits from the rows, if the model is right.'
         notes.append(advised(text, advice if hasattr(fit.spec, "errors") else ""))
     return notes
+
+
+def _rough_notes(fit: SparseFitted, places: Ints) -> list[str]:
+    """Why the strongest of these terms has limits that are far wider than its error suggests."""
+    schema, refit = fit.schema, fit.refit
+    if not len(places) or refit.leader is None or refit.leader_share is None:
+        return []
+    at, names = places[0], term_labels(schema, fit.common[0][places], short=True)
+    unit = schema.groupings[schema.unit]
+    others = f" The like goes for {listing(names[1:], 3)}." if len(places) > 1 else ""
+    return [
+        f"The limits for {clip(names[0], 30)} are wide because {clip(unit.name, 20)}"
+        f" {clip(key(unit.labels[refit.leader[at]]), 20)} holds {share(refit.leader_share[at])} of what is"
+        f" known of it, which leaves {number(refit.term_df[at], 2)} degrees of freedom. With so few, they change"
+        f" much with the other predictors in the model.{others}"
+    ]
 
 
 def _one_task_notes(fit: SparseFitted, places: Ints) -> list[str]:

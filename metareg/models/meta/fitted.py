@@ -12,11 +12,14 @@ from metareg._types import Bools, Floats, Ints
 from metareg.design.arrays import Cases, Design
 from metareg.design.table.columns import Table
 from metareg.inference.coefficients import Coefficients, of_least_squares
+from metareg.inference.in_sample import InSample
 from metareg.inference.incoherence import linf_bound, witness
+from metareg.inference.refit import Refit
 from metareg.inference.shrinkage.spread import Variation
 from metareg.models.fitted import Linear
 from metareg.models.meta.estimate import MetaEstimate
 from metareg.models.meta.held_out import held_out_residuals
+from metareg.models.meta.in_sample import is_worth_asking, sums_of
 from metareg.models.meta.pooled import pilot_support
 from metareg.models.meta.solve import is_least_squares, solve_in_stages
 from metareg.models.meta.spec import MetaSpec, fits_the_noise, fixed_slopes, penalty_of
@@ -103,6 +106,15 @@ class MetaFitted(SparseFitted):
     def refit_vcov(self) -> Floats | None:
         has_rows = self.table is not None or "design" in self.known or "task_rows" in self.known
         return self.coefficients.covariance if has_rows and self.random is None else None
+
+    @stored
+    def in_sample(self) -> Refit | None:
+        """The support's average effects in these tasks, where that question could have another answer."""
+        if not self.has_rows or not is_worth_asking(self):
+            return None
+        design, index = self.unweighted(self.design), self.common[0]
+        solved = InSample(rows_by_task(design, index), self.spread.sd[index])
+        return solved.refit(sums_of(design, index, solved), len(self.selected) > 0)
 
     @stored
     def witness(self) -> float | None:

@@ -14,10 +14,12 @@ from metareg.design.schema import Schema
 from metareg.design.spread import Spread
 from metareg.design.table.columns import Table
 from metareg.errors import LimitError, OptionError
+from metareg.inference.in_sample import InSample
 from metareg.inference.task_rows import TaskRows, merge_task_rows, task_rows
 from metareg.mixed.rows import MixedRows
 from metareg.models.meta.effects import Effects, check_effects, is_mixed
 from metareg.models.meta.fitted import MetaFitted
+from metareg.models.meta.in_sample import is_worth_asking, sums_of
 from metareg.models.meta.likelihood import LikelihoodFitted
 from metareg.models.meta.pooled import (
     LEAST_TASKS,
@@ -55,6 +57,7 @@ def fit_out_of_core(spec: MetaSpec, formula: str, data: Any, task: Any) -> MetaF
     check_effects(schema)
     folds, fold_names = _plan(spec, schema, sample)
     noise = _find_noise(parts, schema, spec) if spec.noise == "task" else None
+    as_given = parts
     if noise is not None:
         parts, schema = parts.weighted(schema, noise.weights)
     sums = parts.reduce(schema, _sum_part, merge_sums, folds, fold_names)
@@ -66,6 +69,11 @@ def fit_out_of_core(spec: MetaSpec, formula: str, data: Any, task: Any) -> MetaF
         rows = parts.task_rows(schema, estimate.index)
         fit = MetaFitted(schema, spec, estimate, None, {"spread": spread, "loss": loss, "task_rows": rows})
     fit = fit if noise is None else fit.with_noise(noise)
+    if is_worth_asking(fit):
+        index = fit.common[0]
+        solved = InSample(as_given.task_rows(fit.as_given, index), spread.sd[index])
+        summed = as_given.reduce(fit.as_given, _in_sample_part, sum, index, solved)
+        fit.known["in_sample"] = solved.refit(summed, len(fit.selected) > 0)
     # All that is stored is computed now, since a pickle drops the sums that it comes from.
     return replace(fit, known=fit.to_save(rows=True).known)
 
@@ -159,6 +167,10 @@ def _sum_part(design: Design, table: Table, folds: Folds | None, names: list[str
     else:
         assigned, count = recode(table.labels(column), names, column), folds.count
     return sum_cells([design.X, design.net.y[:, None]], design.tasks, assigned, design.weights, count)
+
+
+def _in_sample_part(design: Design, table: Table, index: Ints, solved: InSample) -> Floats:
+    return sums_of(design, index, solved)
 
 
 def _compress_part(design: Design, table: Table, index: Ints, effects: Effects) -> tuple[Ints, TaskRows]:
