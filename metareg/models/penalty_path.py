@@ -26,10 +26,11 @@ def _curve(values: Floats | None, error: Floats | None) -> dict[str, Floats]:
 
 def meta_path(fit: Any) -> PathTable:
     """As it was solved. Unpenalised terms were not followed along it."""
-    tuning, scale = fit.estimate.tuning, fit.scale
-    coef = np.full((len(tuning.lams), len(scale)), 0.0 if tuning.whole or len(tuning.index) < 80 else np.nan)
-    coef[:, tuning.index] = tuning.coef / scale[tuning.index]
-    coef[:, fit.schema.keep] = np.nan
+    tuning, coef = fit.estimate.tuning, None
+    if tuning.factor is not None:
+        coef = np.zeros((len(tuning.lams), len(fit.schema.names)))
+        coef[:, tuning.index] = tuning.coef * tuning.factor
+        coef[:, fit.schema.keep] = np.nan
     chosen = int(np.abs(tuning.lams - fit.solved.lam).argmin())
     return PathTable(tuning.lams, chosen, coef, _curve(tuning.curve, tuning.curve_error))
 

@@ -27,9 +27,13 @@ def test_each_row_is_the_fit_at_that_penalty(function, options):
     assert_allclose(coef.loc[lam], function("y ~ .", DATA, "task", lam=lam, **options).coef, atol=2e-3)
 
 
-def test_a_mixed_fits_path_is_in_the_datas_units():
-    fit = mr.fit_meta("y ~ . + (1 | task)", DATA, lam=0.05)
-    assert_allclose(fit.path().coef.iloc[-1], fit.coef, rtol=0.01)
+@pytest.mark.parametrize("family", ["gaussian", "binomial"])
+def test_a_mixed_fits_path_is_in_the_datas_units(family):
+    data = DATA.assign(arm=DATA.task % 2, y=DATA.y + 3 * (DATA.task % 2) + DATA.task / 3)
+    data["y"] = data.y if family == "gaussian" else data.y > 3
+    fit = mr.fit_meta("y ~ . + (1 | task)", data, lam=0.02, family=family)
+    assert fit.coef["arm"] > 1
+    assert_allclose(fit.path().coef.iloc[-1], fit.coef, rtol=1e-3, atol=1e-6)
 
 
 def test_the_criterion_kept_terms_and_every_predictor_that_enters(tmp_path):

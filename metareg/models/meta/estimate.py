@@ -19,8 +19,8 @@ class MetaTuning:
     curve_error: Floats | None
     fold_kind: str | None
     n_folds: int
-    whole: bool = True
-    """Whether ``index`` has every column that enters. Formats 1 and 2 kept at most 80."""
+    factor: Floats | None = None
+    """What takes ``coef`` to the data's units. Formats 1 and 2 lack it, and kept at most 80 columns."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,10 +42,10 @@ class MetaEstimate:
     """Where the alternation settled, the effects' covariance over the variance of a row of mean weight."""
 
 
-def summarise_path(found: Selection, fold_kind: str | None, n_folds: int) -> tuple[Solved, MetaTuning]:
+def summarise_path(found: Selection, factor: Floats, fold_kind: str | None, n_folds: int) -> tuple[Solved, MetaTuning]:
     path, at = found.path, found.chosen
     curves = found.curve, found.curve_error
     return (
         Solved(float(path.lams[at]), float(path.objective[at]), float(path.gap[at]), bool(found.converged)),
-        MetaTuning(path.lams, path.index, path.coef, *curves, fold_kind, n_folds),
+        MetaTuning(path.lams, path.index, path.coef, *curves, fold_kind, n_folds, factor[path.index]),
     )

@@ -301,7 +301,7 @@ def select_generalised(design: Design, spec: MetaSpec) -> MetaEstimate:
         at, path = choose(curve, error, spec.lam == "cv1se"), problem.path(lams[taken], spec.tol, stop_early=False)
         fit = search.end_of(problem.path(lams[: at + 1], spec.tol, stop_early=False), given)
     found = Selection(path, at, fit.index, fit.coef, curve, error, searched and fit.converged and path.converged[at])
-    solved, tuning = summarise_path(found, *((folds.kind, folds.count) if folds else (None, 0)))
+    solved, tuning = summarise_path(found, search.factor, *((folds.kind, folds.count) if folds else (None, 0)))
     effects = search.effects
     if spec.slopes != "shared":
         effects = effects_of(InMemory(design, design.spread, None), spec, fit.index, fit.coef)

@@ -120,7 +120,7 @@ def select(
         found = at_lam(problem, spec.fixed_lam(schema))
     index, coef = problem.kept.complete(found.index, found.coef[None])
     explained = float(np.clip(1 - squared_errors(full, index, coef)[0] / full.yty, 0, 1))
-    solved, tuning = summarise_path(found, *((folds.kind, folds.count) if folds else (None, 0)))
+    solved, tuning = summarise_path(found, pool.factor, *((folds.kind, folds.count) if folds else (None, 0)))
     estimate = MetaEstimate(solved, index, coef[0] * pool.factor[index], explained, tuning)
     return estimate, problem.kept.loss
 

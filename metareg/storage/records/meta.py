@@ -19,11 +19,11 @@ LAYOUTS = {
     "meta": Layout(MetaFitted, FITTED, f"{_META} linear"),
     "meta_estimate": Layout(MetaEstimate, "solved index:k coef:k explained tuning effects levels:_ covariance:_,_"),
     "meta_spec": Layout(MetaSpec, f"{PENALISED} lam select l1_ratio penalty_factor errors slopes"),
-    "meta_tuning": Layout(MetaTuning, "lams:L index:m coef:L,m curve:L curve_error:L fold_kind n_folds whole"),
+    "meta_tuning": Layout(MetaTuning, "lams:L index:m coef:L,m curve:L curve_error:L fold_kind n_folds factor:m"),
 }
 
 ADDED_IN_2 = {
     "meta_estimate": {"effects": None, "levels": None, "covariance": None},
     "meta_spec": {"select": "columns", "l1_ratio": 1.0, "penalty_factor": None, "errors": "task"},
 }
-ADDED_IN_3 = {"meta_spec": {"slopes": "shared"}, "meta_tuning": {"whole": False}}
+ADDED_IN_3 = {"meta_spec": {"slopes": "shared"}, "meta_tuning": {"factor": None}}
