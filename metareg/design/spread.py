@@ -15,7 +15,7 @@ from metareg.intercepts import Intercept
 
 # Variation below this share of a column's size is rounding.
 _ROUNDING = 1e-15
-_LARGEST = 1e100
+LARGEST = 1e100
 
 
 class NoVariation(DataError):
@@ -55,7 +55,7 @@ class Spread:
 
 
 def check_reach(reach: Floats, names: Any) -> None:
-    bad = np.flatnonzero((reach > _LARGEST) | ((reach > 0) & (reach < 1 / _LARGEST)))
+    bad = np.flatnonzero((reach > LARGEST) | ((reach > 0) & (reach < 1 / LARGEST)))
     if len(bad):
         raise DataError(
             f"{clip(names[bad[0]])} has values of size {reach[bad[0]]:.0e}, too extreme to square. "

@@ -82,8 +82,7 @@ class MixedModel:
         """Each coefficient's degrees of freedom: Satterthwaite's, or infinite outside the Gaussian family."""
         if self.vcov_spread is None:
             return np.where(self.aliased, np.nan, np.inf)
-        noise = (self.vcov_spread.diagonal(axis1=1, axis2=2) / self.errors**2) ** 2
-        return 2 / noise.sum(axis=0)
+        return coefficient_df(self.vcov_spread.diagonal(axis1=1, axis2=2), self.errors)
 
     def contrast_df(self, contrasts: Floats) -> Floats:
         """The same for each row c of ``contrasts``, as cᵀβ."""
@@ -130,3 +129,8 @@ class MixedModel:
     def bic(self) -> float:
         """Schwarz's criterion, counting rows."""
         return self.deviance + float(np.log(self.n_rows)) * self.n_parameters
+
+
+def coefficient_df(spread: Floats, errors: Floats) -> Floats:
+    """Satterthwaite's, from the diagonals of ``vcov_spread``, for one model or a stack."""
+    return 2 / ((spread / errors[..., None, :] ** 2) ** 2).sum(axis=-2)

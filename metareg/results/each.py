@@ -1,4 +1,4 @@
-"""One meta sparse regression for each of many responses."""
+"""One model for each of many responses."""
 
 import warnings
 from collections.abc import Callable, Iterable, Iterator
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from metareg._checks import fraction
+from metareg._checks import fraction, one_of
 from metareg._habits import refuse_unknown
 from metareg._words import clip
 from metareg.describe.meta.each import describe_each, skipped_note
@@ -20,6 +20,7 @@ from metareg.models.meta.each import Network, Responses
 from metareg.models.meta.spec import MetaSpec
 from metareg.models.spec import Call
 from metareg.report.summary import Summary
+from metareg.results.each_mixed import fit_each_mixed
 from metareg.results.infer import Infers
 from metareg.results.members.fit import fit_with, warn_unless_converged
 from metareg.results.members.predictor import model_of
@@ -28,23 +29,31 @@ from metareg.results.meta import MetaFit, fit_meta
 
 
 def fit_each(
-    responses: Iterable[str], formula: str, data: pd.DataFrame, task: str | None = None, **options: Any
-) -> "EachFit":
-    """``fit_meta`` for each of many responses, with the same results as a loop but shared work.
+    responses: Iterable[str],
+    formula: str,
+    data: pd.DataFrame,
+    task: str | None = None,
+    *,
+    model: str = "meta",
+    **options: Any,
+) -> Any:
+    """``fit_meta`` or ``fit_mixed`` for each of many responses, with the same results as a loop but shared work.
 
     Parameters
     ----------
     responses : list of str
-        Columns of ``data``. A response is never its own predictor, and is one of the others' wherever the formula
-        includes it.
+        Columns of ``data``. For ``"meta"``, a response is never its own predictor, and is one of the others' wherever
+        the formula includes it. For ``"mixed"``, no response is a predictor, and the dot leaves them all out.
     formula : str
         The right-hand side, as in ``"~ ."``.
     data, task, **options
-        As for ``fit_meta``. ``n_jobs`` spreads the responses over threads.
+        As for the model's own function. ``n_jobs`` spreads the responses over threads.
+    model : {"meta", "mixed"}
+        Select each response's predictors, or fit the formula as it stands and give one table with q-values.
 
     Returns
     -------
-    network
+    each
         ``result[response]`` is that response's whole fit.
 
     Examples
@@ -59,6 +68,8 @@ def fit_each(
     if not names:
         raise OptionError("responses must name one or more columns.")
     require_columns(data, known, names, "given as a response")
+    if one_of("model", model, ["meta", "mixed"]) == "mixed":
+        return fit_each_mixed(names, f"~ {right_side(formula)}", data, task, options)
     offered = fit_meta.__kwdefaults__ or {}
     refuse_unknown(fit_each, [name for name in options if name not in offered], offered)
     spec, text = MetaSpec(**options), f"~ {right_side(formula)}"

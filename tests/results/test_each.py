@@ -84,3 +84,59 @@ def test_a_response_with_no_variation_is_skipped_and_named(family):
     assert each.responses == ["y"] and "silent" in str(each)
     with pytest.raises(mr.DataError, match="silent is constant"):
         mr.fit_each(["silent"], "~ x1 + x2", data, "task", family=family)
+
+
+def genes(family="gaussian", count=6):
+    random, g = np.random.default_rng(0), np.repeat(np.arange(12), np.arange(3, 15))
+    n = len(g)
+    data = pd.DataFrame({"g": g, "x": random.normal(size=n), "f": random.choice(list("abc"), n)})
+    data = data.assign(twice=2 * data.x, w=random.uniform(1, 3, n), h=random.integers(7, size=n), t=np.arange(n))
+    for j in range(count):
+        mean = (j % 2) * data.x / 2 + j / 5 * random.normal(size=12)[g]
+        draw = random.poisson(np.exp(mean)) if family == "poisson" else 10.0**j * (5 + mean + random.normal(size=n))
+        data[f"y{j}"] = draw
+    data.loc[data.f == "c", ["y3", "y4"]] = np.nan
+    return data, [f"y{j}" for j in range(count)]
+
+
+@pytest.mark.parametrize(
+    "right, options",
+    [
+        ("x + twice + f + (1 | g)", {}),
+        ("0 + x + offset(w) + (x | g)", {"weights": "w", "reml": False}),
+        ("x + (x || g)", {"errors": "task"}),
+        ("x + f + (1 | g) + (1 | h)", {}),
+        ("x + (1 | g)", {"serial": "t"}),
+        ("x + (1 | g)", {"family": "poisson"}),
+    ],
+)
+def test_mixed_models_of_many_responses_are_those_of_a_loop(right, options):
+    from statsmodels.stats.multitest import multipletests
+
+    data, names = genes(options.get("family"))
+    each = mr.fit_each(names, f"~ {right}", data, model="mixed", n_jobs=2, **options)
+    fits = {name: mr.fit_mixed(f"{name} ~ {right}", data, **options) for name in names}
+    table = each.tidy(0.9)
+    looped = pd.concat([fit.tidy(0.9).assign(response=name) for name, fit in fits.items()], ignore_index=True)
+    pd.testing.assert_frame_equal(table[looped.columns], looped, rtol=1e-6, check_dtype=False)
+    assert np.allclose(each.glance().loglik, [fit.loglik for fit in fits.values()])
+    assert np.allclose(
+        table.q_value[table.term == "x"], multipletests(looped.p_value[table.term == "x"], 0, "fdr_bh")[1]
+    )
+    assert each["y3"].tidy().equals(fits["y3"].tidy()) and list(each) == names
+    assert f"x in {(table.q_value[table.term == 'x'] <= 0.05).sum()}" in " ".join(each.summary().split())
+
+
+def test_mixed_models_of_many_responses_name_the_one_at_fault(sketches):
+    data, names = genes()
+    data = data[["g", "x", *names]]
+    with pytest.warns(mr.MetaregWarning, match="Skipped.*y0 and y2"):
+        each = mr.fit_each(names, "~ . + (1 | g)", data.assign(y0=1.0, y2=0.0), model="mixed")
+    assert each.responses == ["y1", "y3", "y4", "y5"] and set(each.tidy().term) == {"(Intercept)", "x"}
+    assert "Benjamini" in each.to_html()
+    with pytest.raises(mr.DataError, match="response 'y5'"):
+        mr.fit_each(names, "~ x + (1 | g)", data.assign(y5=np.inf), model="mixed")
+    with pytest.raises(mr.OptionError, match="'y1' is given one"):
+        mr.fit_each(names, "~ y1 + (1 | g)", data, model="mixed")
+    with pytest.raises(TypeError, match="lam"):
+        mr.fit_each(names, "~ x + (1 | g)", data, model="mixed", lam=1)

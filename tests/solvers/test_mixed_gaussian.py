@@ -183,3 +183,19 @@ def test_products_by_chunks_are_those_of_the_whitened_rows(pattern):
     X, Z, _, tasks, weights = draw(pattern, n_tasks=9000, n=70_000)
     white = whiten(X, Z, tasks, weights, np.eye(pattern.n_columns))
     assert np.allclose(whitened_products(X, Z, tasks, weights, np.eye(pattern.n_columns)), white.T @ white)
+
+
+@pytest.mark.parametrize("pattern", [Pattern((1,)), Pattern((3,)), Pattern((2, 1)), Pattern((1,), 2)])
+@pytest.mark.parametrize("reml", [True, False])
+def test_the_compiled_search_is_the_general_one(pattern, reml, monkeypatch):
+    random, tasks = np.random.default_rng(0), np.repeat(np.arange(15), np.arange(1, 16))
+    X = np.column_stack([np.ones(len(tasks)), random.normal(size=(len(tasks), 2))])
+    y = X.sum(axis=1) + random.normal(size=15)[tasks] * (1 + X[:, 1]) + random.normal(size=len(tasks))
+    sums = task_sums(X, X[:, : pattern.n_columns], y, tasks, 15)
+    compiled = solve_sums(sums, pattern, reml=reml)
+    monkeypatch.setattr("metareg.solvers.mixed.gaussian._SMALL", 0)
+    general = solve_sums(sums, pattern, reml=reml)
+    assert compiled.converged and (compiled.rank, compiled.iterations) == (general.rank, general.iterations)
+    for name in ("coef", "vcov", "covariance", "deviance"):
+        assert np.allclose(getattr(compiled, name), getattr(general, name), rtol=1e-8, atol=1e-10)
+    assert np.allclose((compiled.vcov_spread**2).sum(axis=0), (general.vcov_spread**2).sum(axis=0), atol=1e-12)

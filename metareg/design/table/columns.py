@@ -60,6 +60,10 @@ class Table:
         values = self.block[:, self._positions[name]]
         return values if isinstance(values, np.ndarray) else values.toarray().ravel()
 
+    def columns(self, names: Sequence[str]) -> Floats:
+        """Several of a dense block."""
+        return self.block[:, [self._positions[name] for name in names]]
+
     def labels(self, name: str) -> Labels:
         return as_labels(self.column(name), name)
 

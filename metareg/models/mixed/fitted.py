@@ -40,7 +40,7 @@ from metareg.models.spec import PenalisedSpec
 from metareg.models.task_noise import TaskNoise, rows_by_task
 from metareg.models.with_random import RandomAdapted, RandomFitted
 
-_NEARLY_FLAT = 1e-6  # far above the rounding at which a response counts as constant
+NEARLY_FLAT = 1e-6  # far above the rounding at which a response counts as constant
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +55,7 @@ class MixedFitted(RandomFitted, Fitted):
     def as_weighted(cls, design: Design, spec: Any, table: Table | None = None) -> Self:
         check_sizes(design.schema)
         y = design.net.y if spec.distribution.linear else design.y
-        if np.ptp(y) <= _NEARLY_FLAT * np.abs(y).max():  # the full check costs a tenth of a large fit
+        if np.ptp(y) <= NEARLY_FLAT * np.abs(y).max():  # the full check costs a tenth of a large fit
             design.check_response()
         return cls(design.schema, spec, solve(design, spec), table, {"design": design})
 

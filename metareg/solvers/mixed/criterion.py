@@ -9,7 +9,7 @@ Inside, X is orthonormal, y is its least-squares residual and Z is scaled, so th
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy  # loads its submodules on first use
@@ -17,11 +17,10 @@ import scipy  # loads its submodules on first use
 from metareg._runtime import checkpoint
 from metareg._types import Floats, Ints
 from metareg.groupings import Pattern
-from metareg.solvers.mixed.kernels import add_pulls, apply_derivatives, whiten_heads
+from metareg.solvers.mixed.kernels import add_pulls
+from metareg.solvers.mixed.search_kernels import RESIDUAL_FLOOR, apply_derivatives, whiten_heads
 from metareg.solvers.mixed.sums import TaskSums, starts_of, task_chunks
 
-# This share of y's square is added to the residuals', so that an exact fit has a finite criterion.
-RESIDUAL_FLOOR = 1e-14
 _KEPT_CHUNKS = 8
 _POOL_FROM = 300  # tasks; with fewer, finding those of one size costs more than it saves
 
@@ -37,8 +36,7 @@ class Point:
     whitened: Any  # what the derivatives need: each chunk's Z and heads, where they are few enough to keep
 
 
-@dataclass(frozen=True, eq=False)
-class Slopes:
+class Slopes(NamedTuple):
     """Derivatives in the free entries of Ψ. D_m is the derivative of the whitened V."""
 
     gradient: Floats

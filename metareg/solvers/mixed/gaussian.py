@@ -9,13 +9,14 @@ from metareg.errors import DataError
 from metareg.groupings import Pattern
 from metareg.solvers.mixed.criterion import Criterion
 from metareg.solvers.mixed.joint_criterion import JointCriterion
-from metareg.solvers.mixed.newton import minimise, near_minimum
+from metareg.solvers.mixed.newton import Optimum, minimise, minimise_small, near_minimum
 from metareg.solvers.mixed.records import MixedSolution, aliased_columns
 from metareg.solvers.mixed.sums import TaskSums, task_sums
 
 TOLERANCE = 1e-9  # on the deviance: the variances are then within 1e-4 of a standard error
 # A search that rounding stops short of its tolerance has still converged if this little is left to gain.
 CLOSE_ENOUGH = 1e-4
+_SMALL = 100_000  # products in one step
 
 
 def solve_gaussian(
@@ -26,8 +27,8 @@ def solve_gaussian(
     return solve_sums(task_sums(X, Z, y, tasks, n_tasks, weights), pattern, reml=reml, start=start, tol=tol)
 
 
-def full_rank_criterion(sums: TaskSums, pattern: Pattern, reml: bool) -> tuple[Criterion, Bools]:
-    """The criterion without the columns of X that are sums of earlier ones, and which those are."""
+def _full_rank(sums: TaskSums) -> tuple[TaskSums, Floats, Bools]:
+    """The sums and their Gram matrix without the columns of X that are sums of earlier ones, and which those are."""
     gram = sums.gram()
     if not np.isfinite(gram).all():
         raise DataError("The squares of the data overflow. Rescale the response or the largest predictor.")
@@ -37,50 +38,71 @@ def full_rank_criterion(sums: TaskSums, pattern: Pattern, reml: bool) -> tuple[C
         sums, gram = sums.select(kept), gram[np.ix_(kept, kept)]
     if sums.n_rows < len(gram):
         raise DataError(f"{sums.n_rows} rows leave nothing to estimate the noise from, with as many fixed effects.")
+    return sums, gram, aliased
+
+
+def full_rank_criterion(sums: TaskSums, pattern: Pattern, reml: bool) -> tuple[Criterion, Bools]:
+    sums, gram, aliased = _full_rank(sums)
     return (Criterion if sums.layout is None else JointCriterion)(sums, gram, pattern, reml), aliased
+
+
+def is_small(n_heads: int, n_columns: int, pattern: Pattern) -> bool:
+    """Whether plain loops are faster than BLAS behind Python."""
+    return pattern.n_columns > 0 and n_heads * n_columns**2 * pattern.n_parameters <= _SMALL
 
 
 def solve_sums(
     sums: TaskSums, pattern: Pattern, *, reml: bool = True, start: Floats | None = None, tol: float = TOLERANCE
 ) -> MixedSolution:
     """Fit from the tasks' sums. ``start`` is a relative covariance Ψ in the units of Z, (q, q)."""
-    criterion, aliased = full_rank_criterion(sums, pattern, reml)
-    if pattern.n_columns:
-        if start is not None:
-            inverse = np.linalg.inv(criterion.scaling)
-            start = inverse @ start @ inverse.T
-        best = minimise(criterion, start, tol)
-        point, factor, rank, gap, steps = best.point, best.factor, best.rank, best.gap, best.steps
-        forms = np.einsum("dm,mij->dij", best.spread, best.slopes.forms)
+    kept, gram, aliased = _full_rank(sums)
+    if sums.layout is None and is_small(*kept.heads.shape, pattern):
+        found = minimise_small(kept, kept.heads[None], kept.within[None], pattern, reml, start, tol)
+        best = Optimum(*(each[0] for each in found))
     else:
-        factor, rank, gap, steps = np.zeros((0, 0)), 0, 0.0, 0
-        point = criterion.at(factor)
-        forms = np.zeros((0, *point.basis.shape))
-
-    # The columns of [X y] as given, times this, are orthonormal once whitened. The last is the residual.
-    basis = np.zeros((len(aliased) + 1, len(point.basis)))
-    basis[np.append(~aliased, True)] = criterion.basis @ point.basis
-    basis[0] -= sums.shift @ basis
-    variance = 1 / (criterion.df * basis[-1, -1] ** 2)
-    root = basis[:-1, :-1] * np.sqrt(variance)
-    vcov = root @ root.T
-    # vcov moves with Ψ both directly and through the profiled σ², which has an error of its own beside.
-    spread = root @ forms[:, :-1, :-1] @ root.T - forms[:, -1:, -1:] * vcov
-    factor = criterion.scaling @ factor
+        best = minimise((Criterion if sums.layout is None else JointCriterion)(kept, gram, pattern, reml), start, tol)
+    coef, root, vcov_spread, covariance, sigma = _estimates(best, sums.shift, aliased, sums.n_rows, reml)
     return MixedSolution(
-        coef=-basis[:-1, -1] / basis[-1, -1],
-        vcov=vcov,
-        covariance=variance * factor @ factor.T,
-        deviance=point.deviance,
-        converged=gap <= max(tol, CLOSE_ENOUGH),
-        gap=gap,
-        iterations=steps,
-        rank=rank,
-        sigma=float(np.sqrt(variance)),
+        coef=coef,
+        vcov=root @ root.T,
+        covariance=covariance,
+        deviance=float(best.deviance),
+        converged=bool(best.gap <= max(tol, CLOSE_ENOUGH)),
+        gap=float(best.gap),
+        iterations=int(best.steps),
+        rank=int(best.rank),
+        sigma=float(sigma),
         aliased=aliased,
-        vcov_spread=np.concatenate([spread, vcov[None] * np.sqrt(2 / criterion.df)]),
+        vcov_spread=vcov_spread,
         vcov_root=root,
     )
+
+
+def solve_responses(sums: TaskSums, p: int, pattern: Pattern, reml: bool) -> tuple[Optimum, tuple[Floats, ...], Bools]:
+    """A small model of each column after the first ``p``: the optima, their ``_estimates``, and X's aliased columns."""
+    responses = np.arange(p, len(sums.shift))[:, None]
+    aliased = _full_rank(sums.select(np.arange(p + 1)))[2]
+    own = np.hstack([np.tile(np.arange(p), responses.shape), responses])
+    kept = own[:, np.append(~aliased, True)]
+    heads, within = sums.heads[:, kept].swapaxes(0, 1), sums.within[kept[:, :, None], kept[:, None]]
+    best = minimise_small(sums, heads, within, pattern, reml, None, TOLERANCE)
+    return best, _estimates(best, sums.shift[own], aliased, sums.n_rows, reml), aliased
+
+
+def _estimates(best: Optimum, shift: Floats, aliased: Bools, n_rows: int, reml: bool) -> tuple[Floats, ...]:
+    """``coef``, ``vcov_root``, ``vcov_spread``, ``covariance`` and ``sigma``, of one response or of a stack."""
+    # The columns of [X y] as given, times this, are orthonormal once whitened. The last is the residual.
+    basis, df = np.zeros((*shift.shape, best.basis.shape[-1])), n_rows - (best.basis.shape[-1] - 1) * reml
+    basis[..., np.concatenate([~aliased, [True]]), :] = best.basis
+    basis[..., :1, :] -= shift[..., None, :] @ basis
+    sigma = 1 / (np.sqrt(df) * basis[..., -1:, -1:])
+    root, factor = basis[..., :-1, :-1] * sigma, best.factor * sigma
+    upright = root[..., None, :, :]
+    vcov = upright @ upright.swapaxes(-1, -2)
+    # vcov moves with Ψ both directly and through the profiled σ², which has an error of its own beside.
+    spread = upright @ best.forms[..., :-1, :-1] @ upright.swapaxes(-1, -2) - best.forms[..., -1:, -1:] * vcov
+    spread = np.concatenate([spread, vcov * np.sqrt(2 / df)], axis=-3)
+    return -basis[..., :-1, -1] / basis[..., -1:, -1], root, spread, factor @ factor.swapaxes(-1, -2), sigma[..., 0, 0]
 
 
 def rough_covariance(sums: TaskSums, pattern: Pattern) -> Floats:

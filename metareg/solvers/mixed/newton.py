@@ -5,91 +5,63 @@ criterion is smooth in Λ without bounds, so a variance of zero is reached as fa
 not be one shows as negative curvature. The check of convergence is therefore a check of the boundary too.
 """
 
-from dataclasses import dataclass
 from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
-import scipy  # loads its submodules on first use
 
-from metareg._types import Floats, Ints
+from metareg._types import Floats
 from metareg.groupings import Pattern
+from metareg.solvers.mixed import search_kernels as kernels
 from metareg.solvers.mixed.criterion import Criterion, Point, Slopes
+from metareg.solvers.mixed.search_kernels import Space, newton_step, root_of, split
+from metareg.solvers.mixed.sums import TaskSums, starts_of
 
 MAX_STEPS = 200
-_HALVINGS = 30
 # A search on rough curvature goes on until this little is left to gain, or for this many steps.
 _NEAR, _ROUGH_STEPS = 1e-6, 15
-# A component that takes fewer degrees of freedom than this from all tasks together is zero.
-_NEGLIGIBLE = 1e-5
-_FLAT = 1e-10  # curvature under this, where 1 is a parameter's own, is rounding: the data do not fix that direction
-_LEAST_START = 0.01  # a first guess stays off the boundary, where the gradient in Λ vanishes
 
 
-@dataclass(frozen=True, eq=False)
-class Optimum:
-    """Where the search ended."""
+class Optimum(NamedTuple):
+    """Where the search ended. For several responses, each member has one more axis in front."""
 
-    factor: Floats  # a root of Ψ, in inner units
-    rank: int
-    point: Point
-    slopes: Slopes
-    spread: Floats  # (directions, m): SᵀS is the sampling covariance of Ψ's free entries
-    gap: float
-    steps: int
-
-
-class _Space:
-    """Covariances of a pattern, with the shared columns standing as one."""
-
-    def __init__(self, pattern: Pattern) -> None:
-        compact = Pattern(pattern.blocks + (1,) * min(pattern.shared, 1))
-        self.pattern, self.size = pattern, compact.n_columns
-        self.rows, self.columns, _ = compact.entries
-        self.wide = [block for block in compact.slices if block.stop - block.start > 1]
-        self.halves = np.where(self.rows == self.columns, 1.0, 0.5)
-        self.same_column = self.columns[:, None] == self.columns
-        self.copies: Ints = np.minimum(np.arange(pattern.n_columns), self.size - 1)
-
-    def matrix(self, entries: Floats) -> Floats:
-        """The symmetric matrix with these free entries."""
-        matrix = np.zeros((self.size, self.size))
-        matrix[self.rows, self.columns] = matrix[self.columns, self.rows] = entries
-        return matrix
-
-    def split(self, covariance: Floats) -> tuple[Floats, Floats]:
-        """Eigenvalues and eigenvectors, each block's largest first."""
-        values, vectors = covariance.diagonal().copy(), np.eye(self.size)
-        for block in self.wide:
-            own, directions, _ = scipy.linalg.lapack.dsyev(covariance[block, block])
-            values[block], vectors[block, block] = own[::-1], directions[:, ::-1]
-            values[block][values[block] < 1e-15 * own[-1]] = 0.0
-        return np.maximum(values, 0.0), vectors
-
-    def factor(self, values: Floats, vectors: Floats) -> Floats:
-        """A root of the covariance of all the columns."""
-        root = vectors * np.sqrt(values)
-        if self.pattern.shared <= 1:
-            return root
-        factor = np.diag(root.diagonal()[self.copies])
-        factor[: self.size, : self.size] = root
-        return factor
+    deviance: Any
+    basis: Floats  # the shifted columns times it are orthonormal once whitened
+    factor: Floats  # a root of Ψ, in the units of Z
+    forms: Floats  # ``Slopes.forms`` along independent directions of Ψ, one standard error long
+    rank: Any
+    gap: Any
+    steps: Any
 
 
-_space = cache(_Space)
+@cache
+def _space(pattern: Pattern) -> Space:
+    compact = Pattern(pattern.blocks + (1,) * min(pattern.shared, 1))
+    copies = np.minimum(np.arange(pattern.n_columns, dtype=np.int64), compact.n_columns - 1)
+    return Space(*compact.entries[:2], starts_of(np.array(compact.blocks)), copies)
+
+
+def _inner(pattern: Pattern, scaling: Floats, start: Floats) -> Floats:
+    inverse = np.linalg.inv(scaling)
+    return pattern.parameters(inverse @ start @ inverse.T)
 
 
 def minimise(criterion: Criterion, start: Floats | None, tol: float) -> Optimum:
-    """Search from a relative covariance in inner units, until a step would gain less than ``tol``."""
+    """Search from a relative covariance in the units of Z, until a step would gain less than ``tol``."""
+    if not criterion.pattern.n_columns:
+        point = criterion.at(np.zeros((0, 0)))
+        basis = criterion.basis @ point.basis
+        return Optimum(point.deviance, basis, point.factor, np.zeros((0, *basis.shape)), 0, 0.0, 0)
     space = _space(criterion.pattern)
     if start is not None:
-        values, vectors = space.split(space.matrix(criterion.pattern.parameters(start)))
-        point = criterion.at(space.factor(values, vectors))
+        values, vectors = split(space, _inner(criterion.pattern, criterion.scaling, start))
+        point = criterion.at(root_of(space, values, vectors))
     if start is None or not np.isfinite(point.deviance):
         values, vectors, point = _first_guess(criterion, space)
     steps, exact = 0, criterion.curvature_is_exact
     while True:
         slopes = criterion.slopes(point, exact)
-        step, gap, spread = _newton_step(space, slopes, values, vectors)
+        step, gap, spread = newton_step(space, tuple(slopes), values, vectors)
         moved = None
         if gap > (tol if exact else _NEAR) and steps < (MAX_STEPS if exact else _ROUGH_STEPS):
             moved = _line_search(criterion, space, point, slopes, values, vectors, step)
@@ -97,10 +69,23 @@ def minimise(criterion: Criterion, start: Floats | None, tol: float) -> Optimum:
             exact = True
             continue
         if moved is None:
-            rank = int(np.count_nonzero(values[space.copies]))
-            return Optimum(space.factor(values, vectors), rank, point, slopes, spread, gap, steps)
+            basis, factor = criterion.basis @ point.basis, criterion.scaling @ point.factor
+            forms, rank = np.tensordot(spread, slopes.forms, 1), np.count_nonzero(values[space.copies])
+            return Optimum(point.deviance, basis, factor, forms, rank, gap, steps)
         values, vectors, point = moved
         steps += 1
+
+
+def minimise_small(
+    sums: TaskSums, heads: Floats, within: Floats, pattern: Pattern, reml: bool, start: Floats | None, tol: float
+) -> Optimum:
+    """The same for a stack of responses, each with its ``heads`` and ``within`` in place of those of ``sums``."""
+    scaling, df = pattern.scaling(sums.mean_squares), float(sums.n_rows - (heads.shape[2] - 1) * reml)
+    first = np.empty(0) if start is None else _inner(pattern, scaling, start)
+    data = sums.Z @ scaling, sums.starts, np.ascontiguousarray(heads), np.ascontiguousarray(within)
+    found = kernels.search_small(_space(pattern), pattern.entries, *data, df, reml, first, tol, MAX_STEPS)
+    deviance, basis, factor, *rest = found
+    return Optimum(deviance + df * (1 + np.log(2 * np.pi / df)) - sums.log_weights, basis, scaling @ factor, *rest)
 
 
 def near_minimum(criterion: Criterion) -> Floats:
@@ -109,7 +94,7 @@ def near_minimum(criterion: Criterion) -> Floats:
     values, vectors, point = _first_guess(criterion, space)
     for _ in range(MAX_STEPS):
         slopes = criterion.slopes(point, exact=False)
-        step, gap, _ = _newton_step(space, slopes, values, vectors)
+        step, gap, _ = newton_step(space, tuple(slopes), values, vectors)
         if (moved := _line_search(criterion, space, point, slopes, values, vectors, step)) is None:
             break
         values, vectors, point = moved
@@ -118,66 +103,21 @@ def near_minimum(criterion: Criterion) -> Floats:
     return point.factor
 
 
-def _first_guess(criterion: Criterion, space: _Space) -> tuple[Floats, Floats, Point]:
-    """One step of Fisher's scoring in all the variances (Rao's MINQUE), which is exact on balanced data."""
-    values, vectors = np.full(space.size, 0.5), np.eye(space.size)
-    values[-1] /= max(criterion.pattern.shared, 1)
-    point = criterion.at(space.factor(values, vectors))
-    slopes = criterion.slopes(point, exact=False)
-    information = slopes.information - slopes.left[:, None] * slopes.left / criterion.df
-    ridge = 1e-8 * np.diag(slopes.products.diagonal() + 1)
-    change = np.linalg.solve(information + ridge, -slopes.gradient)
-    residual = max(1 - float(slopes.left @ change) / criterion.df, _LEAST_START)
-    guess, directions = space.split(np.diag(values) + space.matrix(change / residual))
-    guess = np.maximum(guess, _LEAST_START * values)
-    better = criterion.at(space.factor(guess, directions))
+def _first_guess(criterion: Criterion, space: Space) -> tuple[Floats, Floats, Point]:
+    values, vectors = split(space, kernels.plain_start(space))
+    point = criterion.at(root_of(space, values, vectors))
+    guess, directions = kernels.scored(space, tuple(criterion.slopes(point, exact=False)), float(criterion.df))
+    better = criterion.at(root_of(space, guess, directions))
     return (guess, directions, better) if better.deviance < point.deviance else (values, vectors, point)
 
 
-def _newton_step(space: _Space, slopes: Slopes, values: Floats, vectors: Floats) -> tuple[Floats, float, Floats]:
-    """The step in Λ's entries, what it should gain, and the sampling spread of Ψ."""
-    rows, columns = space.rows, space.columns
-    # Entry (i, j) of Λ moves Ψ along √value_j (v_i v_jᵀ + v_j v_iᵀ).
-    first, second = vectors[:, rows], vectors[:, columns] * np.sqrt(values[columns])
-    jacobian = first[rows] * second[columns] + second[rows] * first[columns]
-    by_covariance = space.matrix(slopes.gradient * space.halves)
-    bending = 2 * (first.T @ by_covariance @ first) * space.same_column
-    hessian = jacobian.T @ slopes.hessian @ jacobian + bending
-    # Each entry is measured by the size of the terms of its curvature, which may cancel in the sum.
-    reach = 2 * np.abs(first * (space.matrix(slopes.traces * space.halves) @ first)).sum(axis=0)
-    scale = 1 / np.sqrt(np.abs((jacobian * (slopes.products @ jacobian)).sum(axis=0)) + reach + 1e-100)
-    curvatures, directions, _ = scipy.linalg.lapack.dsyev(hessian * scale * scale[:, None])
-    directions = directions * scale[:, None]
-    along = slopes.gradient @ jacobian @ directions
-    lengths = -along / np.maximum(np.abs(curvatures), _FLAT)
-    gap = float(-along @ lengths / 2)
-    if curvatures[0] < -_FLAT:
-        # Downhill on both sides: go as far as the next term, of the fourth order, says.
-        change = np.zeros((space.size, space.size))
-        change[rows, columns] = directions[:, 0]
-        change = vectors @ change
-        square = (change @ change.T)[rows, columns]
-        length = np.sqrt(-curvatures[0] / (2 * abs(square @ slopes.products @ square) + 1e-100))
-        lengths[0] = np.copysign(length, lengths[0])
-        gap += float(-curvatures[0] * length**2 / 4)
-    fixed = curvatures > _FLAT
-    spread = (jacobian @ directions[:, fixed] * np.sqrt(2 / curvatures[fixed])).T
-    return directions @ lengths, gap, spread
-
-
 def _line_search(
-    criterion: Criterion, space: _Space, point: Point, slopes: Slopes, values: Floats, vectors: Floats, step: Floats
+    criterion: Criterion, space: Space, point: Point, slopes: Slopes, values: Floats, vectors: Floats, step: Floats
 ) -> tuple[Floats, Floats, Point] | None:
-    rounding = 1e-13 * (abs(point.deviance) + criterion.df)
-    traces = space.matrix(slopes.traces * space.halves)
-    change = np.zeros((space.size, space.size))
-    change[space.rows, space.columns] = step
-    for halving in range(_HALVINGS):
-        root = vectors @ (np.diag(np.sqrt(values)) + change / 2**halving)
-        new_values, new_vectors = space.split(root @ root.T)
-        taken = new_values * (new_vectors * (traces @ new_vectors)).sum(axis=0)
-        new_values[taken < _NEGLIGIBLE] = 0.0
-        trial = criterion.at(space.factor(new_values, new_vectors))
+    rounding = kernels.ROUNDING * (abs(point.deviance) + criterion.df)
+    for halving in range(kernels.HALVINGS):
+        new_values, new_vectors = kernels.stepped(space, tuple(slopes), values, vectors, step, 0.5**halving)
+        trial = criterion.at(root_of(space, new_values, new_vectors))
         # Only a full step may pass on rounding: there the gradient still sees what the criterion cannot.
         if trial.deviance < point.deviance + (rounding if halving == 0 else 0.0):
             return new_values, new_vectors, trial

@@ -12,7 +12,8 @@ import numpy as np
 
 from metareg._runtime import checkpoint
 from metareg._types import Floats, Ints
-from metareg.solvers.mixed.kernels import readable, rotate_tasks, sort_rows, whiten_heads
+from metareg.solvers.mixed.kernels import readable, rotate_tasks, sort_rows
+from metareg.solvers.mixed.search_kernels import whiten_heads
 from metareg.solvers.mixed.sparse import Layout
 
 _CHUNK_CELLS = 2**16  # half a megabyte, which stays in the processor's cache

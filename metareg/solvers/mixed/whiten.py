@@ -3,8 +3,9 @@
 import numpy as np
 
 from metareg._types import Floats, Ints
-from metareg.solvers.mixed.kernels import readable, rotate_tasks, shrink_rows, whiten_heads
+from metareg.solvers.mixed.kernels import readable, rotate_tasks, shrink_rows
 from metareg.solvers.mixed.records import covariance_root
+from metareg.solvers.mixed.search_kernels import whiten_heads
 from metareg.solvers.mixed.sums import rows_by_task, starts_of, task_chunks
 
 
