@@ -8,6 +8,7 @@ groupings as categoricals. Each time is the least of several, taken in turns.
 
 import sys
 import time
+import warnings
 
 import glmm
 import numpy as np
@@ -53,6 +54,7 @@ STUDIES = {
     "small binomial": lambda: wide("binomial", False, False, n=300, n_tasks=20, p=3),
     "nested": lambda: schools(30_000, 200, False),
     "nested slopes": lambda: schools(7_200, 60, True),
+    "egsingle": lambda: ("math ~ year + (year | childid) + (year | schoolid)", real("mlmRev", "egsingle"), "gaussian"),
     "InstEval": lambda: ("y ~ service + (1 | s) + (1 | d) + (1 | dept)", real("lme4", "InstEval"), "gaussian"),
     "items": lambda: ("y ~ a * b + (a * b | subject) + (a * b | item)", subjects_by_items(), "gaussian"),
     "crossed binomial": answers,
@@ -95,6 +97,19 @@ def one_fit(name):
     print(f"| {name} | {own * 1e3:,.2f} | {other * 1e3:,.2f} | {other / own:.2f} | {loglik - peers:+.4f} |", flush=True)
 
 
+def refit():
+    """With a new response, as in the bootstrap. Our time includes drawing it."""
+    formula, rows, _ = STUDIES["sleepstudy"]()
+    _, rows = prepared(formula, rows)
+    fit, draws = mr.fit_mixed(formula, rows), 200
+    frames = [rows.assign(Reaction=y.to_numpy()) for _, y in fit.simulate(draws).items()]
+    (own, other), _ = in_turns(
+        lambda: fit.confint(method="bootstrap", draws=draws),
+        lambda: [glmm.fit(frame, formula) for frame in frames],
+    )
+    print(f"| refit | {own / draws * 1e3:.2f} | {other / draws * 1e3:.2f} | {other / own:.2f} | |", flush=True)
+
+
 def genes(bar, count=20_000, looped=300):
     """glmm's loop is timed on some of the genes, and scaled up."""
     random, g = np.random.default_rng(0), np.repeat(np.arange(20), 10)
@@ -116,9 +131,8 @@ def genes(bar, count=20_000, looped=300):
 
 if __name__ == "__main__":
     print("| Work | metareg, ms | glmm, ms | Ratio | Log-likelihood less glmm's |\n|---|---|---|---|---|")
+    warnings.simplefilter("ignore")  # of singular fits
     with threadpool_limits(1):
-        for name in sys.argv[1:] or [*STUDIES, "genes"]:
-            for work in (
-                [lambda: genes("1"), lambda: genes("x")] if name == "genes" else [lambda name=name: one_fit(name)]
-            ):
-                work()
+        others = {"refit": refit, "genes": lambda: (genes("1"), genes("x"))}
+        for name in sys.argv[1:] or [*STUDIES, *others]:
+            others[name]() if name in others else one_fit(name)

@@ -37,6 +37,7 @@ def laplace():
 
 def mixed_and_spats():
     mr.fit_mixed("y ~ x1 + (x1 | task)", study()).summary()
+    mr.fit_mixed("y ~ x1 + (1 | task) + (1 | g)", study(tasks=150)).predict(study(), interval="confidence")
     mr.fit_meta("y ~ . + (1 | task)", study(p=40, correlation=0.5)).infer()
     for structure in ("sparse", "outlier", "precision"):
         mr.fit_spats("y ~ .", study(), "task", lam=0.1, sparsity=0.3, structure=structure)

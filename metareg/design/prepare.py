@@ -32,7 +32,7 @@ from metareg.design.remarks.random_part import remarks_on_random_part
 from metareg.design.schema import Census, Roles, Schema, prior_weights, require_rows, usable_rows
 from metareg.design.table.columns import Table, copy_table, require_columns
 from metareg.design.table.frames import check_layer, column_labels
-from metareg.design.table.values import Labels, holds_plain_numbers, key
+from metareg.design.table.values import Labels, key, may_hold_text
 from metareg.errors import DataError, FormulaError, MetaregWarning, OptionError
 from metareg.families import Family, get_family
 from metareg.intercepts import Intercept
@@ -88,7 +88,7 @@ class Request:
         removed = tuple(sorted(self.formula.named.difference(self.plain, self.others)))
         tasks = task_labels.rename(labels.get(self.roles.task, self.roles.task))
         keep = self.columns_of(recipe, self.keep)
-        _warn_of_lookalikes(self.roles.task, () if holds_plain_numbers(tasks.dtype) else tasks)
+        _warn_of_lookalikes(self.roles.task, tasks.tolist() if may_hold_text(tasks.dtype) else ())
         for variable in recipe.variables:
             _warn_of_lookalikes(variable.text, variable.levels or ())
         return Schema(
@@ -348,7 +348,7 @@ def _with_ties(schema: Schema, table: Table, tasks: Labels) -> Schema:
         sizes = np.bincount(labels.codes, minlength=len(labels.levels))
         others.append(Levels(group, labels.levels[sizes > 0].rename(":".join(group)), sizes[sizes > 0]))
         codes.append(labels.codes)
-        _warn_of_lookalikes(":".join(group), () if holds_plain_numbers(labels.levels.dtype) else others[-1].labels)
+        _warn_of_lookalikes(":".join(group), others[-1].labels.tolist() if may_hold_text(labels.levels.dtype) else ())
     noise = None
     if recipe.noise is not None or roles.serial is not None:
         names = pd.Index([]) if recipe.noise is None else recipe.noise.names[1:]

@@ -15,7 +15,7 @@ from metareg.design.formula.terms import Factor, Formula, factor_columns, spell_
 from metareg.design.remarks.survey import Numbers, Survey, copies, missing_codes, row_counters, survey, total_rows
 from metareg.design.syntax import Node, is_condition, quote
 from metareg.design.table.columns import Table
-from metareg.design.table.values import Labels, as_numbers, holds_plain_numbers, key, spells_number
+from metareg.design.table.values import Labels, as_numbers, key, may_hold_text, spells_number
 from metareg.families import get_family
 
 _TOTAL = re.compile(r"(grand |sub-?)?totals?:?|sum:?|summe|gesamt|合計|合计", re.IGNORECASE)
@@ -134,7 +134,7 @@ def _rows(labels: pd.Index) -> str:
 def _labelled_total(
     labels: pd.Index, sizes: Ints, index: pd.Index | None = None, tasks: Ints | None = None
 ) -> str | None:
-    for task, label in enumerate(() if holds_plain_numbers(labels.dtype) else map(key, labels)):
+    for task, label in enumerate(map(key, labels.tolist()) if may_hold_text(labels.dtype) else ()):
         if _TOTAL.fullmatch(label.strip()) or (sizes[task] == 1 and _AVERAGE.fullmatch(label.strip())):
             rows = "A row" if index is None else _rows(index[tasks == task])
             return f"{rows} is labelled {clip(label)!r}, like a summary of the others, and that became a task."

@@ -194,7 +194,11 @@ def total_rows(numbers: Numbers, response: str, groups: Ints) -> Ints:
     none = np.empty(0, dtype=int)
     if len(groups) < _FEWEST_ROWS or response not in numbers.names:
         return none
-    rows = _summing_rows(numbers.column(response), groups)
+    y = numbers.column(response)
+    first = y[groups == groups[0]]
+    if not np.isclose(first, first.sum() / 2, rtol=1e-3, atol=0).any():  # a first look at one group is cheaper
+        return none
+    rows = _summing_rows(y, groups)
     if len(rows) <= groups.max():
         return none
     columns = dict.fromkeys([response, *numbers.names[:_SCREENED]])

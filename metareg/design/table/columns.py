@@ -52,6 +52,10 @@ class Table:
     def _positions(self) -> dict[str, int]:
         return {name: at for at, name in enumerate(self.names)}
 
+    @lazy
+    def _labels(self) -> dict[str, Labels]:
+        return {}
+
     def column(self, name: str) -> pd.Index:
         return self.others[name] if name in self.others else pd.Index(self.numbers(name))
 
@@ -65,7 +69,9 @@ class Table:
         return self.block[:, [self._positions[name] for name in names]]
 
     def labels(self, name: str) -> Labels:
-        return as_labels(self.column(name), name)
+        if name not in self._labels:
+            self._labels[name] = as_labels(self.column(name), name)
+        return self._labels[name]
 
     def missing(self) -> tuple[Bools, dict[str, int]]:
         """The rows that lack a value, and how many each column lacks."""
@@ -74,7 +80,8 @@ class Table:
         with np.errstate(all="ignore"):
             suspects = np.flatnonzero(np.isnan(np.asarray(self.block.sum(axis=0)).ravel()))
         for name in [*self.others, *(self.names[at] for at in suspects)]:
-            lacking = is_missing(self.column(name), name)
+            values = self.column(name)
+            lacking = is_missing(values, name) if holds_plain_numbers(values.dtype) else self.labels(name).codes < 0
             if lacking.any():
                 rows |= lacking
                 counts[name] = int(lacking.sum())

@@ -65,11 +65,20 @@ def holds_plain_numbers(dtype: object) -> bool:
     return types.is_numeric_dtype(dtype) or types.is_bool_dtype(dtype)
 
 
+def may_hold_text(dtype: object) -> bool:
+    return not holds_plain_numbers(dtype.categories.dtype if isinstance(dtype, pd.CategoricalDtype) else dtype)
+
+
 def as_labels(values: pd.Index, name: str) -> Labels:
     """The levels that occur, sorted or in a categorical's own order. Blank text is missing.
 
     Texts that differ only in how Unicode composes their accents are one level.
     """
+    if isinstance(values, pd.CategoricalIndex) and _are_clean(values.categories):
+        codes = values.codes.astype(int)
+        occurs = np.bincount(codes + 1, minlength=len(values.categories) + 1)[1:] > 0
+        levels = pd.Categorical.from_codes(np.flatnonzero(occurs), dtype=values.dtype, validate=False)
+        return Labels(np.append(np.cumsum(occurs) - 1, -1)[codes], pd.CategoricalIndex(levels))
     try:
         codes, levels = pd.factorize(values)
     except (TypeError, NotImplementedError):
@@ -82,7 +91,7 @@ def as_labels(values: pd.Index, name: str) -> Labels:
     except TypeError:
         order = np.argsort([key(level) for level in levels])
     variants: dict[int, int] = {}
-    if not holds_plain_numbers(levels.dtype):
+    if not _are_clean(levels):
         texts = {at: level for at, level in enumerate(levels.tolist()) if isinstance(level, str)}
         variants = _variants(texts)
         order = order[~np.isin(order, [at for at, text in texts.items() if at in variants or not text.strip()])]
@@ -90,6 +99,12 @@ def as_labels(values: pd.Index, name: str) -> Labels:
     rank[order] = np.arange(len(order))
     rank[list(variants)] = rank[list(variants.values())]
     return Labels(rank[codes], levels[order])
+
+
+def _are_clean(labels: pd.Index) -> bool:
+    """Whether none is blank, or could be another one composed differently."""
+    texts = [label for label in labels.tolist() if isinstance(label, str)] if may_hold_text(labels.dtype) else []
+    return all(map(str.strip, texts)) and "".join(texts).isascii()
 
 
 def _variants(texts: dict[int, str]) -> dict[int, int]:

@@ -163,7 +163,8 @@ class MixedFitted(RandomFitted, Fitted):
         return pd.DataFrame({"term": terms, "estimate": coef, **figures, "lower": lower, "upper": upper})
 
     def tidy(self, level: float) -> pd.DataFrame:
-        return self.fixed_table(level)[~self.mixed.aliased].reset_index(drop=True)
+        table, aliased = self.fixed_table(level), self.mixed.aliased
+        return table[~aliased].reset_index(drop=True) if aliased.any() else table
 
     def limits(self, level: float) -> tuple[Floats, Floats, Floats]:
         error, lower, upper = self.fixed_table(level)[["std_error", "lower", "upper"]].to_numpy()[self.first :].T

@@ -19,7 +19,7 @@ from metareg.groupings import Grouping, joined
 from metareg.solvers.mixed import sparse_kernels as kernels
 
 MAX_TAIL = 5_000  # effects; a step then takes some seconds and 600 MB
-_SMALL = 400  # effects, up to which LAPACK on all of them is as quick as anything
+_SMALL = 120  # effects, up to which LAPACK on all of them is as quick as anything
 _NO_ROWS = np.empty((0, 0))
 
 
