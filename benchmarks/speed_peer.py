@@ -75,7 +75,7 @@ def in_turns(*works, budget=1.5):
 def prepared(formula, rows):
     groups = [part.split(")")[0].strip() for part in formula.split("|")[1:]]
     # glmm's formula has no product within a bar term.
-    theirs = formula.replace("(a * b |", "(a + b + ab |")
+    theirs = formula.replace("a * b", "a + b + ab")
     return theirs, rows.astype(dict.fromkeys(groups, "category")).assign(
         **({"ab": rows.a * rows.b} if theirs != formula else {})
     )
