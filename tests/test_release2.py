@@ -38,9 +38,10 @@ def differences(released, found, tolerance):
 @pytest.mark.parametrize("name", questions.FITS)
 def test_a_fit_gives_the_released_answers(name):
     found, tolerance = questions.answers(name), ACCELERATED if name.startswith("spats") else ROUNDING
-    assert differences(stored("estimates")[name], found["estimates"], tolerance) == {}
-    # What was wrong in the release has its right answer there. task_sd's p-values disagreed with its limits.
-    assert differences(stored("errors")[name] | stored("corrected").get(name, {}), found["errors"], tolerance) == {}
+    # What was wrong in the release has its right answer there: task_sd's p-values disagreed with its limits, and
+    # the dispersion of weighted counts did not take the weights for repeats.
+    released = stored("estimates")[name] | stored("errors")[name] | stored("corrected").get(name, {})
+    assert differences(released, found["estimates"] | found["errors"], tolerance) == {}
 
 
 def test_small_changes_and_lost_answers_are_caught():
