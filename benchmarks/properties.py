@@ -16,6 +16,8 @@ def main(first=0, last=2_000):
     failed, refused, start = Counter(), 0, time.process_time()
     for seed in range(first, last):
         case = properties["draw"](seed)
+        if seed % 50 == 0:
+            print(f"At {seed}, after {time.process_time() - start:.0f} CPU seconds", file=sys.stderr, flush=True)
         try:
             properties["check"](case, lambda case: case.fit)
         except mr.MetaregError as error:

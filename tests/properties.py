@@ -13,7 +13,11 @@ import pandas as pd
 import metareg as mr
 from metareg.cli.readers.source import Source
 from metareg.cli.readers.tables import read_table
+from metareg.describe.mixed.effects import effect_sentences
+from metareg.models.mixed.effect_tests import effect_tests
 from metareg.report.summary import Grid
+from metareg.report.text import to_text
+from metareg.results.members.predictor import model_of
 from metareg.results.members.result import summary_of
 
 FIXED = [
@@ -26,7 +30,7 @@ FIXED = [
     ["x", "z", "f", "z:f"],
     ["x", "z", "w", "x:z"],
 ]
-RANDOM = ["(1 | g)", "(1 | g)", "(x | g)", "(x || g)"]
+RANDOM = [["(1 | g)"], ["(1 | g)"], ["(x | g)"], ["(x || g)"], ["(1 | g)", "(1 | site)"], ["(1 | g)", "(1 | item)"]]
 FAMILIES = ["gaussian", "gaussian", "gaussian", "binomial", "trials", "poisson", "negative_binomial", "gamma"]
 
 
@@ -102,14 +106,16 @@ def draw(seed):
     function = pick(*["fit_mixed"] * 10, *["fit_meta"] * 8, "fit_group", "fit_spats")
     family = pick(*FAMILIES) if function in ("fit_mixed", "fit_meta") else "gaussian"
     options = {"family": family.replace("trials", "binomial")} if family != "gaussian" else {}
-    rest = [pick(*RANDOM)]
+    rest = list(pick(*RANDOM))
     if family == "gaussian":
-        options |= pick({}, {}, {}, {"noise": "task"})
+        tied = [{"noise": "~ h"}, {"serial": "day"}] if function in ("fit_mixed", "fit_meta") else []
+        options |= pick({}, {}, {}, {"noise": "task"}, *tied)
     if function == "fit_mixed":
-        options |= pick({}, {"reml": False}, {"errors": "task"})
+        options |= pick({}, {"reml": False}, {} if "(1 | item)" in rest else {"errors": "task"})
     elif function == "fit_meta":
         options |= pick({}, {}, {"lam": 0.05}, {"keep": "."}, {"select": "terms"}, {"errors": "model"})
-        rest = pick(rest, rest, [])
+        rest = rest if options.keys() & {"noise", "serial"} else pick(rest, rest, [])
+        options |= pick({}, {}, {"slopes": "each"}, {"slopes": "correlated"}) if rest == ["(1 | g)"] else {}
     else:
         options, rest = options | {"lam": 0.1} | ({"sparsity": 0.5} if function == "fit_spats" else {}), []
     rest += pick([], [], [], ["offset(log(n) / 4)"])
@@ -123,11 +129,24 @@ def _close(one, other, what, tolerance=2e-3):
     assert gap < tolerance and (np.isnan(one) == np.isnan(other)).all(), f"{what} differ by {gap:.2g}"
 
 
-def claims(fit):
+def _is_separated(fit):
+    return hasattr(model_of(fit), "separated") and model_of(fit).separated.any()
+
+
+def _verdicts(fit):
+    """Without the rest of the summary, whose profile limits take many times as long as the fit."""
+    if not hasattr(fit, "anova"):
+        table = fit.tidy()
+        return sorted(zip((sorted(term.split(":")) for term in table.term), table.unclear, strict=True))
+    headline = " ".join(effect_sentences(model_of(fit), effect_tests(model_of(fit))))
+    return {effect: claim == "none" for effect, claim in claims(headline).items()}
+
+
+def claims(headline):
     """What the headline says of each effect: its direction as 1 or -1, "some" effect, or "none" established."""
     found = {}
     name = r"\b[xzwfh]\b(?: × [xzwfh]\b)*"
-    for sentence in re.split(r"(?<=\.) (?=[A-Z])", summary_of(fit).finding):
+    for sentence in re.split(r"(?<=\.) (?=[A-Z])", headline):
         if crossed := re.search(r"[Tt]he effect of (\w) on .* depends on (\w)\.", sentence):
             found[frozenset(crossed.groups())] = "some"
         elif "do not establish" in sentence:
@@ -144,14 +163,15 @@ def _same(case, other, rows=slice(None), recoded=False):
     """``rows`` are the other's that are the case's."""
     one, two = case.fit, other.fit
     assert one.converged and two.converged, "a fit did not converge"
-    if "finite estimate" in summary_of(one).finding and recoded:
+    if _is_separated(one) and recoded:
         return  # what holds a separated effect finite depends on its coding
     _close(one.predict(type="link"), two.predict(type="link").iloc[rows], "predictions")
+    if case.function == "fit_meta" and len(case.data) == len(other.data) and (case.selects or not recoded):
+        assert _verdicts(one) == _verdicts(two), "verdicts differ"
     if case.function == "fit_mixed" and len(case.data) == len(other.data):
         if not recoded or case.family != "gaussian" or case.options.get("reml") is False:
             _close(one.loglik - two.loglik, 0, "likelihoods")
-        verdicts = [{effect: claim == "none" for effect, claim in claims(fit).items()} for fit in (one, two)]
-        assert verdicts[0] == verdicts[1], f"verdicts differ: {verdicts}"
+        assert _verdicts(one) == _verdicts(two), "verdicts differ"
 
 
 def order_of_terms_and_rows(case):
@@ -188,7 +208,7 @@ def weights_against_repeated_rows(case):
         weighted, times = case.given(weights="times"), case.data.times.to_numpy()
         repeated = replace(case, data=case.data.loc[case.data.index.repeat(times)].reset_index(drop=True))
         _same(weighted, repeated, np.cumsum(times) - 1, recoded=True)
-        if counted and "finite estimate" not in summary_of(weighted.fit).finding:
+        if counted and not _is_separated(weighted.fit):
             _close(weighted.fit.loglik - repeated.fit.loglik, 0, "likelihoods")
 
 
@@ -207,10 +227,14 @@ def never_below_a_nested_model(case):
     for wider, narrower in [("(x | g)", "(x || g)"), ("(x || g)", "(1 | g)")]:
         if wider in case.rest:
             simpler.append(replace(case, rest=[narrower if term == wider else term for term in case.rest]))
+    if len(fewer := [term for term in case.rest if term not in ("(1 | site)", "(1 | item)")]) < len(case.rest):
+        simpler.append(replace(case, rest=fewer))
+    if case.options.keys() & {"noise", "serial"}:
+        simpler.append(case.given(noise="common", serial=None))
     if case.family == "negative_binomial":
         simpler.append(case.given(family="poisson"))
     for other in simpler:
-        if "finite estimate" not in summary_of(case.fit).finding:
+        if not _is_separated(case.fit):
             assert case.fit.loglik > other.fit.loglik - 1e-3, f"{other.fit.loglik - case.fit.loglik:.2g} below {other}"
 
 
@@ -224,18 +248,19 @@ def limits_hold_their_estimate(case):
     if case.function == "fit_mixed":
         tested = table.dropna(subset="p_value")
         assert ((tested.p_value < 0.05) == (tested.lower * tested.upper > 0)).all(), "limits contradict a p-value"
-        sds = fit.task_sd()
-        assert not ((sds.sd < sds.lower - 1e-9) | (sds.sd > sds.upper + 1e-9)).any(), "an SD is outside its limits"
+        sds, parts = fit.task_sd(), fit.variances()
+        outside = (parts.estimate < parts.lower - 1e-9) | (parts.estimate > parts.upper + 1e-9)
+        assert not outside.any(), "a variance is outside its limits"
         assert not ((sds.p_value < 0.01) & (sds.lower == 0)).any(), "an SD's limits contradict its p-value"
     if case.function == "fit_mixed" or fit.varcorr is not None:
         rows = fit.predict(case.data[:20], interval="confidence").dropna()
         assert ((rows.lower <= rows.fit) & (rows.fit <= rows.upper)).all(), "a prediction is outside its limits"
 
 
-def _printed_rows(fit):
+def _printed_rows(summary):
     """For each effect, its rows in the printed tables of coefficients and tests; only the tests, if it has any."""
     found = {}
-    for section in summary_of(fit).sections:
+    for section in summary.sections:
         wanted = section.printed and section.title in ("Fixed effects", "Common coefficients")
         for grid in (block for block in section.blocks if wanted and isinstance(block, Grid)):
             own = {}
@@ -247,12 +272,13 @@ def _printed_rows(fit):
 
 
 def claims_follow_from_printed_figures(case):
-    text = str(case.fit)
+    summary = summary_of(case.fit)
+    text = to_text(summary)
     assert not re.search(r"\bnan\b", text) and max(map(len, text.splitlines())) <= 80, "nan, or a long line"
     if case.function in ("fit_group", "fit_spats"):
         return
-    rows = _printed_rows(case.fit)
-    for effect, claim in claims(case.fit).items():
+    rows = _printed_rows(summary)
+    for effect, claim in claims(summary.finding).items():
         if case.function == "fit_mixed":
             (row,) = rows[effect]
             p = float(row["p"].lstrip("<"))
