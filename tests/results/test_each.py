@@ -140,3 +140,10 @@ def test_mixed_models_of_many_responses_name_the_one_at_fault(sketches):
         mr.fit_each(names, "~ y1 + (1 | g)", data, model="mixed")
     with pytest.raises(TypeError, match="lam"):
         mr.fit_each(names, "~ x + (1 | g)", data, model="mixed", lam=1)
+
+
+def test_a_separated_link_has_no_limit_on_its_open_side():
+    data = mr.simulate(tasks=20, rows_per_task=10, p=2, k=1, family="poisson").data
+    data["off"] = 1 * ((data.y == 0) & (data.x2 > 0))
+    each = mr.fit_each(["y"], "~ x1 + off", data, "task", family="poisson", keep=".")
+    assert each.tidy().lower.tolist()[1] == -float("inf") and "separated by off for y" in str(each)

@@ -9,7 +9,7 @@ import pandas as pd
 from metareg._words import clip, count, listing, number
 from metareg.describe.meta.methods import error_source, penalty_name, penalty_sentences, rule
 from metareg.describe.sections.common import dropped, row_notes, share, used
-from metareg.describe.sections.family import model_name, quoted, ratio_name, scale_name
+from metareg.describe.sections.family import model_name, quoted, ratio_name, scale_name, separation_note
 from metareg.describe.sections.terms import support_labels
 from metareg.design.schema import Schema
 from metareg.families import Family
@@ -113,6 +113,8 @@ def _notes(each: Network, models: pd.DataFrame) -> list[str]:
     if len(models) > 1:
         text += " Links are judged within each response, so among many responses a few may look clear by chance."
     notes.append(advised(text, "each[response] gives one fit's diagnostics."))
+    if held := [f"{part.predictors[at]} for {name}" for name, part in each.parts.items() for at in part.separated]:
+        notes.append(separation_note(held))
     if not models["converged"].all():
         text = f"The solver did not converge for {listing(models['response'][~models['converged']])}."
         notes.append(advised(text, "Use a larger lam or tol."))

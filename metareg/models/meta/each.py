@@ -20,9 +20,10 @@ from metareg.design.table.columns import column_names
 from metareg.design.table.values import holds_plain_numbers
 from metareg.errors import DataError
 from metareg.inference.refit import Refit
+from metareg.inference.separation import open_limits
 from metareg.models.meta.estimate import MetaEstimate
 from metareg.models.meta.fitted import MetaFitted
-from metareg.models.meta.likelihood import fit_design
+from metareg.models.meta.likelihood import LikelihoodFitted, fit_design
 from metareg.models.meta.pooled import fold_of_rows, plan_folds, select
 from metareg.models.meta.solve import is_least_squares
 from metareg.models.meta.spec import MetaSpec
@@ -47,6 +48,8 @@ class Part:
     refit: Refit | None = None
     schema: Schema | None = None
     """With ``refit``, that of its own design."""
+    separated: tuple[int, ...] = ()
+    """Places in the support whose best effect is infinite."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -161,7 +164,9 @@ class Network:
         estimate = np.concatenate([one.estimate for one in self.refits])
         half = np.concatenate([one.half_width(level) for one in self.refits])
         error = np.concatenate([one.error for one in self.refits])
-        table = self.edges.assign(std_error=error, lower=estimate - half, upper=estimate + half)
+        held = [np.isin(np.arange(len(part.predictors)), part.separated) for part in self.parts.values()]
+        lower, upper = open_limits(estimate, half, np.concatenate(held))
+        table = self.edges.assign(std_error=error, lower=lower, upper=upper)
         return table.assign(unclear=table.pop("unclear"))
 
     def glance(self) -> pd.DataFrame:
@@ -193,6 +198,7 @@ def _part(design: Design, spec: MetaSpec) -> Part:
         np.isin(index, design.schema.keep),
         refit=fit.refit,
         schema=design.schema,
+        separated=tuple(np.flatnonzero(fit.separated)) if isinstance(fit, LikelihoodFitted) else (),
     )
 
 
