@@ -36,6 +36,7 @@ STATISTICS = {
     "r2_conditional": ("Conditional R-squared", ".3f"),
     "auc": ("AUC", ".3f"),
     "theta": ("Dispersion (theta)", None),
+    "shape": ("Shape", None),
     "icc": ("ICC", ".3f"),
     "loglik": ("Log-likelihood", ",.1f"),
     "aic": ("AIC", ",.1f"),
@@ -279,7 +280,7 @@ def _notes(columns: Mapping[str, Column], look: Look) -> Iterator[str]:
     if len({fit["n"] for fit in likelihoods}) > 1:
         yield "The fits use different rows, so their likelihoods, AIC and BIC cannot be compared."
     elif len({fit.get("family", "gaussian") == "gaussian" for fit in likelihoods}) > 1:
-        yield "A Gaussian fit's likelihood, AIC and BIC cannot be compared with those of a binary or count fit."
+        yield "A Gaussian fit's likelihood, AIC and BIC cannot be compared with those of a binary, count or gamma fit."
     elif len(likelihoods) > 1:
         yield "Likelihoods, AIC and BIC compare only fits of the same response."
     if names := those(lambda fit: not fit.statistics.get("converged", True)):

@@ -29,7 +29,9 @@ r2 <- function(m, residual) {
   parts <- c(var(c(getME(m, "X") %*% fixef(m))), mean(rowSums(Z %*% VarCorr(m)[[1]] * Z)), residual)
   cumsum(parts)[1:2] / sum(parts)
 }
+boot <- confint(lmer(Reaction ~ Days + (1 | Subject), sleepstudy), method = "boot", nsim = 1000, quiet = TRUE)
 write_json(list(
+  boot = unname(boot),
   versions = sapply(c("lme4", "lmerTest", "car"), function(p) as.character(packageVersion(p)), simplify = FALSE),
   lmer = c(basics(m), list(
     summary = unname(coef(summary(m))), coef = unname(as.matrix(coef(m)$Subject[, 1:2])),

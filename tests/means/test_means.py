@@ -170,3 +170,10 @@ def test_groups_may_be_adjusted_as_one_family(fit):
     alone, together = (means.contrasts("control", name, across=True) for name in ("none", "bonferroni"))
     assert_allclose(together.tidy().p_value, np.minimum(8 * alone.tidy().p_value, 1))
     assert "adjusted for 12 comparisons by the multivariate t" in words(means.contrasts(across=True))
+
+
+def test_a_fault_of_the_fit_is_repeated():
+    counts = DATA.assign(c=np.random.default_rng(3).negative_binomial(1, 0.05, 96))
+    with pytest.warns(mr.MetaregWarning, match="overdispersion"):
+        fit = mr.fit_mixed("c ~ f + (1 | g)", counts, family="poisson")
+    assert "The errors shown are too small" in words(fit.means("f").contrasts())

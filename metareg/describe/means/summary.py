@@ -7,6 +7,7 @@ import numpy as np
 from metareg._words import clip, count, listing, number
 from metareg.describe.means import words
 from metareg.describe.sections.random_effects import p_text
+from metareg.describe.sections.terms import term_names
 from metareg.models.means import marginal
 from metareg.models.means.contrasts import cell_names, spell
 from metareg.models.means.marginal import Marginal
@@ -49,10 +50,12 @@ def title(found: Marginal) -> str:
     return f"Contrasts of {text}" if found.comparison is not None else text[0].upper() + text[1:]
 
 
-def describe_marginal(found: Marginal, call: str, fit_methods: str) -> Summary:
+def describe_marginal(found: Marginal, call: str, of_fit: Summary) -> Summary:
     heading = "Contrasts" if found.comparison is not None else "Trends" if found.slope_of else "Marginal means"
     sections = [Section(heading, [_grid(found), *_chart(found)])]
-    return Summary(title(found), call, finding(found), sections, notes(found), f"{fit_methods} {words.methods(found)}")
+    # What is amiss in the fit, such as errors that are too small, is amiss here. Notes on a selection stay there.
+    every = [*notes(found), *([] if words.is_selected(found) else of_fit.notes)]
+    return Summary(title(found), call, finding(found), sections, every, f"{of_fit.methods} {words.methods(found)}")
 
 
 def row_names(found: Marginal) -> list[str]:
@@ -180,6 +183,14 @@ def notes(found: Marginal) -> list[str]:
     for reason, (text, advice) in _REASONS.items():
         if (rows := found.reasons == reason).any():
             found_notes.append(advised(text.format(listing(names[rows], 4)), advice))
+    dropped = fit.common[0][~fit.coefficients.root[1:].any(axis=1)]
+    if len(dropped) and not (found.reasons != "").any():
+        found_notes.append(
+            advised(
+                f"The fit left out {listing(term_names(fit.schema, dropped), 4)}, being a sum of earlier predictors.",
+                "If a predictor only lies far from zero, centre it.",
+            )
+        )
     if words.is_selected(found):
         found_notes.append(
             advised(

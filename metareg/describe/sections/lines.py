@@ -199,7 +199,9 @@ def lines_charts(rows: FittedRows) -> list[Chart]:
         None if along.levels is None else list(map(spell, along.levels)),
         legend,
     )
-    draw = partial(scatter.growth, picture, name, clip(response_name(schema), 30))
+    classes = schema.recipe.response.levels
+    y_label = clip(response_name(schema), 30) + (f": {clip(classes[1], 20)}" if classes else "")
+    draw = partial(scatter.growth, picture, name, y_label)
     trouble = "" if along.levels is not None else bend_words(tests.bend(rows.pearson, along.x, rows.weights), name)
     advice = "Give it a curve with bs(name, df=4)." if trouble else ""
     return [Chart("lines", caption + scatter.thinning(len(drawn)), draw, 3.2, advised(trouble, advice))]

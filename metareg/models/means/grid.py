@@ -107,7 +107,9 @@ class Variables:
             return Axis(pd.Index(np.array(wanted, dtype=float)).unique(), True)
         x = self.numbers(name)
         ends = np.unique([x.min(), x.max()])
-        return Axis(pd.Index(ends), True) if np.isin(x, ends).all() else Axis(pd.Index([x.mean()]), True, True)
+        if not np.isin(x, ends).all():
+            return Axis(pd.Index([x.mean()]), True, True)
+        return Axis(pd.Index(ends.astype(bool) if self.table.column(name).dtype == bool else ends), True)
 
     def rows_with(self, rows: Ints, values: Mapping[str, Any]) -> Table:
         """Some rows of the data, with other ``values`` in some columns."""

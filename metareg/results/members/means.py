@@ -118,8 +118,7 @@ class Estimates(Result):
         return FitTable(marginal_table(self._found, number_style(digits, decimals)))
 
     def _describe(self, report: bool) -> Summary:
-        fit_methods = summary_of(self._fit).methods if report else ""
-        return describe_marginal(self._found, f"{self._fit._call}{self._steps}", fit_methods)
+        return describe_marginal(self._found, f"{self._fit._call}{self._steps}", summary_of(self._fit))
 
 
 def _among(found: Marginal, by: Any) -> list[str]:
