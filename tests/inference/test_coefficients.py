@@ -61,7 +61,6 @@ def test_the_default_fits_intercept_is_the_mean_of_the_tasks_levels():
     assert_allclose(fit.update(errors="task").vcov(), moves.T @ moves * 19 / 20, rtol=1e-6)
 
 
-@pytest.mark.parametrize("cell", [("c", "q"), ("a", "p")])
 @pytest.mark.parametrize(
     "fit_to",
     [
@@ -72,14 +71,20 @@ def test_the_default_fits_intercept_is_the_mean_of_the_tasks_levels():
         lambda data: mr.fit_group("y ~ f*h + x", data, "g", keep="f*h", lam=0.1),
     ],
 )
-def test_an_empty_cell_is_not_predicted(fit_to, cell, tmp_path):
-    empty = (DATA.f == cell[0]) & (DATA.h == cell[1])
+def test_an_empty_cell_is_not_predicted(fit_to, tmp_path):
+    empty = (DATA.f == "a") & (DATA.h == "p")  # the reference cell, for which no column is all zeros
     fit = fit_to(DATA[~empty])
     assert fit.predict().notna().all()
     fit.save(tmp_path / "fit", data=False)
     for each in (fit, mr.load(tmp_path / "fit")):
         with pytest.warns(mr.MetaregWarning, match="cannot estimate"):
             assert each.predict(DATA, level="common").isna().equals(empty.rename("fit"))
+
+
+def test_nor_is_a_cell_whose_column_is_all_zeros():
+    empty = (DATA.f == "c") & (DATA.h == "q")
+    with pytest.warns(mr.MetaregWarning, match="cannot estimate"):
+        assert mr.fit_mixed("y ~ f*h + (1 | g)", DATA[~empty]).predict(DATA).isna().equals(empty.rename("fit"))
 
 
 def test_limits_are_nan_too_and_a_distant_origin_changes_nothing():

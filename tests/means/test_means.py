@@ -1,6 +1,7 @@
 """Means, trends and contrasts: what they refuse, what they say, and their part in selected fits and reports."""
 
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,8 @@ from scipy import stats
 
 import metareg as mr
 from metareg.inference.means.adjust import adjusted
+from metareg.report.page import write_page
+from metareg.results.members.result import summary_of
 
 
 def trial():
@@ -149,7 +152,7 @@ def test_the_summary_says_what_was_averaged_held_and_extrapolated(fit):
 
 def test_the_report_and_the_table_have_them(fit):
     contrasts = fit.means("arm", by="week").contrasts("control")
-    page = fit.to_html(means=["f", contrasts])
+    page = write_page(fit._with_means(replace(summary_of(fit), sections=[]), ["f", contrasts]), None)
     assert "<h2>Contrasts of mean y by arm, within each week</h2>" in page and "<b>q" not in page
     methods = page.partition("<h2>Methods")[2]
     assert "by Tukey" in methods and "2 comparisons in each group by Dunnett" in methods
