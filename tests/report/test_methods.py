@@ -21,7 +21,7 @@ def test_it_names_the_predictors_the_groupings_the_noise_and_the_correction(data
     text = summary_of(mr.fit_mixed(formula, data, noise="~ arm", serial="at")).methods
     for words in ("were x1, arm and x1 × arm", "new for arm", "4 levels of site", "task is nested in site", formula):
         assert words in text
-    assert "SD linear in arm" in text and "their gap in at" in text and "not adjusted for the number" in text
+    assert "SD linear in arm" in text and "their gap in at" in text and "not adjusted for their number" in text
     assert "final model were x1 and x2" in summary_of(mr.fit_meta("y ~ x1 + x2 + x3", data, "task")).methods
 
 

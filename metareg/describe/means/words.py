@@ -2,6 +2,7 @@
 
 from metareg._words import clip, count, listing
 from metareg.describe.sections import family as family_words
+from metareg.describe.sections.common import unit_name
 from metareg.models.means.contrasts import spell
 from metareg.models.means.marginal import Marginal
 from metareg.models.sparse import SparseFitted
@@ -127,8 +128,9 @@ def methods(found: Marginal) -> str:
     for text in (grid_sentence(found), scale_sentence(first)):
         if text:
             sentences.append(f"Estimates were {'taken ' * text.startswith(('With', 'On'))}{text[0].lower()}{text[1:]}")
-    if getattr(fit.spec, "errors", "task") == "task":
-        sentences.append("Their errors are from leaving out one task at a time, with t on the tasks that inform each.")
+    if (fit.errors if isinstance(fit, SparseFitted) else getattr(fit.spec, "errors", "model")) == "task":
+        unit = unit_name(fit.schema)
+        sentences.append(f"Their errors are from leaving out one {unit} at a time, with t on those that inform each.")
     elif found.figures["df"].lt(float("inf")).any():
         df = "Satterthwaite's" if getattr(fit, "random", None) is not None else "the residual"
         sentences.append(f"Their errors are the model's, with {df} degrees of freedom.")

@@ -15,8 +15,7 @@ from metareg.models.spec import Call
 
 _MOST_NAMED = 30
 CORRECTION = (
-    "The tables' p-values are not adjusted for the number of terms; the finding says where Holm's correction would "
-    "change it."
+    "P-values of the terms are not adjusted for their number; the finding says where Holm's correction would change it."
 )
 
 
