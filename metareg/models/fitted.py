@@ -306,9 +306,13 @@ class Fitted(Model):
         if not measured or self.spec.noise != "common" or not self.has_rows:
             return None
         design = self.design
-        residuals = (design.y - self.fitted) * np.sqrt(design.weights)
+        residuals = self.evened(design.y - self.fitted)
         exact = residuals @ residuals <= _EXACT * (design.weights @ design.y**2)
         return None if exact else uneven_noise(residuals, design.tasks)
+
+    def evened(self, residuals: Floats) -> Floats:
+        """The training rows' residuals, made independent and equally noisy if the model is right."""
+        return residuals * np.sqrt(self.design.weights)
 
     def scores(self, cases: Cases, tasks: Ints | None) -> Floats:
         if tasks is None:

@@ -223,6 +223,12 @@ class RandomFitted:
     def scores(self, cases: Cases, tasks: Ints | None) -> Floats:
         return prediction.scores(self.mixed, _targets(self.part, self.common[0], self.schema, cases, tasks))
 
+    def evened(self, residuals: Floats) -> Floats:
+        noise, weights = self.design.noise, self.design.weights
+        if noise is None:
+            return residuals * np.sqrt(weights)
+        return noise.apply(noise.transform(self.mixed.noise, weights), residuals[:, None])[:, 0]
+
     def population_interval(self, cases: Cases, confidence: float) -> Limits:
         """For the mean at random effects of zero."""
         X = fixed_columns(cases, self.common[0], len(self.mixed.coef) > len(self.common[0]))

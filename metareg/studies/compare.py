@@ -161,7 +161,8 @@ def compare(
             f"with more than {_MOST_SPATS_TASKS} tasks it takes longer than all the others together. To include it, "
             'name it, as in models=["meta", "spats"].'
         )
-    plan = split(design, holdout, every_shots, whole("splits", count, 2), seed)
+    timed = (designs[label] for label in specs if requests[label].roles.serial is not None)
+    plan = split(next(timed, design), holdout, every_shots, whole("splits", count, 2), seed)
 
     def attempt(job: tuple[str, int]) -> Outcome | DataError | LimitError:
         label, fold = job

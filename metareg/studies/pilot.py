@@ -19,6 +19,11 @@ def read_pilot(pilot: Any) -> dict[str, Any]:
     if not isinstance(pilot, SparseFit):
         raise OptionError(f"pilot must be a fit from fit_meta or fit_group, not a {type(pilot).__name__}.")
     fit = model_of(pilot)
+    if fit.schema.is_tied:
+        raise OptionError(
+            "plan simulates independent tasks with independent, equally noisy rows, and this pilot has a second "
+            "grouping, a noise formula or serial. The nearest is pilot.simulate(), which draws responses for its design."
+        )
     inputs: dict[str, Any] = {"p": int(fit.candidates.sum()), "family": fit.schema.family}
     if not fit.schema.has_trials:  # a simulated row is one trial
         inputs["rows_per_task"] = max(2, round(float(np.median(fit.schema.sizes))))

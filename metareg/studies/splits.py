@@ -11,7 +11,7 @@ from metareg._types import Bools, Ints
 from metareg._words import clip
 from metareg.design.arrays import Design
 from metareg.errors import DataError, LimitError, OptionError
-from metareg.tuning.folds import NEVER_HELD_OUT, random_places, row_folds, task_folds, within_tasks
+from metareg.tuning.folds import NEVER_HELD_OUT, random_places, row_folds, stretch_folds, task_folds, within_tasks
 
 # Fewer tasks than this cannot serve as the units of a standard error.
 _LEAST_UNITS = 3
@@ -54,7 +54,12 @@ def split(design: Design, holdout: str, shots: tuple[int, ...], count: int, seed
     """By the design's own folds, if it has any."""
     tasks, sizes = design.tasks, design.schema.sizes
     if holdout == "rows":
-        fold = row_folds(tasks, min(count, len(tasks)), seed) if design.folds is None else _rows_by_column(design)
+        if design.folds is not None:
+            fold = _rows_by_column(design)
+        elif design.noise is not None and design.noise.times is not None:
+            fold = _numbered(stretch_folds(tasks, design.noise.times, count), design)
+        else:
+            fold = row_folds(tasks, min(count, len(tasks)), seed)
         return Splits(holdout, shots, seed, fold, fold != NEVER_HELD_OUT)
     enough = np.flatnonzero(sizes > shots[-1])
     if len(enough) < _LEAST_UNITS:
@@ -63,12 +68,19 @@ def split(design: Design, holdout: str, shots: tuple[int, ...], count: int, seed
             f'{len(enough)}. Use fewer shots, or holdout="rows".'
         )
     fold = np.full(len(sizes), NEVER_HELD_OUT)
-    by_column = design.folds is not None
-    fold[enough] = (
-        _tasks_by_column(design, enough) if by_column else task_folds(len(enough), min(count, len(enough)), seed)
-    )
+    units = independent_units(design, enough)
+    dealt = task_folds(int(units.max()) + 1, count, seed)[units]
+    fold[enough] = dealt if design.folds is None else _tasks_by_column(design, enough)
     places = random_places(tasks, np.random.default_rng(seed))
     return Splits(holdout, shots, seed, fold[tasks], places >= shots[-1], places)
+
+
+def independent_units(design: Design, tasks: Ints) -> Ints:
+    """For each of these tasks, its outermost group, numbered from 0; or itself, where those groups are too few."""
+    outer = np.empty(len(design.schema.sizes), dtype=int)
+    outer[design.tasks] = design.units
+    units = np.unique(outer[tasks], return_inverse=True)[1]
+    return units if units.max() + 1 >= _LEAST_UNITS and not design.schema.is_crossed else np.arange(len(tasks))
 
 
 def _numbered(fold: Ints, design: Design) -> Ints:

@@ -12,7 +12,7 @@ from metareg.families import Family
 from metareg.inference.refit import t_quantile
 from metareg.studies.contenders import KINDS, Contender
 from metareg.studies.scores import clearly_positive, difference_variance, nmse, paired_error
-from metareg.studies.splits import Splits
+from metareg.studies.splits import Splits, independent_units
 from metareg.tuning.spats import mean_auc
 
 # The share by which a simpler model's error may exceed the lowest, and the model still be recommended.
@@ -97,7 +97,7 @@ def tabulate(
     errors = {label: float(np.average(values, weights=weights)) for label, values in losses.items()}
     lowest = min(errors, key=errors.__getitem__)
     # New rows are drawn within the tasks that there are; new tasks are themselves the draw.
-    units = tasks if plan.holdout == "tasks" else np.arange(len(rows))
+    units = independent_units(design, scored)[tasks] if plan.holdout == "tasks" else np.arange(len(rows))
 
     def second_score(label: str) -> dict[str, float]:
         if design.schema.recipe.classes is not None:

@@ -31,6 +31,13 @@ def row_folds(tasks: Ints, count: int, seed: int) -> Ints:
     return folds
 
 
+def stretch_folds(tasks: Ints, times: Floats, count: int) -> Ints:
+    """As ``row_folds``, but a fold is a stretch of each task's time, so that its rows' neighbours leave with it."""
+    sizes, places = np.bincount(tasks), np.empty(len(tasks), dtype=int)
+    places[np.lexsort((times, tasks))] = np.arange(len(tasks)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+    return within_tasks(places * count // sizes[tasks], tasks)
+
+
 def task_folds(n_tasks: int, count: int, seed: int) -> Ints:
     """Deal whole tasks evenly over at most ``count`` folds. One entry a task."""
     return np.random.default_rng(seed).permutation(n_tasks) % count

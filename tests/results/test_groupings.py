@@ -234,3 +234,12 @@ def test_an_unused_column_is_noticed_and_a_designed_experiment_is_not():
     assert "Add (1 | rater)" in " ".join(str(mr.fit_mixed("y ~ x + (x | school/room)", pupils())).split())
     for kind in ("factorial", "fractional factorial", "32 profiles", "curved doses"):
         assert mr.fit_meta("y ~ . - batch - plate", studies.without_grouping(kind, 0), "task")._model.omitted is None
+
+
+def test_compare_holds_out_whole_outer_groups_and_stretches_of_time():
+    data = studies.study("nested", 0, False)[0]
+    found = mr.compare("y ~ row0 + (1 | school/room)", data, models=["mean", "mixed"], holdout="tasks", shots=1)
+    assert (pd.Series(found._standings.splits.fold).groupby(data.school).nunique() == 1).all()
+    data = studies.drifting(0, tasks=6, p=2)[0].sample(frac=1, random_state=0)
+    found = mr.compare("y ~ x0", data, "task", models=["mean", "meta"], serial="time")
+    assert (found._standings.splits.fold == data.time // 4).all()

@@ -13,6 +13,7 @@ from metareg.describe.sections.groupings import omitted_notes
 from metareg.describe.sections.random_effects import p_text
 from metareg.describe.sections.selection import FEW_DF
 from metareg.describe.sections.terms import term_labels
+from metareg.design.schema import Schema
 from metareg.models.discoveries import Discoveries, adjusted_level
 from metareg.models.infer import COLLINEAR, ONE_TASK, WITHIN_CONSTANT
 from metareg.models.spec import Call
@@ -285,10 +286,7 @@ def _reading(found: Discoveries) -> Facts:
     else:
         controls = "The predictors that go with the response, and those that go with the tested one."
         sparse = " Few predictors bear on the response, and few go with any one predictor."
-    if found.errors == "task":
-        errors = "Tasks are independent; within one, rows may be correlated, and slopes and noise may differ by task."
-    else:
-        errors = "The model is right: rows are independent, and tasks differ only in the ways that it has."
+    errors = _assumed(found.schema, found.errors)
     assumed = f"{errors}{sparse} An effect is an association, with the other predictors held fixed, and no cause."
     if found.responses is not None:
         assumed += " A link's two directions are two tests of one association."
@@ -353,3 +351,16 @@ def _methods(found: Discoveries, call: Call) -> str:
         f"rate was held at {_percent(found.fdr)} by Benjamini and Hochberg's rule, and the discoveries' limits were "
         "adjusted by Benjamini and Yekutieli's."
     )
+
+
+def _assumed(schema: Schema, errors: str) -> str:
+    if errors != "task":
+        rows = "rows are tied" if schema.is_tied else "rows are independent, and tasks differ"
+        return f"The model is right: {rows} only in the ways that it has."
+    if schema.is_crossed:
+        names = listing([levels.name for levels in schema.groupings])
+        return f"Rows are tied only through {names}, whose effects are as the bar terms say."
+    if schema.unit:
+        name = clip(schema.groupings[schema.unit].name, 30)
+        return f"The levels of {name} are independent; within one, rows may be correlated in any way."
+    return "Tasks are independent; within one, rows may be correlated, and slopes and noise may differ by task."
