@@ -205,6 +205,10 @@ class Family(ABC):
         """The distribution function of a new response, or of its successes."""
         raise NotImplementedError
 
+    def recursion(self, mean: Floats, trials: Floats) -> tuple[Floats, Floats, Floats]:
+        """Panjer's form of a discrete family: P(0), and the a and b with P(k) = (a + b / k) P(k − 1)."""
+        raise NotImplementedError
+
 
 @dataclass(frozen=True)
 class LogLink(Family):

@@ -91,3 +91,9 @@ class Binomial(Family):
 
     def below(self, value: Floats, mean: Floats, trials: Floats) -> Floats:
         return scipy.special.bdtr(value, np.rint(trials).astype(int), mean)
+
+    def recursion(self, mean: Floats, trials: Floats) -> tuple[Floats, Floats, Floats]:
+        trials = np.rint(trials)
+        with np.errstate(divide="ignore"):
+            odds = mean / (1 - mean)
+        return (1 - mean) ** trials, -odds, (trials + 1) * odds

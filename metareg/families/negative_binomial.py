@@ -75,6 +75,10 @@ class NegativeBinomial(Counts):
     def below(self, value: Floats, mean: Floats, trials: Floats) -> Floats:
         return scipy.special.betainc(self.theta, value + 1, self.theta / (self.theta + mean))
 
+    def recursion(self, mean: Floats, trials: Floats) -> tuple[Floats, Floats, Floats]:
+        share = mean / (self.theta + mean)
+        return np.exp(-self.theta * np.log1p(mean / self.theta)), share, (self.theta - 1) * share
+
 
 def _log_rising(y: Floats, theta: float) -> tuple[Floats, Floats]:
     """log Γ(y + θ) − log Γ(θ) − y log θ, and its derivative in θ."""

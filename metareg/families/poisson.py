@@ -61,3 +61,6 @@ class Poisson(Counts):
 
     def below(self, value: Floats, mean: Floats, trials: Floats) -> Floats:
         return scipy.special.pdtr(value, mean)
+
+    def recursion(self, mean: Floats, trials: Floats) -> tuple[Floats, Floats, Floats]:
+        return np.exp(-mean), np.zeros_like(mean), mean

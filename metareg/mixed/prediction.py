@@ -6,14 +6,14 @@ import numpy as np
 
 from metareg._types import Floats
 from metareg.families import Family
+from metareg.families.mixture import mixture_quantiles
 from metareg.groupings import Grouping
 from metareg.mixed.model import MixedModel
 from metareg.mixed.posterior import AnyPosterior, Ends, JointPosterior
 from metareg.noise import Noise
 
 _QUANTILE_NODES = 200  # equally likely values of the linear predictor, over which a count's distribution is mixed
-_LARGEST_MEAN = 1e7  # of which SciPy is asked for a quantile
-_PRECISION = 1e-5  # of a limit for a measurement, relative
+_BATCH = 200  # rows whose nodes fit the cache
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,26 +128,11 @@ def limits_over_link(
     known = np.isfinite(uncertain.link) & np.isfinite(uncertain.variance)
     trials = np.broadcast_to(weights if family.has_trials else 1.0, known.shape)
     nodes = stdtrit(uncertain.df.min(initial=np.inf), (np.arange(_QUANTILE_NODES) + 0.5) / _QUANTILE_NODES)
-    limits = np.full((2, len(known)), np.nan)
-    for rows in np.array_split(np.flatnonzero(known), len(known) // 2000 + 1):
+    limits, shares = np.full((2, len(known)), np.nan), np.array([1 - confidence, 1 + confidence]) / 2
+    for rows in np.array_split(np.flatnonzero(known), len(known) // _BATCH + 1):
         means = family.inverse(uncertain.link[rows, None] + np.sqrt(uncertain.variance[rows, None]) * nodes)
-        for side, share in enumerate(((1 - confidence) / 2, (1 + confidence) / 2)):
-            limits[side, rows] = _mixture_quantile(family, means, trials[rows], share) / trials[rows]
+        limits[:, rows] = mixture_quantiles(family, means, trials[rows], shares) / trials[rows]
     return limits[0], limits[1]
-
-
-def _mixture_quantile(family: Family, means: Floats, trials: Floats, share: float) -> Floats:
-    """The least value whose distribution function, averaged over a row's rising ``means``, reaches ``share``."""
-    # Far out, a quantile is the mean times a factor that changes by less than this margin.
-    beyond = np.maximum(means[:, [0, -1]] / _LARGEST_MEAN, 1.0)
-    ends = family.quantile(share, means[:, [0, -1]] / beyond, trials=trials[:, None])
-    ends = (ends * np.where(beyond > 1, beyond * [0.99, 1.01], 1.0)).T * trials
-    low, high = np.rint(ends) if family.discrete else ends
-    while len(rows := np.flatnonzero(low * (1 + (1e-12 if family.discrete else _PRECISION)) < high)):
-        middle = (low[rows] + high[rows]) // 2 if family.discrete else (low[rows] + high[rows]) / 2
-        reached = family.below(middle[:, None], means[rows], trials[rows, None]).mean(axis=1) >= share
-        high[rows[reached]], low[rows[~reached]] = middle[reached], middle[~reached] + family.discrete
-    return low
 
 
 def _task_df(model: MixedModel) -> float:
