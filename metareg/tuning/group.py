@@ -131,13 +131,20 @@ def tune(
             prepared[fold] = training
         X, y, tasks, weight = data.X.T.compress(held, axis=1).T, data.y[held], data.tasks[held], weights[held]
         offset = np.broadcast_to(data.offset, held.shape)[held]
-        errors, solved = [], []
-        for path in paths:
-            for fit in training.follow(penalty, points[path, steps], tol, starts[fold].get(path)):
-                errors.append(weight @ data.family.deviance(y, fit.scores(X, tasks) + offset) / sizes[fold])
-                solved.append(fit.solution.converged)
-            starts[fold][path] = fit
-        return np.reshape(errors, (len(paths), -1)), all(solved)
+        errors, solved = np.empty((len(paths), len(points[0, steps]))), True
+        # Until its sparse part starts, a path has the solutions of one before it: so many steps are done for each.
+        done = np.zeros(len(paths), dtype=int)
+        for row, path in enumerate(paths):
+            fits = training.follow(penalty, points[path, steps][done[row] :], tol, starts[fold].get(path))
+            for step, fit in enumerate(fits, done[row]):
+                lams, sparse = points[paths, steps][:, step].T
+                served = (done == step) & (lams == fit.solution.lam) & (sparse > fit.solution.holds_from)
+                served[row] = True
+                errors[served, step] = weight @ data.family.deviance(y, fit.scores(X, tasks) + offset) / sizes[fold]
+                done += served
+                starts[fold].update({paths[i]: fit for i in np.flatnonzero(served)})
+                solved = solved and fit.solution.converged
+        return errors, solved
 
     def still_falling(path: int, errors: Floats) -> bool:
         curve = sizes @ errors

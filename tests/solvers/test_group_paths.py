@@ -6,11 +6,14 @@ import cvxpy as cp
 import numpy as np
 import pytest
 
+from metareg._runtime import Runner
 from metareg.families import get_family
 from metareg.intercepts import Intercept
-from metareg.solvers.group import short_tasks
-from metareg.solvers.group.descent import largest_lam
+from metareg.solvers.group import newton
+from metareg.solvers.group.descent import _Descent, largest_lam
 from metareg.solvers.group.paths import GroupData
+from metareg.tuning.folds import row_folds
+from metareg.tuning.group import candidates, tune
 
 WIDTHS = np.array([1, 3, 0, 0, 2, 0])
 
@@ -84,11 +87,11 @@ def test_many_short_tasks_get_the_solution_of_the_sweeps(intercept, widths, monk
     data.X[:, 5] = 0
     paths, reached = data.paths(), []
     points = [(largest_lam(paths.problem, "l12") * share, np.inf) for share in (0.8, 0.3, 0.01)]
-    solve = short_tasks.Profile.solve
-    monkeypatch.setattr(short_tasks.Profile, "solve", lambda *given: reached.append(solve(*given)) or reached[-1])
+    solve = newton.Profile.solve
+    monkeypatch.setattr(newton.Profile, "solve", lambda *given: reached.append(solve(*given)) or reached[-1])
     quick = list(paths.follow("l12", points, 1e-10))
     assert reached and all(reached)
-    monkeypatch.setattr(short_tasks, "suits", lambda data: False)
+    monkeypatch.setattr(newton, "suits", lambda data: False)
     for fit, plain in zip(quick, paths.follow("l12", points, 1e-10), strict=True):
         assert fit.solution.converged and np.array_equal(fit.solution.active, plain.solution.active)
         assert np.allclose(fit.coef, plain.coef, atol=1e-4)
@@ -99,7 +102,59 @@ def test_short_tasks_may_be_uneven_or_have_no_rows(monkeypatch):
     rows = np.flatnonzero((data.tasks < 330) & (np.arange(4000) < 12 * data.tasks))
     paths = data.paths(rows)
     point = [(largest_lam(paths.problem, "l12") / 10, np.inf)]
-    assert short_tasks.suits(paths.problem.data)
+    assert newton.suits(paths.problem.data)
     quick = next(paths.follow("l12", point, 1e-10))
-    monkeypatch.setattr(short_tasks, "suits", lambda data: False)
+    monkeypatch.setattr(newton, "suits", lambda data: False)
     assert quick.solution.trail and np.allclose(quick.coef, next(paths.follow("l12", point, 1e-10)).coef, atol=1e-4)
+
+
+def count_stalls(monkeypatch):
+    reached, solve = [], newton.Profile.solve
+    monkeypatch.setattr(newton.Profile, "solve", lambda *given: reached.append(solve(*given)) or reached[-1])
+    return reached
+
+
+@pytest.mark.parametrize("intercept", ["none", "task", "common", "random"])
+@pytest.mark.parametrize(("penalty", "ratio"), [("l1inf", np.inf), ("dirty", 0.023), ("shared", 0.04)])
+def test_pivots_on_many_short_tasks_pass_the_sweeps_certificate(penalty, ratio, intercept, monkeypatch):
+    data = make("gaussian", intercept, None, n_tasks=260, n=1200)
+    data.X[:, 5], data.X[:, 4] = 0, np.sign(data.X[:, 4])
+    data.X[:, 3] = data.X[:, 0] * 2.5
+    paths = data.paths(np.flatnonzero(np.arange(1200) < 9 * data.tasks))  # tasks of no rows to five
+    problem, reached = paths.problem, count_stalls(monkeypatch)
+    lams = largest_lam(problem, penalty, ratio) * np.array([1.1, 0.8, 0.6, 0.45, 0.05, 0.003])
+    for fit in paths.follow(penalty, np.outer(lams, [1, ratio]), 1e-9):
+        found = fit.solution
+        objective, gap = _Descent(problem, penalty, found).survey(found.lam, found.lam_sparse)
+        assert found.converged and gap / problem.n_rows < 1.1e-9 * problem.null_objective
+        assert found.objective == pytest.approx(objective / problem.n_rows, rel=1e-8)
+    assert len(reached) == len(lams) and all(reached)
+
+
+def test_pivots_serve_the_logistic_loss(monkeypatch):
+    data = replace(make("binomial", "random", None, n_tasks=200, n=800), kept=None)
+    reached = count_stalls(monkeypatch)
+    quick = next(data.paths().follow("dirty", [(0.03, 7e-4)], 1e-8))
+    assert reached and all(reached) and quick.solution.converged and quick.coef.any()
+    monkeypatch.setattr(newton, "suits", lambda data: False)
+    plain = next(data.paths().follow("dirty", [(0.03, 7e-4)], 1e-8))
+    assert quick.solution.objective == pytest.approx(plain.solution.objective, rel=1e-7)
+
+
+@pytest.mark.parametrize(("penalty", "ratio"), [("l1inf", np.inf), ("dirty", 0.012), ("shared", 0.04)])
+def test_pivots_agree_with_cvxpy(penalty, ratio, monkeypatch):
+    data, reached = make("gaussian", "random", None, n_tasks=200, n=800), count_stalls(monkeypatch)
+    point = (0.1, 0.1 * ratio)
+    fit = next(data.paths().follow(penalty, [point], 1e-9))
+    assert reached and all(reached) and len(fit.solution.active)
+    assert fit.solution.objective == pytest.approx(by_cvxpy(data, penalty, *point), rel=1e-6)
+
+
+@pytest.mark.parametrize("penalty", ["dirty", "shared"])
+def test_paths_that_share_solutions_have_the_errors_of_each_alone(penalty, monkeypatch):
+    data, reached = make("gaussian", "task", None, n_tasks=200, n=1000), count_stalls(monkeypatch)
+    points = candidates(data, data.problem(), penalty, None, None)[:, :13]
+    options = {"folds": row_folds(data.tasks, 2, 0), "one_se": False, "tol": 1e-11, "runner": Runner()}
+    together, solves = tune(data, penalty, points, **options).mean, len(reached)
+    alone = [tune(data, penalty, path[None], **options).mean[0] for path in points]
+    assert solves < len(reached) - solves and np.allclose(together, alone, rtol=1e-3)

@@ -17,8 +17,10 @@ import numpy as np
 
 from metareg._runtime import checkpoint
 from metareg._types import Bools, Floats, Ints
-from metareg.solvers.group import kernels, short_tasks
+from metareg.solvers.group import kernels, newton
+from metareg.solvers.group.levels import LevelProfile
 from metareg.solvers.group.problem import GroupProblem
+from metareg.solvers.group.short_tasks import NormProfile
 
 PENALTIES = {"l12": kernels.L12, "l1inf": kernels.L1INF, "dirty": kernels.DIRTY, "shared": kernels.SHARED}
 TWO_PARTS = ("dirty", "shared")
@@ -41,7 +43,8 @@ class GroupSolution:
     converged: bool
     shrink: float = 1.0  # the residual times this is the dual point
     widths: Ints | None = None
-    trail: short_tasks.Trail = ()
+    trail: newton.Trail = ()
+    holds_from: float = np.inf  # it is known to solve, at its lam, every lam_sparse from this up
 
     @property
     def coef(self) -> Floats:
@@ -101,8 +104,9 @@ class _Descent:
         p, n_tasks = problem.curvature.shape
         self.problem, self.penalty = problem, penalty
         self.block = np.arange(p) if problem.widths is None else np.cumsum(problem.widths > 0) - 1
-        self.by_newton = penalty == "l12" and short_tasks.suits(problem.data)
-        self.profile: short_tasks.Profile | None = None
+        # A block's norm is not piecewise linear, as the other penalties' profile needs.
+        self.by_newton = (penalty == "l12" or self.block.max(initial=0) == p - 1) and newton.suits(problem.data)
+        self.profile: NormProfile | LevelProfile | None = None
         self.trail = () if start is None else start.trail
         self.null = problem.null_objective * problem.n_rows
         self.W, self.active = np.zeros((p, n_tasks + 1)), np.zeros(p, bool)
@@ -111,15 +115,21 @@ class _Descent:
         if start is not None:
             self.W[start.active], self.active[start.active] = start.state, True
 
-    def by_norms(self, lam: float, tol: float) -> tuple[float, float] | None:
+    def by_levels(self, lam: float, lam_sparse: float, tol: float) -> tuple[float, float] | None:
         """The objective and gap from Newton's method. Once that has stalled, the sweeps take over."""
-        self.profile = self.profile or short_tasks.Profile(self.problem.tiles, self.block, self.trail)
-        found = self.profile.solve(self.problem.n_rows * lam, self.W, tol * self.null)
+        self.profile = self.profile or (
+            NormProfile(self.problem.tiles, self.block, self.trail)
+            if self.penalty == "l12"
+            else LevelProfile(self.problem, PENALTIES[self.penalty], self.W, self.trail)
+        )
+        found = self.profile.solve(self.sizes(lam, lam_sparse), self.W, tol * self.null)
         if found is None:
             self.by_newton = False
             return None
-        self.active, self.scores, self.trail = self.W[:, -1] > 0, found[2], self.profile.trail
-        return found[:2]
+        self.active, self.scores, self.trail = self.W[:, -1] != 0, found.scores, self.profile.trail
+        if self.penalty in TWO_PARTS:
+            self.active |= self.W.any(axis=1)
+        return found.objective, found.gap
 
     def by_sweeps(self, lam: float, lam_sparse: float, tol: float) -> tuple[float, float]:
         objective, gap = self.survey(lam, lam_sparse)
@@ -132,15 +142,16 @@ class _Descent:
         return self.improve(lam, lam_sparse, objective, gap, tol, MAX_ROUNDS)
 
     def solve(self, lam: float, lam_sparse: float, tol: float) -> GroupSolution:
-        found = self.by_norms(lam, tol) if self.by_newton else None
+        found = self.by_levels(lam, lam_sparse, tol) if self.by_newton else None
         objective, gap = found or self.by_sweeps(lam, lam_sparse, tol)
         gap = max(gap, 0.0) / self.null if self.null else 0.0
         active = np.flatnonzero(self.active)
         objective /= self.problem.n_rows
         shrink = 1 / self.scores.max(initial=1.0)
+        holds_from = self.profile.holds_from / self.problem.n_rows if found and self.profile else np.inf
         return GroupSolution(
             self.penalty, lam, lam_sparse, len(self.W), active, self.W[active], objective, gap, gap <= tol,
-            shrink, self.problem.widths, self.trail,
+            shrink, self.problem.widths, self.trail, holds_from,
         )  # fmt: skip
 
     def sizes(self, lam: float, lam_sparse: float) -> kernels.Penalty:

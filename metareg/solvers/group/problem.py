@@ -44,6 +44,10 @@ class GroupProblem:
     def tiles(self) -> Tiles:
         return Tiles(self.data)
 
+    @lazy
+    def by_rows(self) -> Floats:
+        return np.ascontiguousarray(self.data[0].T)
+
     def in_data_units(self, penalised: Floats) -> tuple[Floats, Floats]:
         """All coefficients (p, T) and the intercepts (T,) that go with the solver's (penalised, T)."""
         n_tasks = penalised.shape[1]

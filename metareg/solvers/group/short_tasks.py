@@ -1,4 +1,4 @@
-"""Newton's method for the "l12" penalty on many tasks of a few rows, where sweeps crawl.
+"""The profile of the "l12" penalty.
 
 With η_j the norm of row j of W, and K_t = lam I + X_t diag(η) X_tᵀ, the least objective for a given η is
 
@@ -20,27 +20,10 @@ from metareg._moments import totals
 from metareg._runtime import checkpoint
 from metareg._types import Floats, Ints
 from metareg.solvers.group.kernels import Data
+from metareg.solvers.group.newton import Point, Profile, Quadratic, Trail
 
-# A step costs about as much as (a task's rows + the rows of W) / 20 sweeps, and sweeps need hundreds.
-_MOST_ROWS = 150
-_TALLEST = 16
-# With fewer tasks than this, sweeps are done before this method has been loaded.
-_LEAST_TASKS = 200
-_MOST_STEPS = 30
-_MOST_HALVINGS = 20
-# At a small lam the objective itself is under a search's tolerance, and any start would pass for a solution.
-_ROUGHEST = 2e-4
 _TILE = 64
 _CACHED_TILES = 4
-
-Trail = tuple[tuple[float, Floats], ...]
-"""log lam and η at a path's last two solutions."""
-
-
-def suits(data: Data) -> bool:
-    heights = np.diff(data[1]).astype(float)
-    few_rows = 0 < len(data[0]) <= _MOST_ROWS
-    return few_rows and len(heights) >= _LEAST_TASKS and heights @ heights <= _TALLEST * heights.sum()
 
 
 @kernel
@@ -135,12 +118,9 @@ def _coefficients(pulls: Floats, tile: Ints, lane: Ints, eta: Floats, W: Floats)
 
 
 @dataclass(frozen=True, eq=False)
-class _Point:
-    eta: Floats
-    value: float  # 2 f / lam
-    squares: Floats  # each block's squared dual norm; the gradient of ``value`` is 1 less this
-    objective: float
-    gap: float
+class _Point(Point):
+    """The levels are η, and the value is 2 f / lam."""
+
     unit: Floats  # u, whitened and of length 1
 
 
@@ -159,53 +139,31 @@ class Tiles:
         self.X[row, :, lane], self.targets[:, row, lane] = data[0].T, (data[2], data[3])
 
 
-class Profile:
-    """f along a path, for rows of W in these blocks. ``factors`` and ``pulls`` belong to the point last visited."""
+class NormProfile(Profile[_Point]):
+    """f along a path, for rows of W in these blocks."""
+
+    remembered, brisk = 2, 0.0
 
     def __init__(self, tiles: Tiles, block: Ints, trail: Trail) -> None:
-        self.tiles, self.block, self.trail, self.lam = tiles, block, trail, np.inf
+        super().__init__(trail)
+        self.tiles, self.block = tiles, block
         self.used = np.empty(0, dtype=bool)  # the blocks that were not zero at the last Hessian
         self.factors = np.empty((len(tiles.X), tiles.starts[1], _TILE))
         self.pulls = np.empty((len(tiles.starts) - 1, len(block), _TILE))
 
-    def solve(self, lam: float, W: Floats, target: float) -> tuple[float, float, Floats] | None:
-        """Move W until the gap is at most ``target``: its objective, gap and rows' dual norms. None if it stalls."""
-        self.lam = lam
-        point = self.at(self._start(W))
-        for step in range(_MOST_STEPS):
-            # A row that ought to enter gets its turn even when the gap is already small.
-            near = point.gap <= min(target, _ROUGHEST * point.objective)
-            if near and not (point.squares[point.eta == 0] > 1 + 1e-11).any():
-                self.trail = (*self.trail[-1:], (np.log(lam), point.eta))
-                _coefficients(self.pulls, self.tiles.tile, self.tiles.lane, point.eta[self.block], W)
-                return point.objective, point.gap, np.sqrt(point.squares)[self.block]
-            # A Hessian costs more than two visits, so each lam first tries the last one.
-            if step or not np.array_equal(self.used, point.eta > 0):
-                self._weigh(point)
-            goal = self.newton(point)
-            trials = (self.at(goal + (1 - 0.5**k) * (point.eta - goal)) for k in range(_MOST_HALVINGS))
-            better = next((trial for trial in trials if trial.value <= point.value * (1 + 1e-13)), None)
-            if better is None:
-                break
-            point = better
-        return None
-
-    def _start(self, W: Floats) -> Floats:
-        """η carried on from the last two solutions, or else W's own."""
-        if len(self.trail) == 2:
-            (far, older), (near, last) = self.trail
-            if 0 < near - np.log(self.lam) < 2 * (far - near):
-                return np.maximum(last + (last - older) * (near - np.log(self.lam)) / (far - near), last / 2)
-        return np.sqrt(totals(self.block, np.einsum("jt,jt->j", W[:, :-1], W[:, :-1])))
+    def start(self, W: Floats) -> Floats:
+        ahead = self.carried_on()
+        return np.sqrt(totals(self.block, np.einsum("jt,jt->j", W[:, :-1], W[:, :-1]))) if ahead is None else ahead
 
     def _runs(self, count: int) -> Iterator[tuple[Ints, Floats]]:
         """The starts and the pulls of so many tiles at a time."""
         for first in range(0, len(self.pulls), count):
             yield self.tiles.starts[first : first + count + 1], self.pulls[first : first + count]
 
-    def at(self, eta: Floats) -> _Point:
+    def at(self, levels: Floats) -> _Point:
         checkpoint()
-        lam, tiles, by_row = self.lam, self.tiles, np.zeros(len(self.block))
+        self.eta = eta = levels
+        lam, tiles, by_row = self.penalty[1], self.tiles, np.zeros(len(self.block))
         e, unit = white = tiles.targets.copy()
         misfit = 0.0
         # A common intercept ties the tasks together. Without one, a few tiles are done while they are in the cache.
@@ -219,10 +177,10 @@ class Profile:
         worst, earned = np.sqrt(squares.max(initial=1.0)), eta @ squares
         loss, paid = lam * (misfit - earned) / 2, lam * (eta @ np.sqrt(squares))
         gap = loss * (1 - 1 / worst) ** 2 + paid - lam * earned / worst
-        return _Point(eta, misfit + eta.sum(), squares, float(loss + paid), gap, unit)
+        entering, scores = bool((squares[eta == 0] > 1 + 1e-11).any()), np.sqrt(squares)[self.block]
+        return _Point(eta, misfit + eta.sum(), 1 - squares, entering, float(loss + paid), gap, scores, unit)
 
-    def _weigh(self, point: _Point) -> None:
-        """Factorise the Hessian at the point last visited."""
+    def weigh(self, point: _Point) -> None:
         products = np.zeros((len(self.block) + 1,) * 2)
         for starts, pulls in self._runs(_CACHED_TILES):
             columns = np.empty((len(products), starts[-1] - starts[0], _TILE))
@@ -231,16 +189,14 @@ class Profile:
             products += columns @ columns.T
         by_row = 2 * (products - np.outer(products[-1], products[-1]))[:-1, :-1]
         firsts = np.flatnonzero(np.diff(self.block, prepend=-1))
-        hessian = np.add.reduceat(np.add.reduceat(by_row, firsts, axis=0), firsts, axis=1)
-        # Equal predictors make it singular, and one that says nothing gives a row of zeros.
-        self.size = np.sqrt(np.maximum(hessian.diagonal(), 1e-30 * hessian.diagonal().max(initial=1e-200)))
-        self.root = np.linalg.cholesky(hessian / np.outer(self.size, self.size) + 1e-9 * np.eye(len(hessian)))
-        self.used = point.eta > 0
+        self.model = Quadratic(np.add.reduceat(np.add.reduceat(by_row, firsts, axis=0), firsts, axis=1))
+        self.used = point.levels > 0
+
+    def weighed(self, point: _Point) -> bool:
+        return np.array_equal(self.used, point.levels > 0)
 
     def newton(self, point: _Point) -> Floats:
-        """The least of the quadratic model, over η ≥ 0."""
-        from scipy.optimize import nnls
+        return self.model.least(point.levels, point.slope)
 
-        root, size = self.root, self.size
-        target = root.T @ (size * point.eta) + np.linalg.solve(root, (point.squares - 1) / size)
-        return nnls(root.T, target, maxiter=30 * len(size))[0] / size
+    def write(self, W: Floats) -> None:
+        _coefficients(self.pulls, self.tiles.tile, self.tiles.lane, self.eta[self.block], W)
