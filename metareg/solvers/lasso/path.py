@@ -61,7 +61,8 @@ def solve_lasso(
     steps, wanted = with_waypoints(lams, score.max(initial=0.0))
     working = _WorkingSet(loss)
     growth = p if _is_small(loss) else _LEAST_GROWTH
-    new = largest_scores(score, outside, growth)
+    guess = loss.guess[outside[loss.guess]] if isinstance(loss, RowLoss) else ()
+    new = np.asarray(guess) if len(guess) else largest_scores(score, outside, growth)
 
     pieces: list[tuple[Floats, Floats, Floats]] = []
     done, stalls, last_objective = 0, 0, np.inf
