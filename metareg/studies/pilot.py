@@ -22,7 +22,7 @@ def read_pilot(pilot: Any) -> dict[str, Any]:
     if fit.schema.is_tied:
         raise OptionError(
             "plan simulates independent tasks with independent, equally noisy rows, and this pilot has a second "
-            "grouping, a noise formula or serial. The nearest is pilot.simulate(), which draws responses for its design."
+            "grouping, a noise formula or serial. The nearest is pilot.simulate(), which draws new responses."
         )
     inputs: dict[str, Any] = {"p": int(fit.candidates.sum()), "family": fit.schema.family}
     if not fit.schema.has_trials:  # a simulated row is one trial

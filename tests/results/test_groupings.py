@@ -179,8 +179,8 @@ def test_selection_and_tests_find_the_effects_at_every_level(design):
     data, effects = studies.study(design, 0, True)
     fit = mr.fit_meta(f"y ~ . + {studies.DESIGNS[design][0]}", data)
     assert fit.support == list(effects) and not fit.tidy().unclear.any()
-    strongest = fit.infer().tidy().nsmallest(len(effects), "p_value")
-    assert set(strongest.term) == set(effects) and (strongest.q_value < 0.1).all()
+    found = set(fit.infer().discoveries)
+    assert found >= set(effects) and len(found) <= len(effects) + 1
     df = fit.infer().tidy().set_index("term").df
     assert all(
         df[f"{name}0"] < levels.nunique() for name, levels in data.filter(regex="[a-z]$").drop(columns="y").items()

@@ -100,7 +100,7 @@ def _finding(fit: MetaFitted) -> str:
         names = term_names(schema, varying, whole=True)
         noun, verb = ("effect", "varies") if len(names) == 1 else ("effects", "vary")
         sentences.append(f"The {noun} of {listing(names, 3)} {verb} by task.")
-    sentences.insert(1, omitted_sentence(fit.omitted) if len(index) else "")
+    sentences.insert(1, omitted_sentence(fit.omitted, bool(len(index))))
     return " ".join(filter(None, sentences))
 
 

@@ -81,12 +81,12 @@ def _rho(value: float) -> str:
     return number(value, int(np.clip(1 - np.floor(np.log10(max(1 - abs(value), 1e-9))), 2, 9)))
 
 
-def omitted_sentence(omitted: Omitted | None) -> str:
+def omitted_sentence(omitted: Omitted | None, found: bool = True) -> str:
     """For a headline."""
     if omitted is None:
         return ""
     which = "a grouping" if omitted.column is None else f"the grouping by {clip(omitted.column, 30)}"
-    return f"These findings may be false, because the model leaves out {which}: see the notes."
+    return f"{'These' if found else 'Any'} findings may be false, because the model leaves out {which}: see the notes."
 
 
 def omitted_notes(omitted: Omitted | None) -> list[str]:
