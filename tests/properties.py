@@ -56,6 +56,12 @@ class Case:
     def selects(self):
         return self.function != "fit_mixed" and "keep" not in self.options
 
+    @property
+    def goes_by_column(self):
+        """A penalty is on columns, and so are the independent slopes that fit_meta adds to a random intercept."""
+        adds_slopes = self.function == "fit_meta" and "(1 | g)" in self.rest
+        return self.selects or (adds_slopes and any(len(term) > 1 for term in self.fixed))
+
     @cached_property
     def fit(self):
         return getattr(mr, self.function)(self.formula, self.data, "g", **self.options)
@@ -182,13 +188,13 @@ def order_of_terms_and_rows(case):
 
 def order_of_levels(case):
     data = case.data.assign(g=100 - case.data.g)
-    if not case.selects:  # a penalty on a level's contrast depends on the reference
+    if not case.goes_by_column:
         data = data.assign(f=pd.Categorical(data.f, list("cab")), h=pd.Categorical(data.h, list("qp")))
     _same(case, replace(case, data=data), recoded=True)
 
 
 def poly_against_powers(case):
-    if "I(z^2)" in case.fixed and not case.selects:
+    if "I(z^2)" in case.fixed and not case.goes_by_column:
         _same(case, replace(case, fixed=["x", "poly(z, 2)"]), recoded=True)
 
 

@@ -145,7 +145,7 @@ def _cure(text: str, name: str) -> str:
     if re.fullmatch(r"[-+]?\d*,\d+", text):
         return 'Write its decimal comma as a point, as pd.read_csv(path, decimal=",") does.'
     if _DRESSED_NUMBER.fullmatch(text):
-        return "Write it as a plain number, with no currency, percent sign, brackets or thousands separator."
+        return "Write it in plain digits, with no currency, percent sign, brackets or thousands separator."
     return f"Correct it or make it missing; if the column holds categories, write C({clip(quote(name))})."
 
 
