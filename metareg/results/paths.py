@@ -15,7 +15,7 @@ from metareg.models.group.spec import check_penalty
 from metareg.solvers.group.descent import TWO_PARTS, solve_path
 from metareg.solvers.group.problem import group_problem
 from metareg.solvers.lasso.path import solve_lasso
-from metareg.solvers.lasso.quadratic import RowLoss
+from metareg.solvers.lasso.pilot import piloted_loss
 
 
 def _floats(values: Any, name: str) -> Floats:
@@ -88,7 +88,7 @@ def lasso_path(X: Any, y: Any, lams: Any, *, tol: float = 1e-6) -> Floats:
     """
     X, y = check_arrays(X, y)
     lams, at = check_lams(lams)
-    loss = RowLoss(X, y)
+    loss = piloted_loss(X, y, lams[-1])
     # X'y shows a bad value without another pass over X, unless BLAS skipped its row for a zero in y.
     if not (np.isfinite(loss.xty).all() and np.isfinite(loss.yty) and np.isfinite(X[y == 0]).all()):
         require_finite(X, y)
