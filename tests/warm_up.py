@@ -22,6 +22,7 @@ def study(**options):
 def group_norms():
     for data in (study(), study(tasks=200, rows_per_task=3)):
         mr.group_path(data[["x1", "x2", "x3"]], data.y, data.task, [0.01])
+    mr.group_path(data[["x1", "x2", "x3"]], data.y, data.task, [0.01], penalty="l1inf")
     mr.fit_group("y ~ .", study(), "task", select="terms", lam=0.05)
 
 
