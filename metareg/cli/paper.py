@@ -71,7 +71,8 @@ def anova(arguments: Namespace) -> None:
     fits = [metareg.load(path) for path in arguments.fits]
     if not isinstance(fits[0], MixedFit):
         raise OptionError("anova is for fits of --model mixed. For --model meta, use fit --infer.")
-    _show_frame(fits[0].anova(*fits[1:], **given(arguments, ["type"]), **_bootstrap(arguments)), arguments)
+    first: Any = fits[0]
+    _show_frame(first.anova(*fits[1:], **given(arguments, ["type"]), **_bootstrap(arguments)), arguments)
 
 
 def variances(arguments: Namespace) -> None:
