@@ -243,3 +243,10 @@ def test_compare_holds_out_whole_outer_groups_and_stretches_of_time():
     data = studies.drifting(0, tasks=6, p=2)[0].sample(frac=1, random_state=0)
     found = mr.compare("y ~ x0", data, "task", models=["mean", "meta"], serial="time")
     assert (found._standings.splits.fold == data.time // 4).all()
+
+
+@pytest.mark.parametrize("change", [{"formula": ". ~ . + (1 | time)"}, {"serial": "time"}])
+def test_update_asks_for_a_column_that_the_fit_left_out(change):
+    fit = mr.fit_meta("y ~ . - time", studies.drifting(0, tasks=6, p=2)[0], "task")
+    with pytest.raises(mr.OptionError, match="no copy of time"):
+        fit.update(**change)

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -15,7 +16,7 @@ from metareg._words import count, listing
 from metareg.describe.sections.common import not_converged
 from metareg.describe.sections.stability import stability_section
 from metareg.design.arrays import Design, new_cases
-from metareg.design.formula.terms import parse_formula, updated
+from metareg.design.formula.terms import factor_columns, parse_formula, updated
 from metareg.design.limits import within_memory
 from metareg.design.prepare import prepare
 from metareg.design.schema import usable_rows
@@ -306,7 +307,7 @@ class Fit(HasMeans, Predictor):
             kept.pop("layer", None)
         options = kept | options
         if data is None:
-            data = self._training_frame(formula)
+            data = self._training_frame(formula, [task, *map(options.get, ("serial", "weights", "folds"))])
             if (features := self._model.own_table().features) is not None:
                 options.setdefault("features", features)
         return type(self)._function(formula, data, self._task_in(formula, data) if task is None else task, **options)
@@ -319,13 +320,14 @@ class Fit(HasMeans, Predictor):
         bars = parse_formula(formula, column_names(data)).bars_on(schema.roles.groups[0])
         return self._call.task if bars else None
 
-    def _training_frame(self, formula: str) -> pd.DataFrame:
+    def _training_frame(self, formula: str, roles: list[Any]) -> pd.DataFrame:
         """The fit's own rows, with an empty stand-in for each column that the formula only removes."""
         schema = self._model.schema
         frame = schema.frame(self._model.own_table())
         frame = frame.reindex(columns=[*frame.columns, *schema.removed])
-        terms = parse_formula(formula, column_names(frame), schema.roles.columns).terms
-        lacking = set(schema.removed).intersection(factor for term in terms for factor in term)
+        parsed = parse_formula(formula, column_names(frame), schema.roles.columns)
+        factors = [*chain(*parsed.terms, *parsed.groups), *parsed.extras]
+        lacking = set(schema.removed).intersection([*map(str, roles), *chain(*map(factor_columns, factors))])
         if lacking:
             raise OptionError(f"The fit kept no copy of {listing(sorted(lacking))}. Pass update(..., data=data).")
         return frame
