@@ -138,7 +138,7 @@ def parents(inner: Ints, outer: Ints) -> Ints | None:
     return parent if (parent[inner] == outer).all() else None
 
 
-def combined(codes: Sequence[Ints]) -> Ints:
+def combined(codes: Sequence[Ints] | Ints) -> Ints:
     """A code for each combination that occurs, in the order of the combinations."""
     cells = np.unique(codes[0], return_inverse=True)[1]
     for more in codes[1:]:

@@ -14,6 +14,8 @@ def _panels(blocks: Sequence[Block]) -> list[tuple[list[Block], list[Block]]]:
     """Words and tables, each run of them with the charts that follow it."""
     panels: list[tuple[list[Block], list[Block]]] = [([], [])]
     for block in blocks:
+        if isinstance(block, Chart) and not block.reported:
+            continue
         if panels[-1][1] and not isinstance(block, Chart):
             panels.append(([], []))
         panels[-1][isinstance(block, Chart)].append(block)

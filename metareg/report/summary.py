@@ -57,6 +57,8 @@ class Chart:
     """In inches, at a width of 4.6."""
     trouble: str = ""
     """A sentence on what is amiss in it, if anything is."""
+    reported: bool = True
+    """False leaves it to ``plot``, where the report has another that shows the same."""
 
 
 Block = Text | Facts | Grid | Chart

@@ -197,7 +197,8 @@ def _effects_chart(part: RandomPart, levels: Levels, kind: str) -> list[Block]:
     if n_levels > charts.MOST_ROWS:
         caption += f" {charts.MOST_ROWS} are shown, evenly spaced in rank from the highest to the lowest."
     draw = partial(_draw_effects, part, levels, column)
-    return [Chart(kind, caption, draw, charts.height(min(n_levels, charts.MOST_ROWS)))]
+    is_level = kind == "random" and not part.is_slope[column]  # which the checks of the model chart
+    return [Chart(kind, caption, draw, charts.height(min(n_levels, charts.MOST_ROWS)), reported=not is_level)]
 
 
 def _aspect(part: RandomPart, column: int) -> str:

@@ -108,13 +108,8 @@ class LikelihoodFitted(SparseMixedFitted, MetaFitted):
         model, data = self.unpenalised, self.support_data
         model = replace(model, vcov_root=model.vcov_root * np.sqrt(self.overdispersion))
         if (other := self.variance_fit[0]) is not self.unpenalised:
-            spread = {
-                "sigma": other.sigma,
-                "others": other.others,
-                "noise": other.noise,
-                "noise_root": other.noise_root,
-            }
-            model = replace(model, **spread, **vars(other.components[0]))
+            model = replace(model, sigma=other.sigma, others=other.others, **vars(other.components[0]))
+            model = replace(model, noise=other.noise, noise_root=other.noise_root)
         coef = self._estimated()
         return model if coef is None else with_coef(model, data, coef)
 

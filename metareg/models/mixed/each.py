@@ -186,7 +186,7 @@ class _Work:
     def _figures(self, name: str, fit: MixedFitted) -> Figures:
         model, kept, (error, df, _) = fit.mixed, ~fit.mixed.aliased, fit.tests
         singular = any(each.rank < len(each.covariance) for each in model.components)
-        tests = (values[None, kept] for values in (model.coef, error, df))
+        tests: list[Any] = [values[None, kept] for values in (model.coef, error, df)]
         figures = (model.sigma if model.family.linear else np.nan, model.loglik, singular, model.converged)
         own = (np.array([value]) for value in (*figures, self.warns(fit)))
         return Figures(np.array([self.place[name]]), _terms(fit), model.n_rows, *tests, *own)

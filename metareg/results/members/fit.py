@@ -15,7 +15,7 @@ from metareg._checks import fraction as proportion
 from metareg._words import count, listing
 from metareg.describe.sections.common import not_converged
 from metareg.describe.sections.stability import stability_section
-from metareg.design.arrays import Design, new_cases
+from metareg.design.arrays import Cases, Design, new_cases
 from metareg.design.formula.terms import factor_columns, parse_formula, updated
 from metareg.design.limits import within_memory
 from metareg.design.prepare import prepare
@@ -189,6 +189,7 @@ class Fit(HasMeans, Predictor):
             places = [schema.place_of("level", name) for name in (level if isinstance(level, Iterable) else [level])]
             used = [k in places for k in range(len(schema.groupings))]
         population = isinstance(level, str) and level == "population" and interval == "confidence"
+        cases: Cases
         if data is None:
             cases, tasks = model.design, model.design.tasks if used[0] else None
         else:

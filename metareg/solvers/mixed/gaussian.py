@@ -56,7 +56,7 @@ def solve_sums(
 ) -> MixedSolution:
     """Fit from the tasks' sums. ``start`` is a relative covariance Ψ in the units of Z, (q, q)."""
     kept, gram, aliased = _full_rank(sums)
-    if sums.layout is None and is_small(*kept.heads.shape, pattern):
+    if sums.layout is None and is_small(len(kept.heads), len(gram), pattern):
         found = minimise_small(kept, kept.heads[None], kept.within[None], pattern, reml, start, tol)
         best = Optimum(*(each[0] for each in found))
     else:
