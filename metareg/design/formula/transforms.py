@@ -111,7 +111,7 @@ def bs(
     if not memory:
         low, high = _bounds(x, boundary_knots)
         bounds = [low if lower_bound is None else lower_bound, high if upper_bound is None else upper_bound]
-        _learn_knots(memory, np.clip(x, *bounds), df, knots, order, bounds)
+        _learn_knots(memory, np.clip(x, bounds[0], bounds[1]), df, knots, order, bounds)
     low, high = memory["bounds"]
     known = ~np.isnan(x)
     outside = x[(x < low) | (x > high)]

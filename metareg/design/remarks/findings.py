@@ -11,7 +11,7 @@ import pandas as pd
 from metareg._types import Floats, Ints
 from metareg._words import clip, count, listing
 from metareg.design.formula.recipe import Recipe
-from metareg.design.formula.terms import Factor, Formula, factor_columns, spell_factor
+from metareg.design.formula.terms import Bar, Factor, Formula, factor_columns, spell_factor
 from metareg.design.remarks.survey import Numbers, Survey, copies, missing_codes, row_counters, survey, total_rows
 from metareg.design.syntax import Node, is_condition, quote
 from metareg.design.table.columns import Table
@@ -58,7 +58,8 @@ def _lone_booleans(formula: Formula, recipe: Recipe, table: Table) -> Iterator[R
 
     categorical = {variable.text for variable in recipe.variables if variable.levels}
     lone: dict[str, None] = {}
-    for part in (formula, *formula.bars):
+    parts: list[Formula | Bar] = [formula, *formula.bars]
+    for part in parts:
         suspects = [(term, factor) for term in part.terms for factor in term if is_boolean(factor)]
         margins = set(map(frozenset, part.terms)) if suspects else set()
         if suspects and (part.intercept or any(len(t) == 1 and spell_factor(t[0]) in categorical for t in part.terms)):

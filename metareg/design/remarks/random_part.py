@@ -19,7 +19,8 @@ _WIDEST = 20  # correlated effects; a wider block is refused later
 
 def remarks_on_random_part(design: Design, fixed: Ints) -> tuple[Remark, ...]:
     """Each is worth a warning. ``fixed`` are the design's columns that are sure to be in the model."""
-    schema, remarks = design.schema, []
+    schema = design.schema
+    remarks: list[Remark] = []
     own = Pattern((1,) if schema.random is None else schema.random.blocks)
     Z = np.ones((len(design.y), 1)) if design.Z is None else design.Z
     groupings = (Grouping(design.tasks, len(schema.sizes), Z, own), *design.others)
