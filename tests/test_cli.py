@@ -274,6 +274,8 @@ def test_every_option_of_a_study_has_a_flag_that_reaches_it(run, monkeypatch, co
         raise mr.OptionError(json.dumps(options))
 
     values = {"family": "poisson", "intercept": "random", "holdout": "tasks", "layer": "raw", "weights": "a"}
+    if command == "compare":
+        values |= {"method": "similar", "noise": "task", "serial": "b", "slopes": "each"}
     parameters = inspect.signature(getattr(mr, command)).parameters
     names = set(parameters) - {"formula", "data", "task", "models", "pilot", "progress"}
     options = {name: values.get(name, number) for number, name in enumerate(sorted(names))}

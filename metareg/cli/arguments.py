@@ -9,6 +9,13 @@ from metareg.cli.paper_arguments import add_paper_commands, file_path
 MODELS = ("meta", "group", "spats", "mixed")
 # Spelt out, since importing their module would make --help wait for NumPy.
 FAMILIES = ("gaussian", "binomial", "poisson", "negative_binomial", "gamma")
+_METHODS = ("shrink", "similar", "lasso")
+
+
+def _counts(text: str) -> int | list[int]:
+    if not all(part.strip().isdigit() for part in text.split(",")):
+        raise argparse.ArgumentTypeError(f"write a whole number, or several as in 0,3,10, not {text!r}")
+    return [int(part) for part in text.split(",")] if "," in text else int(text)
 
 
 def _number_or_name(text: str) -> float | int | str:
@@ -48,6 +55,11 @@ def _add_study(command: argparse.ArgumentParser) -> None:
         choices=["task", "random", "common", "none"],
         help="(default: task; random with a bar term or another family)",
     )
+    add = command.add_argument
+    add("--folds", type=_number_or_name, help="a number of folds, or a column that assigns them")
+    add("--noise", help='task: a noise level for each task; or a formula, as "~ sex" (default: common)')
+    add("--serial", metavar="COLUMN", help="times, over which a task's errors correlate")
+    add("--slopes", choices=["shared", "each", "correlated"], help="how the selected slopes vary (default: shared)")
 
 
 def _add_outputs(command: argparse.ArgumentParser, save: bool = False) -> None:
@@ -69,13 +81,10 @@ def _add_fit(command: argparse.ArgumentParser) -> None:
     add("--model", choices=MODELS, default="meta", help="mixed has no penalty (default: meta)")
     add("--lam", type=_number_or_name, help="a number, cv or cv1se; for meta also auto (its default) and theory")
     add("--standardize", action=argparse.BooleanOptionalAction, help="penalise at unit SD (default: yes)")
-    add("--folds", type=_number_or_name, help="a number of folds, or a column that assigns them")
     add("--keep", action="append", metavar="TERM", help="a term that is never penalised; repeatable")
     add("--tol", type=float, help="the largest relative duality gap (default: 1e-6)")
     add("--select", choices=["columns", "terms"], help="terms: a factor or spline enters whole (default: columns)")
     add("--errors", choices=["task", "model"], help="from the tasks' spread, or the likelihood (mixed's default)")
-    add("--noise", help='task: a noise level for each task; or a formula, as "~ sex" (default: common)')
-    add("--serial", metavar="COLUMN", help="times, over which a task's errors correlate")
     _add_running(command)
     _add_outputs(command, save=True)
     add("--means", action="append", metavar="FACTOR", help="add its marginal means and their pairs; repeatable")
@@ -84,7 +93,6 @@ def _add_fit(command: argparse.ArgumentParser) -> None:
     add("--infer", action="store_true", help="test every predictor, in a way that is valid after selection")
     add("--fdr", type=float, help="the false discovery rate for --infer (default: 0.1)")
     add("--terms", action="append", metavar="TERM", help="test only this term; repeatable")
-    add("--slopes", choices=["shared", "each", "correlated"], help="how the selected slopes vary (default: shared)")
     add("--l1-ratio", type=float, metavar="SHARE", help="below 1, the elastic net (default: 1)")
     add(
         "--penalty-factor",
@@ -158,14 +166,20 @@ def parser() -> argparse.ArgumentParser:
     adapt = command("adapt", "fit new tasks from a few of their rows")
     adapt.add_argument("model", type=file_path, help="from fit --save")
     _add_table(adapt, "the rows of one new task, or of many")
-    adapt.add_argument("--method", choices=["shrink", "similar", "lasso"], help="(default: shrink)")
+    adapt.add_argument("--method", choices=_METHODS, help="(default: shrink)")
     _add_outputs(adapt, save=True)
 
     compare = command("compare", "score models on held-out data")
     _add_study(compare)
     compare.add_argument("--models", type=lambda text: text.split(","), help="such as pooled,meta,group (default: all)")
     compare.add_argument("--holdout", choices=["rows", "tasks"], help="new rows (default) or new tasks")
-    compare.add_argument("--shots", type=int, metavar="N", help="rows that a new task is seen through (default: 5)")
+    compare.add_argument(
+        "--shots",
+        type=_counts,
+        metavar="N",
+        help="rows that a new task is seen through (default: 5); 0,3,10 gives a curve",
+    )
+    compare.add_argument("--method", choices=_METHODS, help="of adapting to a new task (default: shrink)")
     compare.add_argument("--splits", type=int, metavar="N", help="(default: 5)")
     _add_running(compare)
     _add_outputs(compare)

@@ -27,6 +27,10 @@ _FIT_OPTIONS = (
     *("tol", "seed", "n_jobs", "l1_ratio", "penalty_factor", "reml", "penalty", "lam_sparse", "sparsity", "common"),
     *("structure", "kernel", "serial", "slopes"),
 )
+_COMPARE_OPTIONS = (
+    *("models", "family", "layer", "intercept", "holdout", "shots", "method", "splits", "folds", "weights", "noise"),
+    *("serial", "slopes", "seed", "n_jobs"),
+)
 _PLAN_OPTIONS = (
     *("p", "k", "rows_per_task", "effect", "noise", "task_sd", "intercept_sd", "family", "baseline", "theta"),
     *("intercept", "power", "seed", "n_jobs"),
@@ -155,9 +159,7 @@ def _adapt(arguments: Namespace) -> None:
 
 
 def _compare(arguments: Namespace) -> None:
-    options = given(
-        arguments, ("models", "family", "layer", "intercept", "holdout", "shots", "splits", "weights", "seed", "n_jobs")
-    )
+    options = given(arguments, _COMPARE_OPTIONS)
     result = metareg.compare(arguments.formula, read_study(arguments), arguments.task, **options)
     _show(result, arguments, best=result.best, table=records(result.table.reset_index()))
 
