@@ -25,10 +25,10 @@ from metareg.design.formula.terms import (
     spell_factor,
     term_name,
 )
+from metareg.design.identifiable import remarks_on_random_part
 from metareg.design.levels import Group, Levels, distinct_labels, nesting
 from metareg.design.noise_coding import learn_noise
 from metareg.design.remarks.findings import remarks_on_table
-from metareg.design.remarks.random_part import remarks_on_random_part
 from metareg.design.schema import Census, Roles, Schema, prior_weights, require_rows, usable_rows
 from metareg.design.table.columns import Table, copy_table, require_columns
 from metareg.design.table.frames import check_layer, column_labels
