@@ -91,6 +91,7 @@ def claims() -> list[tuple[str, str, Measure]]:
     null, around_zero = Setting(), Setting(varying=5, task_sd=0.5)
     nothing = {
         "each task's x and y scaled by exp(0.7 z)": replace(null, scaled=0.7),
+        "the same by exp(z), with 40 tasks of 6 rows and 80 predictors": Setting((6,) * 40, 80, scaled=1.0),
         "rows AR(1) at 0.8, in x and the noise": replace(null, serial=0.8),
         "slopes vary around zero; one task of 500 rows, eleven of 10": replace(around_zero, sizes=DOMINANT),
         "the same, with tasks of 5 to 300 rows": replace(around_zero, sizes=GRADED),

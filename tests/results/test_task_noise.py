@@ -147,3 +147,23 @@ def test_what_it_refuses():
         fitted("meta", data.assign(task=data.index), intercept="common")
     with pytest.raises(mr.OptionError, match="weights of its own"):
         fitted("mixed", data).anova(mr.fit_mixed("y ~ x0", data, "task", noise="task"))
+
+
+@pytest.mark.parametrize("function", [mr.fit_meta, mr.fit_mixed])
+def test_another_groupings_effects_do_not_pass_for_noise(function):
+    data, sd = draw(10)
+    data["item"] = np.tile(np.arange(20), 20)
+    data["y"] += 4 * np.random.default_rng(0).normal(size=20)[data.item]
+    fit = function("y ~ . + (1 | task) + (1 | item)", data, noise="task")
+    assert np.abs(np.log(fit.task_sigma / sd)).median() < 0.25
+    assert fit.infer().discoveries == TRUE if function is mr.fit_meta else fit.anova().p_value[:3].max() < 1e-4
+
+
+def test_similar_tasks_give_a_new_one_its_own_noise_too():
+    data, sd = draw(11, tasks=30, rows=60)
+    first, fit = data.groupby("task").cumcount() < 15, fitted("meta", data[data.task < 20])
+    novel = fit.adapt(data[first & (data.task >= 20)], method="similar")
+    rows = data[~first & (data.task >= 20)]
+    limits = novel.predict(rows, interval="prediction")
+    assert 0.9 < rows.y.between(limits.lower, limits.upper).mean() < 0.99
+    assert np.corrcoef(np.log((limits.upper - limits.lower).groupby(rows.task).mean()), np.log(sd[20:]))[0, 1] > 0.9
