@@ -153,6 +153,8 @@ def _coefficients(fit: GroupFitted, order: Ints, common: str) -> list[Block]:
     if _is_logistic(fit):
         text = f"Odds ratios for one unit{shrunk}. Up and Down count the tasks with a ratio above and below 1."
         text += " The mean is geometric." if common == "Mean" else ""
+    if fit.task_noise is not None and common == "Mean":
+        text += " The mean weights each task by its precision."
     caption = advised(text, "confint() gives limits for the common slopes.")
     return [Grid(header, rows, caption, len(order), "task_coef", (0, 6) if two_parts else (0,)), map_chart(fit, order)]
 
