@@ -15,6 +15,7 @@ from metareg.inference.refit import LOST, Refit, share_df
 from metareg.inference.task_rows import TaskRows
 from metareg.solvers.free_terms import inverse_root
 
+# A selected term's share of the residuals, in multiples of its leverage; and a floor, so that an error at most doubles.
 _OVERFIT, _LEAST_LEFT = 2, 0.25
 
 
