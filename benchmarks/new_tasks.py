@@ -20,7 +20,7 @@ from sklearn.preprocessing import StandardScaler
 import metareg as mr
 
 DRAWS = {"ChickWeight": 1500, "Grunfeld": 1500, "sleepstudy": 900}  # of a new task's rows, for each number of rows
-SEEDS = 9
+SEEDS = 6
 
 
 def fit_to(known, family="gaussian"):
@@ -37,7 +37,7 @@ def scored(fit, seen, tested, rival, family="gaussian"):
     own = novel.predict(tested, interval="prediction") if family == "gaussian" else novel.predict(tested).to_frame()
     figures = {"similar": losses(tested.y, own.fit, family), "rival": losses(tested.y, rival, family), "n": 1}
     figures["covered"] = tested.y.between(own.lower, own.upper) if "lower" in own else np.nan
-    return pd.DataFrame(figures).groupby(tested.g).sum().assign(unlike=novel.unlike > 0.5)
+    return pd.DataFrame(figures).groupby(tested.g).sum(min_count=1).assign(unlike=novel.unlike > 0.5)
 
 
 def summed_up(table, units=None):
@@ -54,7 +54,7 @@ def summed_up(table, units=None):
         "ratio": ratio,
         "se": error,
         "typical task": np.exp(np.log(by_task.similar / by_task.rival).mean()),
-        "covered": table.covered.sum() / table.n.sum(),
+        "covered": table.covered.sum(min_count=1) / table.n.sum(),
         "unlike": table.unlike.mean(),
     }
 
@@ -172,7 +172,7 @@ def plain():
 
 PARTS = {
     "panels": lambda: on_panels(PANELS, 420),
-    "others": lambda: on_panels(OTHER_PANELS, 300),
+    "others": lambda: on_panels(OTHER_PANELS, 150),
     "simulated": simulated,
     "binary": lambda: on_panels(BINARY_PANELS, 150),
     "warning": warning,
