@@ -41,6 +41,7 @@ class LevelProfile(Profile[_Point]):
         self.E = np.ascontiguousarray((W[:, :-1] - W[:, -1:] if self.shared else W[:, :-1]).T)
         self.sides = (np.sign(self.E) * (np.abs(self.E) == W[:, -1])).astype(np.int8)
         self.bases = np.full((len(self.E), int(np.diff(self.starts).max()) + 1), -1, np.int16)
+        self.exact = np.zeros(len(self.E), bool)
         self.r, self.moving = np.empty(len(self.y)), np.empty(0, np.intp)  # the levels in the Hessian
         self.last: tuple[kernels.Penalty, _Point] | None = None  # where the latest step began
 
@@ -53,9 +54,11 @@ class LevelProfile(Profile[_Point]):
         _, lam, lam_sparse = self.penalty
         m, zeros, sums = levels[:-1], np.zeros(len(self.norms)), np.zeros((5, len(self.norms)))
         centre, old, cap = (m, zeros, zeros) if self.shared else (zeros, self.levels[:-1], m)
+        if self.shared or self.tied:  # their levels move every residual
+            self.exact[:] = False
         pivots.solve_tasks(
             self.X, self.starts, self.y - levels[-1] * self.u if self.tied else self.y, self.norms,
-            centre, old, cap, lam_sparse, self.E, self.sides, self.bases, self.r, sums,
+            centre, old, cap, lam_sparse, self.E, self.sides, self.bases, self.exact, self.r, sums,
         )  # fmt: skip
         self.levels = levels
         pull = np.append(sums[0] if self.shared else sums[1], self.u @ self.r)
@@ -86,7 +89,7 @@ class LevelProfile(Profile[_Point]):
         out = np.empty((_CACHED_TASKS * self.bases.shape[1], len(self.moving)))
         for first in range(0, len(self.E), _CACHED_TASKS):
             run = slice(first, first + _CACHED_TASKS)
-            tasks = (self.X, self.starts[first:], self.u, self.sides[run], self.bases[run])
+            tasks = (self.X, self.starts[first:], self.u, self.sides[run], self.bases[run], self.exact[run])
             rows = out[: pivots.unexplained(*tasks, not self.shared, columns.astype(np.uint64), out)]
             self.hessian += rows.T @ rows
 

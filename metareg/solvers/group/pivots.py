@@ -7,6 +7,7 @@ For "l1inf" and "dirty" the levels are the caps, and for "shared" the centre.
     E       (T, p)      each task's e
     sides   (T, p)      the sign of each column's product with the task's residual; 0 where that is rounding
     bases   (T, h + 1)  the columns whose e is free to move between two kinks, then -1. They are independent
+    exact   (T,)        whether the residual is only rounding, so that every side is 0
 
 The method is an active set's, from the last solution. A basis is kept as QU, with orthogonal columns in Q (held as
 rows, with ``inverse`` squares) and ones on U's diagonal.
@@ -15,7 +16,7 @@ rows, with ``inverse`` squares) and ones on U's diagonal.
 import numpy as np
 
 from metareg._jit import kernel
-from metareg._types import Floats, Ints
+from metareg._types import Bools, Floats, Ints
 
 # Bound on the rounding error of a column's product with a residual, as a share of the sizes that went into it.
 _ROUNDING = 2.0**-46
@@ -49,7 +50,7 @@ def _append(X: Floats, first: int, h: int, j: int, k: int, Q: Floats, U: Floats,
 @kernel
 def solve_tasks(
     X: Floats, starts: Ints, y: Floats, norms: Floats, centre: Floats, old: Floats, cap: Floats, lam_sparse: float,
-    E: Floats, sides: Ints, bases: Ints, r: Floats, sums: Floats,
+    E: Floats, sides: Ints, bases: Ints, exact: Bools, r: Floats, sums: Floats,
 ) -> None:  # fmt: skip
     """Move E from its solution at the ``old`` caps, and write the residual r. ``norms`` bound a task's columns.
 
@@ -62,6 +63,12 @@ def solve_tasks(
     e, w, g, excess, scales = np.empty(p), np.empty(p), np.empty(p), np.empty(p), 1.0 / norms
     for t in range(len(E)):
         first, h = starts[t], np.int64(starts[t + 1] - starts[t])
+        if exact[t]:  # it stays so while the caps leave it room
+            squeezed = 0
+            for j in range(p):
+                squeezed += abs(E[t, j]) > cap[j]
+            if not squeezed:
+                continue
         # A coefficient that presses on its cap, or is past it, moves with it.
         size = 0.0
         for j in range(p):
@@ -154,6 +161,10 @@ def solve_tasks(
         for j in range(p):
             E[t, j] = e[j]
             sides[t, j] = np.int8(g[j] > noise * norms[j]) - np.int8(g[j] < -noise * norms[j])
+        pressing = 0
+        for j in range(p):
+            pressing += sides[t, j] != 0
+        exact[t] = pressing == 0
         for j in range(p):
             sums[0, j] += g[j]
             sums[1, j] += abs(g[j])
@@ -175,8 +186,9 @@ def _piece(e: float, cap: float, lam_sparse: float, rising: bool) -> tuple[float
 
 @kernel
 def unexplained(
-    X: Floats, starts: Ints, u: Floats, sides: Ints, bases: Ints, signed: bool, columns: Ints, out: Floats
-) -> int:
+    X: Floats, starts: Ints, u: Floats, sides: Ints, bases: Ints, exact: Bools, signed: bool,
+    columns: Ints, out: Floats,
+) -> int:  # fmt: skip
     """Write into ``out`` how the residual falls as each level in ``columns`` rises, and last the intercept.
 
     That is what a task's basis leaves of each column, ``signed`` for a cap. Returns the number of rows written.
@@ -187,10 +199,7 @@ def unexplained(
     for t in range(len(bases)):
         first, h = starts[t], np.int64(starts[t + 1] - starts[t])
         if signed:
-            pressing = 0
-            for j in range(sides.shape[1]):
-                pressing += sides[t, j] != 0
-            if not pressing:  # the task is fitted exactly, with room to spare
+            if exact[t]:
                 continue
             for j in range(m):
                 signs[j] = sides[t, columns[j]]
