@@ -6,6 +6,7 @@ from functools import cache
 from typing import TypeVar
 
 import numpy as np
+import scipy  # loads its submodules on first use
 
 from metareg._types import Floats, Ints
 
@@ -84,17 +85,17 @@ class Pattern:
         A block's columns also become orthogonal, which centres slopes beside an intercept. A covariance C found
         for ZS is SCSᵀ for Z.
         """
-        scaling = np.zeros_like(gram)
-        squares = np.diag(gram)
-        spread = np.sqrt(np.where(squares > 0, squares, 1.0))
+        scaling, squares = np.zeros(gram.shape), gram.diagonal()
+        spread = np.sqrt(squares) + (squares <= 0)
         for block in self.slices:
             if block.stop - block.start == 1:
                 scaling[block, block] = 1 / spread[block]
                 continue
-            correlation = gram[block, block] / np.outer(spread[block], spread[block])
+            correlation = gram[block, block] / (spread[block] * spread[block, None])
             # The ridge is a few roundings: it only keeps a block of collinear columns invertible.
-            root = np.linalg.cholesky(correlation + 1e-14 * np.eye(len(correlation)))
-            scaling[block, block] = np.linalg.inv(root).T / spread[block, None]
+            correlation.flat[:: len(correlation) + 1] += 1e-14
+            root = scipy.linalg.lapack.dpotrf(correlation)[0]
+            scaling[block, block] = scipy.linalg.lapack.dtrtri(root)[0] / spread[block, None]
         if self.shared:
             shared = np.arange(sum(self.blocks), self.n_columns)
             scaling[shared, shared] = 1 / np.sqrt(np.mean(spread[shared] ** 2))

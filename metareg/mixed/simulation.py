@@ -33,9 +33,8 @@ class Simulator:
     def response(self, random: np.random.Generator, new_effects: bool = True) -> Floats:
         model, rows, effects = self.model, self.rows, self.model.all_effects
         if new_effects:
-            roots = [covariance_root(each.covariance) for each in model.components]
             effects = tuple(
-                random.standard_normal(old.shape) @ root.T for old, root in zip(effects, roots, strict=True)
+                random.standard_normal(old.shape) @ root.T for old, root in zip(effects, self._roots, strict=True)
             )
         link = rows.link(model.coef, *effects)
         weights = np.ones(len(link)) if rows.weights is None else rows.weights
@@ -43,6 +42,10 @@ class Simulator:
             return model.family.draw(random, model.family.inverse(link), trials=weights)
         even = model.sigma * random.standard_normal(len(link))
         return link + (even / np.sqrt(weights) if rows.noise is None else self._whitener.solve(even))
+
+    @lazy
+    def _roots(self) -> list[Floats]:
+        return [covariance_root(each.covariance) for each in self.model.components]
 
     @lazy
     def _whitener(self) -> Any:

@@ -87,7 +87,7 @@ def task_chunks(starts: Ints, width: int) -> Iterator[tuple[int, int]]:
 def starts_of(sizes: Ints) -> Ints:
     """Where each of these consecutive runs starts, and where the last ends."""
     starts = np.zeros(len(sizes) + 1, dtype=np.int64)
-    np.cumsum(sizes, out=starts[1:])
+    sizes.cumsum(out=starts[1:])
     return starts
 
 
@@ -104,8 +104,8 @@ def origin_of(X: Floats, y: Floats | None, centre: bool) -> Floats:
     (n, p), shift = X.shape, np.zeros(X.shape[1] + (y is not None))
     if centre and n and p and (X[:, 0] == 1).all():
         step = max(1, n // 256)
-        shift[1:p] = X[::step, 1:].mean(axis=0)
-        shift[p:] = 0.0 if y is None else y[::step].mean()
+        shift[1:p], shift[p:] = X[::step, 1:].sum(axis=0), 0.0 if y is None else y[::step].sum()
+        shift /= len(X[::step])
     return shift
 
 
