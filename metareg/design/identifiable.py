@@ -63,7 +63,7 @@ def _taken_by_fixed(
     X = design.X[:, fixed] - present * design.X[:, fixed].mean(axis=0)
     drawn = grouping.Z * np.random.default_rng(0).normal(size=grouping.n_levels)[grouping.codes, None]
     drawn -= present * drawn.mean(axis=0)
-    X /= np.maximum(np.linalg.norm(X, axis=0), np.finfo(float).tiny)
+    X /= np.maximum(np.abs(X).max(axis=0), np.finfo(float).tiny)
     left = drawn - X @ np.linalg.lstsq(X.T @ X, X.T @ drawn, rcond=1e-12)[0]
     if len(lost := np.flatnonzero((left**2).sum(axis=0) < _NULL * (drawn**2).sum(axis=0))):
         yield Remark(

@@ -14,7 +14,7 @@ from metareg.errors import OptionError
 from metareg.storage.values import Malformed, Record
 
 # The stored members of every fitted model.
-_EVERY_MODELS = ("spread", "serial", "known_tasks", "null_space", "uneven_noise", "omitted")
+_EVERY_MODELS = "spread serial known_tasks null_space uneven_noise omitted"
 # Looked up whole, since what NumPy makes of these annotations differs from version to version.
 _ARRAYS = {Floats: np.floating, Ints: np.integer, Bools: np.bool_}
 
@@ -29,9 +29,13 @@ class Layout:
 
     def __init__(self, cls: type, keys: str, members: str = "", **renamed: str) -> None:
         self.cls = cls
-        self.shapes = {key: shape for key, _, shape in (word.partition(":") for word in keys.split())}
+        self.shapes, self.member_shapes = _shapes(keys), _shapes(members and f"{members} {_EVERY_MODELS}")
         self.fields = {key: renamed.get(key, key) for key in self.shapes}
-        self.members = {key: renamed.get(key, key) for key in [*members.split(), *_EVERY_MODELS] if members}
+        self.members = {key: renamed.get(key, key) for key in self.member_shapes}
+
+
+def _shapes(keys: str) -> dict[str, str]:
+    return {key: shape for key, _, shape in (word.partition(":") for word in keys.split())}
 
 
 def pack(value: Any, layouts: Mapping[type, tuple[str, Layout]]) -> Any:
@@ -63,9 +67,8 @@ def unpack(value: Any, layouts: Mapping[str, Layout], sizes: dict[str, int]) -> 
         raise Malformed(f"{value.kind} has or lacks {sorted(odd)}")
     arguments = {}
     for key, name in layout.fields.items():
-        item = arguments[name] = _typed(unpack(value.fields[key], layouts, sizes), _hints(layout.cls)[name], key)
-        if layout.shapes[key] and item is not None:
-            _check_shape(item.shape, layout.shapes[key].split(","), sizes, key)
+        arguments[name] = _typed(unpack(value.fields[key], layouts, sizes), _hints(layout.cls)[name], key)
+        _check_shape(arguments[name], layout.shapes[key], sizes, key)
     for letter in [letter for letter in sizes if letter.startswith(".")]:
         del sizes[letter]
     if layout.members:
@@ -74,7 +77,8 @@ def unpack(value: Any, layouts: Mapping[str, Layout], sizes: dict[str, int]) -> 
             if key not in layout.members:
                 raise Malformed(f"{value.kind} stores no {key}")
             hint = _hints(getattr(layout.cls, layout.members[key]).compute)["return"]
-            arguments["known"][layout.members[key]] = _typed(unpack(item, layouts, sizes), hint, key)
+            member = arguments["known"][layout.members[key]] = _typed(unpack(item, layouts, sizes), hint, key)
+            _check_shape(member, layout.member_shapes[key], sizes, key)
     try:
         return layout.cls(**arguments)
     except OptionError as error:  # a Spec checks its options
@@ -107,7 +111,10 @@ def _matches(value: Any, hint: Any) -> bool:
     return origin not in (dict, Mapping) or all(_matches(item, parts[1]) for item in value.values())
 
 
-def _check_shape(shape: tuple[int, ...], letters: list[str], sizes: dict[str, int], key: str) -> None:
+def _check_shape(item: Any, spelling: str, sizes: dict[str, int], key: str) -> None:
+    if not spelling or item is None:
+        return
+    shape, letters = item.shape, spelling.split(",")
     if len(shape) != len(letters) or any(
         letter != "_" and sizes.setdefault(letter, size) != size for letter, size in zip(letters, shape, strict=True)
     ):

@@ -24,7 +24,8 @@ MODELS = {
 
 @pytest.mark.parametrize(("function", "spec"), [*(model[:2] for model in MODELS.values()), (mr.fit_mixed, MixedSpec)])
 def test_a_spec_has_its_functions_options_and_defaults(function, spec):
-    assert vars(spec()) == {name: value for name, value in function.__kwdefaults__.items() if name != "features"}
+    options = {name: value for name, value in function.__kwdefaults__.items() if name != "features"}
+    assert vars(spec()) == {"serial": None} | options  # every Spec has that field, and two functions never set it
     with pytest.raises(dataclasses.FrozenInstanceError):
         spec().weights = "w"
 

@@ -68,7 +68,7 @@ def test_what_it_cannot_do_is_refused_by_name(data):
     with pytest.raises(mr.LimitError, match="2,000 predictors"):
         mr.fit_meta("y ~ .", dd.from_pandas(pd.DataFrame(np.ones((2, 2002))).assign(y=1), 1), 0)
     for function in (mr.fit_group, mr.fit_spats, mr.compare):
-        with pytest.raises(mr.DataError, match="Only fit_meta"):
+        with pytest.raises(mr.DataError, match="only by fit_meta and fit_mixed"):
             function("y ~ x1", table, "task")
     fit = mr.fit_meta("y ~ x1", table, "task")
     for member in (lambda: fit.residuals, lambda: fit.task_cov, fit.stability):

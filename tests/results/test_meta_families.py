@@ -110,7 +110,7 @@ def test_what_a_family_cannot_give_is_refused():
         lambda: fit.predict(data, type="class"),
         lambda: fit.update(intercept="task").predict(data, interval="confidence"),
         lambda: fit.update(family="gaussian").tidy(exponentiate=True),
-        lambda: fit.update(family="gamma"),
+        lambda: fit.update(family="tweedie"),
     ):
         with pytest.raises(mr.OptionError):
             request()

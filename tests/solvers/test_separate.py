@@ -14,7 +14,8 @@ def test_each_task_is_at_its_own_optimum(name):
     X, offset = rng.normal(size=(66, 9)) + 3, rng.normal(0, 0.3, 66)
     X[tasks == 2, 4] = 0.1
     y = family.draw(rng, family.inverse(X[:, 0] - 3 + offset))
-    y[:2], y[tasks == 3] = [0, 1], 0
+    if name != "gamma":  # which has no zeros
+        y[:2], y[tasks == 3] = [0, 1], 0
     weights = rng.integers(1, 3, 66) * (np.arange(66) % 7 != 6) * 1.0
     lassos, lams = SeparateLassos(X, y, tasks, family, weights, offset), np.array([0.3, 2, 1, 1])
     lassos.solve(3 * lams)
@@ -25,7 +26,7 @@ def test_each_task_is_at_its_own_optimum(name):
         pull = score @ (X[tasks == t] - 3) / lams[t]
         assert abs(score.sum()) < 0.01 and np.abs(pull).max() < 1.01 and slopes.any()
         np.testing.assert_allclose(pull[slopes != 0], np.sign(slopes[slopes != 0]), atol=0.01)
-    if name != "gaussian":  # a task of zeros
+    if family.discrete:  # a task of zeros
         own = tasks == 3
         assert not fit.coef[3, 1:].any()
         assert np.average(family.inverse(fit.eta[own]), weights=weights[own]) == pytest.approx(

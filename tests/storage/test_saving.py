@@ -84,7 +84,7 @@ def test_the_layouts_are_those_of_the_present_versions_files():
 
 
 def test_a_layout_saves_every_field():
-    only_in_memory = {"Schema": {"subset"}, "Refit": {"covariance"}}
+    only_in_memory = {"Schema": {"subset"}, "Refit": {"covariance", "missed"}}
     for layout in document.LAYOUTS.values():
         fields = {field.name for field in dataclasses.fields(layout.cls)}
         assert fields - set(layout.fields.values()) <= only_in_memory.get(layout.cls.__name__, {"known"})

@@ -103,7 +103,7 @@ class RowSubset:
 
     def extend(self, new: Ints) -> Floats:
         self.index = np.concatenate([self.index, new])
-        if not self.parts and np.array_equal(self.index, self.loss.guess):
+        if not self.parts and len(new) and np.array_equal(self.index, self.loss.guess):
             return self.loss.guessed[-len(new) :, self.index]
         self.parts.append(self.loss.take(new if self.parts else self.index))
         taken = self.parts[-1][:, -len(new) :]

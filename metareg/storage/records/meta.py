@@ -9,8 +9,8 @@ from metareg.storage.layout import Layout
 from metareg.storage.records.every_model import FITTED, PENALISED
 from metareg.storage.records.selection import SPARSE_MEMBERS
 
-_META = f"{SPARSE_MEMBERS} witness refit_vcov in_sample"
-_LIKELIHOOD = f"{_META} linf_bound loss_noise vcov mixed overdispersion task_variation confounded r_squared"
+_META = f"{SPARSE_MEMBERS} witness refit_vcov:_,_ in_sample"
+_LIKELIHOOD = f"{_META} linf_bound loss_noise vcov:_,_ mixed overdispersion task_variation confounded:_ r_squared:_"
 
 LAYOUTS = {
     "meta_likelihood": Layout(LikelihoodFitted, FITTED, _LIKELIHOOD),
