@@ -141,11 +141,17 @@ def parents(inner: Ints, outer: Ints) -> Ints | None:
 
 def combined(codes: Sequence[Ints] | Ints) -> Ints:
     """A code for each combination that occurs, in the order of the combinations."""
-    cells = np.unique(codes[0], return_inverse=True)[1]
+    cells = _ranks(codes[0])
     for more in codes[1:]:
         if parents(cells, more) is None:
-            cells = np.unique(cells * (int(more.max()) + 1) + more, return_inverse=True)[1]
+            cells = _ranks(cells * (int(more.max()) + 1) + more)
     return cells
+
+
+def _ranks(codes: Ints) -> Ints:
+    if codes.min() < 0 or codes.max() > 8 * len(codes):
+        return np.unique(codes, return_inverse=True)[1]
+    return (np.cumsum(np.bincount(codes) > 0) - 1)[codes]
 
 
 def joined(patterns: Sequence[Pattern]) -> tuple[Pattern, list[Ints]]:

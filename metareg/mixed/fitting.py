@@ -26,7 +26,7 @@ from metareg.solvers.laplace.criterion import Rows
 from metareg.solvers.laplace.fit import LaplaceSolution, conditional_modes, solve_laplace
 from metareg.solvers.laplace.joint import JointCriterion
 from metareg.solvers.mixed.covariance import Variances
-from metareg.solvers.mixed.gaussian import solve_sums
+from metareg.solvers.mixed.gaussian import is_small, solve_sums
 from metareg.solvers.mixed.noise_search import solve_with_noise
 from metareg.solvers.mixed.records import MixedSolution, covariance_root
 from metareg.solvers.mixed.sums import TaskSums, task_sums
@@ -35,6 +35,14 @@ from metareg.solvers.mixed.sums import TaskSums, task_sums
 def reduced(data: MixedData, family: Family) -> MixedData:
     """The smallest form of the data that the family's likelihood needs."""
     return data.sums() if isinstance(data, MixedRows) and family.linear and not data.is_tied else data
+
+
+def is_stackable(model: MixedModel, rows: MixedRows) -> bool:
+    """Whether its search is the compiled one, which takes many responses at once."""
+    if not model.family.linear or rows.is_tied or not len(model.coef):
+        return False
+    heads = int(np.minimum(np.bincount(rows.tasks), model.pattern.n_columns).sum())
+    return is_small(heads, len(model.coef) + 1, model.pattern)
 
 
 def laplace_arguments(
@@ -97,7 +105,7 @@ def fit_mixed_model(
     solution = solve_mixed(data, family, pattern, reml=reml, start=start)
     assert solution.aliased is not None
     family, variances = family.with_size(solution.size), variances_of(solution)
-    posterior = posterior_of(data, family, pattern, solution.coef, variances, solution.effects)
+    posterior = posterior_of(data, family, pattern, solution.coef, variances, solution)
     if isinstance(data, TaskSums):
         n_rows, mean, squares = data.n_rows, np.nan, [data.mean_squares]
         counts = [int(np.count_nonzero(np.diff(data.starts))) if pattern.n_columns else len(data.starts) - 1]
@@ -141,21 +149,23 @@ def _rank(covariance: Floats) -> int:
 
 def posterior_of(
     data: MixedData, family: Family, pattern: Pattern, coef: Floats, variances: Variances,
-    modes: Floats | None = None, priors: tuple[LevelEffects, ...] | None = None,
+    found: MixedSolution | None = None, priors: tuple[LevelEffects, ...] | None = None,
 ) -> AnyPosterior:  # fmt: skip
     """Of the effects of the rows' levels, given the rest of a model. A level without rows keeps its prior.
 
-    One grouping's ``modes`` may be known. ``priors`` are those of the other groupings, if not centred on zero.
+    What the solver ``found`` at these values spares work. ``priors`` are those of the other groupings, if not
+    centred on zero.
     """
     relative = variances.groupings[0]
     if isinstance(data, TaskSums):
         return gaussian_posterior(data, coef, relative)
     posterior: AnyPosterior
     if data.others:
-        posterior = _joint(data, family, pattern, coef, variances, priors)
+        posterior = _joint(data, family, pattern, coef, variances, found, priors)
     elif family.linear:
         posterior = gaussian_posterior(data.sums(True, pattern, variances.noise), coef, relative)
     else:
+        modes = None if found is None else found.effects
         if modes is None:
             fixed = data.link(coef)
             modes = conditional_modes(data.Z, data.y, data.tasks, data.n_tasks, family, fixed, data.weights, relative)
@@ -170,34 +180,38 @@ def posterior_of(
 
 def _joint(
     rows: MixedRows, family: Family, pattern: Pattern, coef: Floats, variances: Variances,
-    priors: tuple[LevelEffects, ...] | None,
+    found: MixedSolution | None, priors: tuple[LevelEffects, ...] | None,
 ) -> JointPosterior:  # fmt: skip
     """Each level's effects are its prior mean plus its prior root times standard normal ones, which the rows inform."""
-    groupings = rows.dependence(pattern).groupings
-    known = [
-        LevelEffects.unknown(each.n_levels, relative, len(coef))
-        for each, relative in zip(groupings, variances.groupings, strict=True)
-    ]
+    dependence, factor = rows.dependence(pattern), None
+    groupings, layout = dependence.groupings, dependence.layout
+    roots = [covariance_root(each) for each in variances.groupings]
+    if found is not None and found.factored is not None:
+        roots, factor = layout.each(found.factored[0]), found.factored[1]
+    known = [LevelEffects.unknown(each.n_levels, root, len(coef)) for each, root in zip(groupings, roots, strict=True)]
+    X, fixed = rows.X, rows.link(coef)
     if priors is not None:
         known[1:] = [prior.followed_by(rest) for prior, rest in zip(priors, known[1:], strict=True)]
-    pairs = list(zip(groupings, known, strict=True))
-    fixed = rows.link(coef, *(levels.effects for levels in known))
-    X = rows.X if priors is None else rows.X - sum(levels.pulled(each) for each, levels in pairs)
-    standard = tuple(replace(each, Z=levels.loadings(each)) for each, levels in pairs)
-    dependence = replace(rows.dependence(pattern), groupings=standard)
+        X = X - sum(levels.pulled(each) for each, levels in zip(groupings, known, strict=True))
+        fixed = rows.link(coef, *(levels.effects for levels in known))
+    standard = tuple(replace(each, Z=levels.loadings(each)) for each, levels in zip(groupings, known, strict=True))
     weights, left = rows.weights, rows.y - fixed
     if not family.linear:
-        layout, A = dependence.layout, np.hstack([each.Z for each in standard])
+        A, start = np.hstack([each.Z for each in standard]), np.zeros(layout.size)
+        if found is not None:
+            for modes, effects, root in zip(layout.by_level(start), found.all_effects, roots, strict=True):
+                modes[:] = effects @ np.linalg.pinv(root).T
         as_one = Rows.of(rows.y, np.zeros_like(rows.tasks), 1, weights, None)
         with np.errstate(all="ignore"):
-            found = JointCriterion(X[:, :0], A, as_one, layout, family).modes_for(
-                family, fixed.copy(), A, np.zeros(layout.size)
-            )
-        if found is None or not np.isfinite(found.value):
+            best = JointCriterion(X[:, :0], A, as_one, layout, family).modes_for(family, fixed.copy(), A, start)
+        if best is None or not np.isfinite(best.value):
             raise DataError("The fitted means overflow. Check that the offset is on the link's scale.")
-        information, response = family.working(rows.y, found.eta)
+        information, response = family.working(rows.y, best.eta)
         weights, left = information * (1.0 if weights is None else weights), response - fixed
-    return joint_posterior(dependence, known, X, left, weights, variances.noise)
+    columns, U, weights, _ = replace(dependence, groupings=standard).evened(
+        np.column_stack([X, left]), weights, variances.noise
+    )
+    return joint_posterior(layout, known, columns, U, weights, factor)
 
 
 def with_coef(model: MixedModel, data: MixedData, coef: Floats) -> MixedModel:

@@ -9,9 +9,8 @@ import numpy as np
 from metareg._types import Floats, Ints
 from metareg.groupings import Grouping
 from metareg.mixed.rows import MixedRows
-from metareg.solvers.mixed.covariance import Dependence
 from metareg.solvers.mixed.records import covariance_root
-from metareg.solvers.mixed.sparse import Factor
+from metareg.solvers.mixed.sparse import Factor, Layout
 from metareg.solvers.mixed.sums import TaskSums
 
 
@@ -103,9 +102,9 @@ class LevelEffects:
     origin: int = 0  # where its v start among all groupings'
 
     @classmethod
-    def unknown(cls, n_levels: int, relative_covariance: Floats, p: int) -> Self:
-        shape = n_levels, len(relative_covariance)
-        return cls(np.zeros(shape), np.zeros((*shape, p)), covariance_root(relative_covariance)[None])
+    def unknown(cls, n_levels: int, root: Floats, p: int) -> Self:
+        """With this ``root`` of the relative covariance."""
+        return cls(np.zeros((n_levels, len(root))), np.zeros((n_levels, len(root), p)), root[None])
 
     def roots_at(self, codes: Ints) -> Floats:
         return (
@@ -125,7 +124,8 @@ class LevelEffects:
 
     def loadings(self, rows: Grouping) -> Floats:
         """Of each row on its level's v. This and the next are 0 for an unknown level."""
-        return np.einsum("ij,ijk->ik", rows.Z * (rows.codes >= 0)[:, None], self.roots_at(rows.codes))
+        Z = rows.Z if rows.codes.min(initial=0) >= 0 else rows.Z * (rows.codes >= 0)[:, None]
+        return np.dot(Z, self.roots[0]) if len(self.roots) == 1 else np.einsum("ij,ijk->ik", Z, self.roots[rows.codes])
 
     def pulled(self, rows: Grouping) -> Floats:
         known = rows.Z * (rows.codes >= 0)[:, None]
@@ -199,15 +199,14 @@ AnyPosterior = Posterior | JointPosterior
 
 
 def joint_posterior(
-    standard: Dependence, priors: Sequence[LevelEffects], X: Floats, left: Floats, weights: Floats | None, noise: Floats
-) -> JointPosterior:
-    """From what the ``priors`` have ``left`` of the response and of X. The ``standard`` Z are the rows' loadings."""
-    columns, U, weights, _ = standard.evened(np.column_stack([X, left]), weights, noise)
+    layout: Layout, priors: Sequence[LevelEffects], columns: Floats, U: Floats, weights: Floats | None,
+    factor: Factor | None,
+) -> JointPosterior:  # fmt: skip
+    """``columns`` are what the ``priors`` have left of X and of the response, and U the rows' loadings."""
     if weights is not None:
         columns, U = columns * np.sqrt(weights)[:, None], U * np.sqrt(weights)[:, None]
-    layout = standard.layout
-    factor = layout.factor(U)
-    moves = layout.by_level(factor.solve(layout.matrix(U).T @ columns))
+    factor = factor or layout.factor(U)
+    moves = layout.by_level(factor.solve(layout.matrix(U, True) @ columns))
     levels = [
         LevelEffects(prior.effects + move[..., -1], prior.pull + move[..., :-1], prior.roots, int(origin))
         for prior, origin, standardised in zip(priors, layout.origins, moves, strict=True)

@@ -9,7 +9,7 @@ from metareg._types import Floats, Ints
 from metareg.groupings import Grouping, Pattern, to_front
 from metareg.noise import Noise
 from metareg.solvers.mixed.covariance import Covariance, Dependence, Variances
-from metareg.solvers.mixed.sums import TaskSums
+from metareg.solvers.mixed.sums import TaskSums, task_sums
 
 _EVEN = np.empty(0)
 
@@ -52,6 +52,11 @@ class MixedRows:
         """All that the Gaussian likelihood needs. Do not ``centre`` a part whose first column is ones by chance."""
         dependence = self.dependence(pattern or Pattern((self.Z.shape[1],)))
         return dependence.sums(self.X, self.net, self.weights, noise, centre)
+
+    def sums_of(self, responses: Floats) -> TaskSums:
+        """Of X and then each of several ``responses`` (n, m) in place of y, where the rows are not tied."""
+        net = responses if self.offset is None else responses - self.offset[:, None]
+        return task_sums(np.hstack([self.X, net]), self.Z, None, self.tasks, self.n_tasks, self.weights)
 
     def link(self, coef: Floats, effects: Floats | None = None, *others: Floats) -> Floats:
         """The linear predictor, with the effects of every grouping if they are given."""

@@ -10,12 +10,15 @@ from metareg._lazy import lazy
 from metareg._runtime import Runner
 from metareg._types import Floats
 from metareg.errors import DataError
-from metareg.mixed.fitting import solve_mixed
+from metareg.mixed.fitting import is_stackable, solve_mixed
 from metareg.mixed.model import MixedModel
 from metareg.mixed.rows import MixedRows
+from metareg.solvers.mixed.gaussian import solve_each
 from metareg.solvers.mixed.records import MixedSolution, covariance_root
 
 Found = TypeVar("Found")
+
+_AT_ONCE, _MOST_ROWS = 25, 100_000  # draws that are searched together, if they have no more rows than this
 
 
 def stream(seed: int, draw: int) -> np.random.Generator:
@@ -61,19 +64,29 @@ class Simulator:
         return splu(matrix)
 
 
-def refitted(model: MixedModel, rows: MixedRows, y: Floats) -> MixedSolution:
-    return solve_mixed(replace(rows, y=y), model.family, model.pattern, reml=model.reml)
+def _refitted(model: MixedModel, rows: MixedRows, responses: list[Floats]) -> list[MixedSolution | None]:
+    """None for one that cannot be fitted, such as a binary response that came out all 0."""
+    if is_stackable(model, rows):
+        return [*solve_each(rows.sums_of(np.array(responses).T), rows.X.shape[1], model.pattern, model.reml)]
+    found: list[MixedSolution | None] = []
+    for y in responses:
+        try:
+            found.append(solve_mixed(replace(rows, y=y), model.family, model.pattern, reml=model.reml))
+        except DataError:
+            found.append(None)
+    return found
 
 
 def bootstrap(
-    source: Simulator, measure: Callable[[Floats], Found | None], draws: int, seed: int, runner: Runner
-) -> Sequence[Found]:
-    """``measure`` of each simulated response. One that it gives None for, or cannot fit, is left out."""
+    source: Simulator, fits: Sequence[tuple[MixedModel, MixedRows]], measure: Callable[..., Found],
+    draws: int, seed: int, runner: Runner,
+) -> list[Found]:  # fmt: skip
+    """``measure`` of the refits of the ``fits`` to each simulated response for which they all converge."""
+    size = _AT_ONCE if all(is_stackable(*fit) for fit in fits) and len(source.rows.y) <= _MOST_ROWS else 1
 
-    def job(draw: int) -> Found | None:
-        try:
-            return measure(source.response(stream(seed, draw)))
-        except DataError:  # such as a binary response that came out all 0
-            return None
+    def job(first: int) -> list[Found]:
+        responses = [source.response(stream(seed, draw)) for draw in range(first, min(first + size, draws))]
+        refits = zip(*(_refitted(*fit, responses) for fit in fits), strict=True)
+        return [measure(*found) for found in refits if all(each and each.converged for each in found)]
 
-    return [found for found in runner.map(job, range(draws), "Bootstrap") if found is not None]
+    return [found for some in runner.map(job, range(0, draws, size), "Bootstrap") for found in some]

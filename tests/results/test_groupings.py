@@ -71,6 +71,24 @@ def test_the_sparse_factor_gives_what_the_dense_one_does(fit, monkeypatch):
     assert_allclose(again.predict(rows, interval=True), fit.predict(rows, interval=True), atol=1e-5)
 
 
+@pytest.mark.parametrize("reml", [True, False])
+@pytest.mark.parametrize(("name", "value"), [("joint_criterion._WIDEST", 0), ("sparse._BLAS_GAIN", 0)])
+def test_the_shortcuts_in_the_dense_tail_change_nothing(name, value, reml, monkeypatch):
+    """Its exact information against differences of the gradient, and BLAS against the kernels' own loops."""
+    random, (person, item) = np.random.default_rng(0), np.indices((70, 12)).reshape(2, -1)
+    x, own = random.normal(size=840), random.normal(size=(2, 2, 70))
+    y = sum(level[codes] + slope[codes] * x for (level, slope), codes in zip(own, (person, item), strict=True))
+    data = pd.DataFrame({"y": y + random.normal(size=840), "x": x, "person": person, "item": item}).sample(
+        700, random_state=0
+    )
+    fit = mr.fit_mixed("y ~ x + (x | person) + (x | item)", data, reml=reml)
+    assert fit._model.mixed.posterior.factor.n_sparse == 140 and fit._model.mixed.posterior.factor.border is not None
+    monkeypatch.setattr(f"metareg.solvers.mixed.{name}", value)
+    again = fit.update()
+    assert_allclose(again.tidy().iloc[:, 1:], fit.tidy().iloc[:, 1:], rtol=2e-4)
+    assert_allclose(again.ranef().iloc[:, 3:], fit.ranef().iloc[:, 3:], atol=1e-5)
+
+
 def test_the_tables_and_the_summary_have_every_grouping(fit):
     assert list(fit.icc.index) == ["room:school", "school", "rater"] and 0.5 < fit.icc.sum() < 1
     assert fit.glance().icc[0] == fit.icc.iloc[0] and list(fit.task_coef.columns[:2]) == ["A:0", "B:0"]

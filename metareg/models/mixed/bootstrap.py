@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,8 @@ from metareg._types import Floats
 from metareg.design.schema import Schema
 from metareg.errors import ConvergenceWarning, DataError, OptionError
 from metareg.mixed.model import MixedModel
-from metareg.mixed.simulation import Simulator, bootstrap, refitted
+from metareg.mixed.rows import MixedRows
+from metareg.mixed.simulation import Simulator, bootstrap
 from metareg.models.mixed.components import RESIDUAL, rho_figures
 from metareg.models.mixed.fitted import MixedFitted
 from metareg.models.mixed.nested import by_likelihood
@@ -50,26 +52,15 @@ class Bootstrap:
 
     def p_value(self, small: MixedFitted, large: MixedFitted) -> float:
         """The share of the draws from ``small``, and the data among them, that favour ``large`` as much."""
-        (null, few), (other, many) = ((by_likelihood(fit), mixed_rows(fit.design)) for fit in (small, large))
-
-        def measure(y: Floats) -> Floats | None:
-            first, second = refitted(null, few, y), refitted(other, many, y)
-            return np.array([first.deviance - second.deviance]) if first.converged and second.converged else None
-
-        rises = self._run(small, null, measure)
-        return (1 + int((rises >= null.deviance - other.deviance - _TIED).sum())) / (1 + len(rises))
+        fits = [(by_likelihood(fit), mixed_rows(fit.design)) for fit in (small, large)]
+        rises = self._run(small, fits, lambda null, other: null.deviance - other.deviance)
+        return (1 + int((rises >= fits[0][0].deviance - fits[1][0].deviance - _TIED).sum())) / (1 + len(rises))
 
     def _limits(self, fit: MixedFitted, read: Callable[[MixedSolution], Floats], level: float) -> Floats:
         if (self.draws + 1) * (1 - level) < 2 - 1e-9:
             raise OptionError(f"{level:.4g} limits need at least {np.ceil(2 / (1 - level) - 1.000001):,.0f} draws.")
-        model, rows = fit.mixed, mixed_rows(fit.design)
-
-        def measure(y: Floats) -> Floats | None:
-            found = refitted(model, rows, y)
-            return read(found) if found.converged else None
-
-        # The (B + 1) p-th of B values, as R's boot package takes it.
-        shares, columns = [(1 - level) / 2, (1 + level) / 2], self._run(fit, model, measure).T
+        columns = self._run(fit, [(fit.mixed, mixed_rows(fit.design))], read).T
+        shares = [(1 - level) / 2, (1 + level) / 2]  # the (B + 1) p-th of B values, as R's boot package takes it
         known = [values[~np.isnan(values)] for values in columns]
         return (
             np.array([np.quantile(v, shares, method="weibull") if len(v) else [np.nan] * 2 for v in known])
@@ -77,14 +68,15 @@ class Bootstrap:
             .T
         )
 
-    def _run(self, fit: MixedFitted, model: MixedModel, measure: Callable[[Floats], Floats | None]) -> Floats:
+    def _run(self, fit: MixedFitted, fits: list[tuple[MixedModel, MixedRows]], measure: Callable[..., Any]) -> Floats:
+        """The responses are drawn from the first of the ``fits``, which is a model of ``fit``."""
         if fit.task_noise is not None:
             raise OptionError(
                 'The bootstrap would take the weights of noise="task" as known. A noise formula, as noise="~ site", '
                 "is refitted in every draw."
             )
         check_weights(fit.design)
-        found = bootstrap(Simulator(model, mixed_rows(fit.design)), measure, self.draws, self.seed, self.runner)
+        found = bootstrap(Simulator(*fits[0]), fits, measure, self.draws, self.seed, self.runner)
         if not found:
             raise DataError("None of the bootstrap's refits converged. Try fewer random effects.")
         if (lost := self.draws - len(found)) > _FEW_LOST * self.draws:

@@ -20,11 +20,11 @@ from metareg.design.syntax import quote
 from metareg.design.table.columns import Table
 from metareg.errors import DataError, MetaregWarning
 from metareg.inference.refit import t_quantile, t_tail
+from metareg.mixed.fitting import is_stackable
 from metareg.mixed.model import coefficient_df
 from metareg.models.mixed.fitted import NEARLY_FLAT, MixedFitted
 from metareg.models.mixed.solve import MixedSpec, mixed_rows, pattern_of
-from metareg.solvers.mixed.gaussian import CLOSE_ENOUGH, is_small, solve_responses
-from metareg.solvers.mixed.sums import task_sums
+from metareg.solvers.mixed.gaussian import CLOSE_ENOUGH, solve_responses
 
 _AT_ONCE = 200  # responses; their cross-products with each other are waste, and grow as the square of this
 _MOST_CELLS = 2_000_000
@@ -163,7 +163,9 @@ class _Work:
         if not rest:
             return [(first.schema, parts)]
         design, used = first.design, usable_rows(first.own_table(), first.schema.roles)[0]
-        size = max(1, min(_AT_ONCE, _MOST_CELLS // len(used))) if _is_stackable(first) else 1
+        plain = (first.spec.noise, first.spec.errors) == ("common", "model")
+        together = plain and is_stackable(first.mixed, mixed_rows(design))
+        size = max(1, min(_AT_ONCE, _MOST_CELLS // len(used))) if together else 1
 
         def job(start: int) -> list[Figures]:
             some = rest[start : start + size]
@@ -205,8 +207,7 @@ class _Work:
         parts = self._apart(design, [names[j] for j in np.flatnonzero(~plain)], Y[:, ~plain])
         if not plain.any():
             return parts
-        p = rows.X.shape[1]
-        sums = task_sums(np.hstack([rows.X, net[:, plain]]), rows.Z, None, rows.tasks, rows.n_tasks, rows.weights)
+        sums, p = rows.sums_of(Y[:, plain]), rows.X.shape[1]
         best, (coef, root, spread, _, sigma), aliased = solve_responses(sums, p, pattern, first.spec.reml)
         error = np.linalg.norm(root[:, ~aliased], axis=2)
         df = coefficient_df(spread.diagonal(axis1=2, axis2=3)[:, :, ~aliased], error)
@@ -218,14 +219,6 @@ class _Work:
 
 def _terms(fit: MixedFitted) -> list[Any]:
     return [*fit.part.fixed_names[: fit.first], *fit.schema.names[fit.used]]
-
-
-def _is_stackable(fit: MixedFitted) -> bool:
-    """Whether its search is the compiled one, which takes many responses at once."""
-    spec, schema, pattern = fit.spec, fit.schema, fit.mixed.pattern
-    simple = fit.family.linear and not schema.is_tied and (spec.noise, spec.errors) == ("common", "model")
-    heads = int(np.minimum(schema.sizes, pattern.n_columns).sum())
-    return simple and len(fit.mixed.coef) > 0 and is_small(heads, len(fit.mixed.coef) + 1, pattern)
 
 
 def _are_plain(design: Design, Y: Floats) -> Bools:

@@ -136,6 +136,12 @@ class MixedFitted(RandomFitted, Fitted):
             return of_mixed_model(self.mixed, self.null_space)
         return of_mixed_model(self.mixed, self.null_space, self.vcov, mixed_rows(self.design))
 
+    @property
+    def _held(self) -> Bools:
+        held = np.zeros(len(self.mixed.coef), dtype=bool)
+        held[list(self.mixed.separated)] = True
+        return held
+
     @derived
     def tests(self) -> tuple[Floats, Floats, Floats]:
         """Each fixed effect's standard error, degrees of freedom and p-value."""
@@ -148,17 +154,17 @@ class MixedFitted(RandomFitted, Fitted):
         with np.errstate(divide="ignore", invalid="ignore"):
             p_values = 2 * stdtr(df, -np.abs(self.mixed.coef / error))
         # A separated estimate is the prior's: it has no Wald test, and no task can move it.
-        held = np.isin(np.arange(len(error)), self.mixed.separated)
+        held = self._held
         return np.where(held, self.mixed.errors, error), np.where(held, np.inf, df), np.where(held, np.nan, p_values)
 
     def fixed_table(self, level: float) -> pd.DataFrame:
         """A row for every fixed effect, aliased or not."""
         coef, (error, df, p_value) = self.mixed.coef, self.tests
-        held = np.isin(np.arange(len(coef)), self.mixed.separated)
+        held = self._held
         lower, upper = open_limits(coef, error * t_quantile((1 + level) / 2, df), held)
         with np.errstate(divide="ignore", invalid="ignore"):
             statistic = np.where(held, np.nan, coef / error)
-        terms = [*self.part.fixed_names[: self.first], *self.schema.names]
+        terms = [INTERCEPT] * self.first + self.schema.names.tolist()
         figures = {"std_error": error, "statistic": statistic, "df": df, "p_value": p_value}
         return pd.DataFrame({"term": terms, "estimate": coef, **figures, "lower": lower, "upper": upper})
 

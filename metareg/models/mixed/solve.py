@@ -134,7 +134,6 @@ def solve(design: Design, spec: MixedSpec) -> MixedEstimate:
             'errors="task" leaves out one independent group at a time, and crossed groupings tie all the rows '
             'together. Use errors="model".'
         )
-    check_sizes(design.schema)
     check_reach(np.maximum(design.X.max(axis=0), -design.X.min(axis=0)), design.schema.names)
     data = reduced(mixed_rows(design), spec.distribution)  # lets go of the rows' copy, where sums will do
     return fit_data(data, design.schema, spec)

@@ -103,7 +103,7 @@ class JointEffects:
         return self.layout.size, 1
 
     def _solver(self, weights: Floats) -> Callable[[Floats], Floats]:
-        factor = self.layout.factor(self.loadings * np.sqrt(weights / self.ridge)[:, None])
+        factor = self.layout.factor(self.loadings, weights / self.ridge)
         weighted = self.layout.matrix(self.loadings * (weights / self.ridge)[:, None])
         return lambda columns: factor.solve(weighted.T @ columns)
 

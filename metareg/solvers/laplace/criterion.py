@@ -238,15 +238,15 @@ class Criterion:
             total[-1] = total[:, -1] = self.difference(point, -1, 1e-4 * max(abs(point.vector[-1]), 1e-2))[0]
         return total, d_modes
 
-    def final_hessian(self, point: Point, searched: Floats) -> Floats:
-        """For the errors, given the one that the search used."""
+    def final_hessian(self, point: Point, searched: Floats, d_modes: Floats) -> Floats:
+        """For the errors, given what ``hessian`` gave the search."""
         return searched
 
-    def difference(self, point: Point, entry: int, step: float) -> tuple[Floats, Floats]:
+    def difference(self, point: Point, entry: int, step: float, d_modes: Floats | float = 0.0) -> tuple[Floats, Floats]:
         """The derivatives of the gradient and of the modes in one entry, from a difference of exact gradients."""
         moved = point.vector.copy()
         moved[entry] += step
-        near = self.at(moved, point.modes) or point
+        near = self.at(moved, point.modes + step * d_modes) or point
         return (near.gradient - point.gradient) / step, (near.modes - point.modes).ravel() / step
 
     def information(self, point: Point) -> Floats:

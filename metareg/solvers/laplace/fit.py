@@ -261,7 +261,7 @@ def _rough_fit(criterion: Criterion, layout: Layout | None) -> tuple[Floats, Flo
     residuals = response - X @ coef
     weighted = Z * shares[:, None]
     sums, sizes = (
-        rows.sums(values) if layout is None else layout.matrix(values).T @ np.ones(len(values))
+        rows.sums(values) if layout is None else layout.matrix(values, True) @ np.ones(len(values))
         for values in (weighted * residuals[:, None], weighted * Z)
     )
 
@@ -286,7 +286,7 @@ def _coef_covariance(criterion: Criterion, found: Minimum, regular: bool) -> Flo
     """
     if regular:
         hessian, coef, factor = (
-            criterion.final_hessian(found.point, found.hessian),
+            criterion.final_hessian(found.point, found.hessian, found.d_modes),
             criterion.of_coef,
             criterion.of_factor,
         )

@@ -34,12 +34,12 @@ class JointCriterion(Criterion):
 
     def modes_for(self, family: Family, eta: Floats, A: Floats, modes: Floats) -> Modes | None:
         """``find``, for any loadings."""
-        layout, matrix = self.layout, self.layout.matrix(A)
+        layout, matrix, transposed = self.layout, self.layout.matrix(A), self.layout.matrix(A, True)
         eta += matrix @ modes
         for _ in range(MAX_MODE_STEPS):
             mean, r, h = self.newton_terms(family, eta)
-            by_h = layout.factor(A * np.sqrt(h)[:, None])
-            step = by_h.solve(matrix.T @ r - modes)
+            by_h = layout.factor(A, h)
+            step = by_h.solve(transposed @ r - modes)
             move = matrix @ step
             largest = max(np.abs(step).max(), np.abs(move).max())
             if not largest > _TOLERANCE:
@@ -50,35 +50,41 @@ class JointCriterion(Criterion):
         else:
             return None
         slopes = Slopes(r, h, *family.bends(self.rows.y, mean, h))
-        by_m = by_h if slopes.omega is h else layout.factor(A * np.sqrt(slopes.omega)[:, None])
+        by_m = by_h if slopes.omega is h else layout.factor(A, slopes.omega)
         solved = layout.solved_rows(A, by_m)
         leverage = np.einsum("ij,ij->i", A, solved)
         pull = slopes.omega_1 * leverage / 2
-        adjoint = by_h.solve(matrix.T @ pull) - step
+        adjoint = by_h.solve(transposed @ pull) - step
         along = matrix @ adjoint
         by_eta = pull - r - h * along
         value = float(modes @ (modes + step) / 2 + (pull - r / 2) @ move + by_m.logdet / 2)
-        by_a = by_eta[:, None] * modes[layout.columns] + r[:, None] * adjoint[layout.columns]
-        by_factor = layout.folded(self.Z.T @ (by_a + slopes.omega[:, None] * solved))
-        return Modes(modes, eta, mean, slopes, value, leverage, along, by_eta, by_factor, (matrix, step, by_h, by_m))
+        # Columns first, since NumPy is slow along a short last axis.
+        by_a = by_eta * modes[layout.columns.T] + r * adjoint[layout.columns.T] + slopes.omega * solved.T.copy()
+        by_factor = layout.folded((by_a @ self.Z).T)
+        return Modes(
+            modes, eta, mean, slopes, value, leverage, along, by_eta, by_factor, (transposed, step, by_h, by_m)
+        )
 
     def _schur(self, point: Point, weights: Floats, factor: Factor) -> tuple[Floats, Floats]:
         """The curvature in β with the modes at their best, and their derivative."""
         weighted = self.X * weights[:, None]
-        crossed = point.found.state[0].T @ weighted
+        crossed = point.found.state[0] @ weighted
         moves = factor.solve(crossed)
         return weighted.T @ self.X - crossed.T @ moves + self.prior_information(), -moves
 
-    def hessian(self, point: Point, exact: bool = False) -> tuple[Floats, Floats]:
+    def hessian(self, point: Point) -> tuple[Floats, Floats]:
         total, d_modes, coef = np.zeros((self.size, self.size)), np.zeros((self.layout.size, self.size)), self.of_coef
         total[coef, coef], d_modes[:, coef] = self._schur(point, point.found.slopes.h, point.found.state[2])
-        for entry in range(0 if exact else coef.stop, self.size):
+        for entry in range(coef.stop, self.size):
             total[entry], d_modes[:, entry] = self.difference(point, entry, _STEP)
             total[:, entry] = total[entry]
         return total, d_modes
 
-    def final_hessian(self, point: Point, searched: Floats) -> Floats:
-        return self.hessian(point, exact=True)[0] if self.of_coef.stop <= _MOST_DIFFERENCED else searched
+    def final_hessian(self, point: Point, searched: Floats, d_modes: Floats) -> Floats:
+        total, p = searched.copy(), self.of_coef.stop
+        for entry in range(p if p <= _MOST_DIFFERENCED else 0):
+            total[entry, :p] = total[:p, entry] = self.difference(point, entry, _STEP, d_modes[:, entry])[0][:p]
+        return total
 
     def information(self, point: Point) -> Floats:
         return self._schur(point, point.found.slopes.omega, point.found.state[3])[0]

@@ -51,14 +51,24 @@ class Dependence:
         return Layout(self.groupings, self._lagged)
 
     @lazy
+    def _alike(self) -> tuple[Ints, Ints]:
+        """The distinct columns among the runs', and each one's place among those. Groupings often share some."""
+        runs = [self.groupings[k].Z for k in [*range(len(self.groupings)), *dict(self._lagged)]]
+        columns = [column for Z in runs for column in Z.T]
+        firsts = [
+            j if self._lagged else next(i for i in range(j + 1) if _are_equal(columns[i], column))
+            for j, column in enumerate(columns)
+        ]
+        return np.unique(np.array(firsts, dtype=int), return_inverse=True)
+
+    @lazy
     def _cells(self) -> tuple[Ints, Layout]:
         """Each row's cell of levels, and the layout of the cells' heads."""
         codes = [each.codes for each in sorted(self.groupings, key=lambda each: -each.n_levels)]
         cells = combined([*codes, *(codes for _, codes in self._lagged)])
-        width = sum(self.groupings[k].Z.shape[1] for k in [*range(len(codes)), *dict(self._lagged)])
         member = np.empty(int(cells.max()) + 1, dtype=np.int64)
         member[cells] = np.arange(len(cells))
-        heads = member.repeat(np.minimum(np.bincount(cells), width))
+        heads = member.repeat(np.minimum(np.bincount(cells), len(self._alike[0])))
         return cells, Layout([each.at(heads) for each in self.groupings], [(k, c[heads]) for k, c in self._lagged])
 
     def evened(
@@ -84,17 +94,24 @@ class Dependence:
         self, X: Floats, y: Floats | None, weights: Floats | None, parameters: Floats, centre: bool = True
     ) -> TaskSums:
         """All that the Gaussian likelihood needs of the rows, at these parameters of the noise."""
-        task = self.groupings[0]
-        cells, layout = (task.codes, None) if self.by_task else self._cells
-        n_cells = task.n_levels if self.by_task else int(cells.max()) + 1
         if self.noise is None or self.noise.times is None:
             _, Z, weights, _ = self.evened(X, weights, parameters)
-            return replace(task_sums(X, Z, y, cells, n_cells, weights, centre=centre), layout=layout)
+            return self._reduce(X, Z, y, weights, centre)
         shift = origin_of(X, y, centre)
         columns = (X if y is None else np.column_stack([X, y])) - shift
         columns, Z, _, log_weights = self.evened(columns, weights, parameters)
-        sums = task_sums(columns, Z, None, cells, n_cells, centre=False)
-        return replace(sums, shift=shift, log_weights=log_weights, layout=layout)
+        return replace(self._reduce(columns, Z, None, None, False), shift=shift, log_weights=log_weights)
+
+    def _reduce(self, X: Floats, Z: Floats, y: Floats | None, weights: Floats | None, centre: bool) -> TaskSums:
+        if self.by_task:
+            return task_sums(X, Z, y, self.groupings[0].codes, self.groupings[0].n_levels, weights, centre=centre)
+        (cells, layout), (distinct, places) = self._cells, self._alike
+        sums = task_sums(X, Z.take(distinct, axis=1), y, cells, int(cells.max()) + 1, weights, centre=centre)
+        return replace(sums, Z=sums.Z.take(places, axis=1), layout=layout)
+
+
+def _are_equal(one: Floats, other: Floats) -> bool:
+    return one is other or bool(one[-1] == other[-1] and (one == other).all())
 
 
 @dataclass(frozen=True, eq=False)

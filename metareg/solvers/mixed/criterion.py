@@ -9,6 +9,7 @@ Inside, X is orthonormal, y is its least-squares residual and Z is scaled, so th
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,10 +19,10 @@ from metareg._runtime import checkpoint
 from metareg._types import Floats, Ints
 from metareg.groupings import Pattern
 from metareg.solvers.mixed.kernels import add_pulls
-from metareg.solvers.mixed.search_kernels import RESIDUAL_FLOOR, apply_derivatives, whiten_heads
+from metareg.solvers.mixed.search_kernels import RESIDUAL_FLOOR, Space, apply_derivatives, whiten_heads
 from metareg.solvers.mixed.sums import TaskSums, starts_of, task_chunks
 
-_KEPT_CHUNKS = 8
+_KEPT_CHUNKS = 32
 _POOL_FROM = 300  # tasks; with fewer, finding those of one size costs more than it saves
 
 
@@ -46,6 +47,13 @@ class Slopes(NamedTuple):
     forms: Floats  # (m, k, k): HᵀD_m H, for the orthonormal whitened columns H
     left: Floats  # tr P D_m, where P projects X out under REML
     information: Floats  # tr P D_m P D_l
+
+
+@cache
+def space_of(pattern: Pattern) -> Space:
+    compact = Pattern(pattern.blocks + (1,) * min(pattern.shared, 1))
+    copies = np.minimum(np.arange(pattern.n_columns, dtype=np.int64), compact.n_columns - 1)
+    return Space(*compact.entries[:2], starts_of(np.array(compact.blocks)), copies)
 
 
 class Criterion:
@@ -94,6 +102,10 @@ class Criterion:
         deviance += self.df * logs[-1] + logs[:-1].sum() * self.reml
         return Point(float(deviance), float(root[-1, -1] ** 2), scipy.linalg.lapack.dtrtri(root)[0], factor, kept)
 
+    def factored(self, point: Point) -> tuple[Floats, Any] | None:
+        """With several groupings, ``MixedSolution.factored``."""
+        return None
+
     def _whitened(self, factor: Floats, low: int, high: int) -> tuple[float, Floats, Floats]:
         """Σ log det V_t, Z and the heads of a run of tasks."""
         checkpoint()
@@ -125,9 +137,8 @@ class Criterion:
             moved = np.zeros((m, *H.shape))
             apply_derivatives(Z, H, starts, counts, *self.pattern.entries, moved, traces, products)
             forms += H.T @ moved
-            flat, last = moved.reshape(m, -1), moved[:, :, -1].copy()
-            moved_all += flat @ flat.T
-            moved_y += last @ last.T
+            moved_all += _products(moved.reshape(m, -1))
+            moved_y += _products(moved[:, :, -1].copy())
         products = products + products.T - np.diag(products.diagonal())
         mixed, own = forms[:, :-1, -1], forms[:, -1, -1]
         left, information = traces, products
@@ -137,6 +148,11 @@ class Criterion:
             information = products - 2 * (moved_all - moved_y) + fixed @ fixed.T
         hessian = self.df * (2 * (moved_y - mixed @ mixed.T) - own[:, None] * own) - information
         return Slopes(left - self.df * own, hessian, traces, products, forms, left, information)
+
+
+def _products(rows: Floats) -> Floats:
+    """BLAS is several times slower on a few long rows at once than on each in turn."""
+    return rows @ rows.T if len(rows) > 6 else np.array([rows @ row for row in rows])
 
 
 def _floored_root(gram: Floats, within: Floats) -> tuple[Floats, Floats]:
@@ -155,17 +171,17 @@ def _pool_equal_tasks(Z: Floats, heads: Floats) -> tuple[Floats, Floats, Ints, F
     """With one random column, tasks of one size count only by their heads' cross-products: k rows stand for all."""
     k = heads.shape[1]
     order = np.argsort(np.abs(Z[:, 0]))
-    sizes = np.abs(Z[order, 0])
+    sizes, heads = np.abs(Z[order, 0]), heads.take(order, axis=0)
     edges = np.flatnonzero(np.diff(sizes, prepend=-1.0, append=np.inf))
     alone = np.ones(len(sizes), dtype=bool)
     parts = []
     for group in np.flatnonzero(np.diff(edges) > max(4 * k, 50)):
         low, high = edges[group : group + 2]
         alone[low:high] = False
-        members = heads[order[low:high]]
+        members = heads[low:high]
         values, vectors, _ = scipy.linalg.lapack.dsyev(members.T @ members)
         root = (vectors * np.sqrt(np.maximum(values, 0))).T
         parts.append((np.full(k, sizes[low]), root, np.full(k, (high - low) / k)))
-    parts.append((sizes[alone], heads[order[alone]], np.ones(alone.sum())))
+    parts.append((sizes[alone], heads[alone], np.ones(alone.sum())))
     z, pooled, counts = (np.concatenate(part) for part in zip(*parts, strict=True))
     return z[:, None].copy(), np.ascontiguousarray(pooled), starts_of(np.ones(len(z), dtype=np.int64)), counts

@@ -58,10 +58,14 @@ def solve_sums(
     kept, gram, aliased = _full_rank(sums)
     if sums.layout is None and is_small(len(kept.heads), len(gram), pattern):
         found = minimise_small(kept, kept.heads[None], kept.within[None], pattern, reml, start, tol)
-        best = Optimum(*(each[0] for each in found))
+        best = Optimum(*(each[0] for each in found[:-1]))
     else:
         best = minimise((Criterion if sums.layout is None else JointCriterion)(kept, gram, pattern, reml), start, tol)
-    coef, root, vcov_spread, covariance, sigma = _estimates(best, sums.shift, aliased, sums.n_rows, reml)
+    return _solution(best, _estimates(best, sums.shift, aliased, sums.n_rows, reml), aliased, tol)
+
+
+def _solution(best: Optimum, estimates: tuple[Floats, ...], aliased: Bools, tol: float) -> MixedSolution:
+    coef, root, vcov_spread, covariance, sigma = estimates
     return MixedSolution(
         coef=coef,
         vcov=root @ root.T,
@@ -75,6 +79,7 @@ def solve_sums(
         aliased=aliased,
         vcov_spread=vcov_spread,
         vcov_root=root,
+        factored=best.factored,
     )
 
 
@@ -87,6 +92,13 @@ def solve_responses(sums: TaskSums, p: int, pattern: Pattern, reml: bool) -> tup
     heads, within = sums.heads[:, kept].swapaxes(0, 1), sums.within[kept[:, :, None], kept[:, None]]
     best = minimise_small(sums, heads, within, pattern, reml, None, TOLERANCE)
     return best, _estimates(best, sums.shift[own], aliased, sums.n_rows, reml), aliased
+
+
+def solve_each(sums: TaskSums, p: int, pattern: Pattern, reml: bool) -> list[MixedSolution]:
+    """``solve_responses``, as a solution for each."""
+    best, estimates, aliased = solve_responses(sums, p, pattern, reml)
+    pairs = zip(zip(*best[:-1], strict=True), zip(*estimates, strict=True), strict=True)
+    return [_solution(Optimum(*own), found, aliased, TOLERANCE) for own, found in pairs]
 
 
 def _estimates(best: Optimum, shift: Floats, aliased: Bools, n_rows: int, reml: bool) -> tuple[Floats, ...]:

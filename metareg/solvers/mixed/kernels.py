@@ -24,16 +24,56 @@ def sort_rows(tasks: Ints, cursor: Ints, order: Ints) -> None:
 
 
 @kernel
-def rotate_tasks(
-    Z: Floats, X: Floats, y: Floats, weights: Floats, shift: Floats, order: Ints, starts: Ints,
-    tails: Floats, head_Z: Floats, heads: Floats,
+def rotate_rows(
+    Z: Floats, X: Floats, y: Floats, weights: Floats, shift: Floats, tasks: Ints, starts: Ints, cursors: Ints,
+    head_Z: Floats, heads: Floats, tails: Floats,
 ) -> None:  # fmt: skip
-    """Rotate each task's weighted rows so that Z is zero below its first q (Householder's QR).
+    """Rotate weighted rows, in any order, into their tasks' heads until their Z is zero (Givens's QR).
 
-    The columns are X less ``shift``, then y unless that is empty. Those first rows go to ``head_Z`` and ``heads``.
-    ``tails`` has a row for each row of these tasks: it keeps the others, and zeros in place of the first.
+    The columns are X less ``shift``, then y unless that is empty. What is left of each row goes to ``tails``. A task
+    that has a head for each row keeps them as they are: its cursor is its next head, and any other's is -1.
     """
     q, p, k = Z.shape[1], X.shape[1], tails.shape[1]
+    z = np.empty(q)
+    for i in range(len(tails)):
+        t, root = np.uint64(tasks[i]), np.sqrt(weights[i]) if len(weights) else 1.0
+        for a in range(q):
+            z[a] = root * Z[i, a]
+        for c in range(p):
+            tails[i, c] = root * (X[i, c] - shift[c])
+        if k > p:
+            tails[i, p] = root * (y[i] - shift[p])
+        if cursors[t] >= 0:
+            for a in range(q):
+                head_Z[cursors[t], a] = z[a]
+            for c in range(k):
+                heads[cursors[t], c], tails[i, c] = tails[i, c], 0.0
+            cursors[t] += 1
+            continue
+        for j in range(q):
+            head = np.uint64(starts[t] + j)
+            length = np.sqrt(head_Z[head, j] ** 2 + z[j] ** 2)
+            if length == 0.0:
+                continue
+            cos, sin = head_Z[head, j] / length, z[j] / length
+            head_Z[head, j] = length
+            for a in range(j + 1, q):
+                head_Z[head, a], z[a] = cos * head_Z[head, a] + sin * z[a], cos * z[a] - sin * head_Z[head, a]
+            for c in range(k):
+                old, new = heads[head, c], tails[i, c]
+                heads[head, c], tails[i, c] = cos * old + sin * new, cos * new - sin * old
+
+
+@kernel
+def rotate_tasks(
+    Z: Floats, X: Floats, weights: Floats, order: Ints, starts: Ints, tails: Floats, head_Z: Floats, heads: Floats
+) -> None:
+    """Rotate each task's weighted rows so that Z is zero below its first q (Householder's QR).
+
+    Those first rows go to ``head_Z`` and ``heads``. ``tails`` has a row for each row of these tasks. Unlike that of
+    ``rotate_rows`` it has its zeros in place of the first, so the heads can be put back.
+    """
+    q, k = Z.shape[1], X.shape[1]
     longest = 0
     for t in range(len(starts) - 1):
         longest = max(longest, starts[t + 1] - starts[t])
@@ -47,10 +87,8 @@ def rotate_tasks(
             root = np.sqrt(weights[row]) if len(weights) else 1.0
             for a in range(q):
                 block[a, i] = root * Z[row, a]
-            for c in range(p):
-                tails[first + i, c] = root * (X[row, c] - shift[c])
-            if k > p:
-                tails[first + i, p] = root * (y[row] - shift[p])
+            for c in range(k):
+                tails[first + i, c] = root * X[row, c]
         for j in range(q if n > q else 0):
             square = 0.0
             for i in range(j, n):

@@ -5,7 +5,6 @@ criterion is smooth in Λ without bounds, so a variance of zero is reached as fa
 not be one shows as negative curvature. The check of convergence is therefore a check of the boundary too.
 """
 
-from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,9 +12,9 @@ import numpy as np
 from metareg._types import Floats
 from metareg.groupings import Pattern
 from metareg.solvers.mixed import search_kernels as kernels
-from metareg.solvers.mixed.criterion import Criterion, Point, Slopes
+from metareg.solvers.mixed.criterion import Criterion, Point, Slopes, space_of
 from metareg.solvers.mixed.search_kernels import Space, newton_step, root_of, split
-from metareg.solvers.mixed.sums import TaskSums, starts_of
+from metareg.solvers.mixed.sums import TaskSums
 
 MAX_STEPS = 200
 # A search on rough curvature goes on until this little is left to gain, or for this many steps.
@@ -32,13 +31,7 @@ class Optimum(NamedTuple):
     rank: Any
     gap: Any
     steps: Any
-
-
-@cache
-def _space(pattern: Pattern) -> Space:
-    compact = Pattern(pattern.blocks + (1,) * min(pattern.shared, 1))
-    copies = np.minimum(np.arange(pattern.n_columns, dtype=np.int64), compact.n_columns - 1)
-    return Space(*compact.entries[:2], starts_of(np.array(compact.blocks)), copies)
+    factored: Any = None
 
 
 def _inner(pattern: Pattern, scaling: Floats, start: Floats) -> Floats:
@@ -52,7 +45,7 @@ def minimise(criterion: Criterion, start: Floats | None, tol: float) -> Optimum:
         point = criterion.at(np.zeros((0, 0)))
         basis = criterion.basis @ point.basis
         return Optimum(point.deviance, basis, point.factor, np.zeros((0, *basis.shape)), 0, 0.0, 0)
-    space = _space(criterion.pattern)
+    space = space_of(criterion.pattern)
     if start is not None:
         values, vectors = split(space, _inner(criterion.pattern, criterion.scaling, start))
         point = criterion.at(root_of(space, values, vectors))
@@ -71,7 +64,7 @@ def minimise(criterion: Criterion, start: Floats | None, tol: float) -> Optimum:
         if moved is None:
             basis, factor = criterion.basis @ point.basis, criterion.scaling @ point.factor
             forms, rank = np.tensordot(spread, slopes.forms, 1), np.count_nonzero(values[space.copies])
-            return Optimum(point.deviance, basis, factor, forms, rank, gap, steps)
+            return Optimum(point.deviance, basis, factor, forms, rank, gap, steps, criterion.factored(point))
         values, vectors, point = moved
         steps += 1
 
@@ -83,14 +76,14 @@ def minimise_small(
     scaling, df = pattern.scaling(sums.mean_squares), float(sums.n_rows - (heads.shape[2] - 1) * reml)
     first = np.empty(0) if start is None else _inner(pattern, scaling, start)
     data = sums.Z @ scaling, sums.starts, np.ascontiguousarray(heads), np.ascontiguousarray(within)
-    found = kernels.search_small(_space(pattern), pattern.entries, *data, df, reml, first, tol, MAX_STEPS)
+    found = kernels.search_small(space_of(pattern), pattern.entries, *data, df, reml, first, tol, MAX_STEPS)
     deviance, basis, factor, *rest = found
     return Optimum(deviance + df * (1 + np.log(2 * np.pi / df)) - sums.log_weights, basis, scaling @ factor, *rest)
 
 
 def near_minimum(criterion: Criterion) -> Floats:
     """A root of Ψ in inner units, after the first step that is within about a standard error. It is not checked."""
-    space = _space(criterion.pattern)
+    space = space_of(criterion.pattern)
     values, vectors, point = _first_guess(criterion, space)
     for _ in range(MAX_STEPS):
         slopes = criterion.slopes(point, exact=False)

@@ -68,6 +68,8 @@ class MixedSolution:
     noise_root: Floats = field(default_factory=lambda: np.empty((0, 0)))  # a root of their sampling covariance
     # With several groupings, the covariance and the effects of each after the first, whose own are those above.
     others: tuple[tuple[Floats, Floats | None], ...] = ()
+    # Gaussian, with several groupings: a root of the relative covariance, and the sparse factor that goes with it.
+    factored: tuple[Floats, Any] | None = None
 
     @property
     def all_effects(self) -> tuple[Any, ...]:

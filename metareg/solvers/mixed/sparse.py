@@ -5,7 +5,9 @@ levels. Crossed ones leave a dense tail, which costs the cube of its size.
 """
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -17,9 +19,11 @@ from metareg._types import Floats, Ints
 from metareg.errors import LimitError
 from metareg.groupings import Grouping, joined
 from metareg.solvers.mixed import sparse_kernels as kernels
+from metareg.solvers.mixed.kernels import readable
 
 MAX_TAIL = 5_000  # effects; a step then takes some seconds and 600 MB
 _SMALL = 120  # effects, up to which LAPACK on all of them is as quick as anything
+_BLAS_GAIN = 16  # how many times as fast as the kernels' loops BLAS multiplies
 _NO_ROWS = np.empty((0, 0))
 
 
@@ -45,6 +49,31 @@ class Factor:
         size = len(self.tail_of(self.values))
         return np.append(self.starts[:-1], len(self.rows) + np.arange(size) * (size + 1))
 
+    @lazy
+    def border(self) -> tuple[Ints, Ints] | None:
+        """The sparse columns' entries in the tail's rows, and their places in a dense (n_sparse, tail) matrix.
+
+        None if they are too few for BLAS to be the quicker way to multiply them.
+        """
+        entries, size = np.flatnonzero(self.rows >= self.n_sparse), len(self.tail_of(self.values))
+        counts = np.diff(np.searchsorted(entries, self.starts))
+        if _BLAS_GAIN * float(counts @ counts) <= self.n_sparse * size**2:
+            return None
+        return entries, np.repeat(np.arange(self.n_sparse) * size, counts) + self.rows[entries] - self.n_sparse
+
+    def dense_border(self) -> Floats:
+        """(tail, n_sparse), in Fortran's order."""
+        assert self.border is not None
+        dense = np.zeros(self.n_sparse * len(self.tail_of(self.values)))
+        dense[self.border[1]] = self.values[self.border[0]]
+        return dense.reshape(self.n_sparse, -1).T
+
+    def blank(self) -> "Factor":
+        """Zeros in the same places."""
+        other = Factor(self.starts, self.rows, np.zeros(len(self.values)))
+        vars(other).update(diagonal=self.diagonal, border=self.border)
+        return other
+
     @property
     def logdet(self) -> float:
         """Of LLᵀ."""
@@ -68,11 +97,23 @@ class Factor:
     @lazy
     def inverse(self) -> Floats:
         """The entries of (LLᵀ)⁻¹ where L has its own."""
-        inverse, tail = np.zeros(len(self.values)), self.tail_of(self.values)
-        if len(tail):
-            self.tail_of(inverse)[:] = scipy.linalg.lapack.dpotri(tail, lower=1)[0]
-        kernels.invert(self.starts, self.rows, self.diagonal, self.values, inverse)
+        inverse = np.zeros(len(self.values))
+        if len(tail := self.tail_of(inverse)):
+            tail[:] = self.tail_of(self.values)
+            scipy.linalg.lapack.dpotri(tail, lower=1, overwrite_c=1)
+        if self.border is not None:
+            product = scipy.linalg.blas.dsymm(1.0, tail, self.dense_border(), lower=1)
+            inverse[self.border[0]] = product.T.ravel()[self.border[1]]
+        kernels.invert(self.starts, self.rows, self.diagonal, self.values, self.border is None, inverse)
         return inverse
+
+    def last_of_inverse(self, size: int) -> Floats:
+        """The whole of the inverse's last ``size`` rows and columns, which lie in the tail."""
+        tail = self.tail_of(self.inverse)
+        lower = tail[len(tail) - size :, len(tail) - size :]  # and zeros above
+        whole = np.add(lower, lower.T, order="C")
+        np.fill_diagonal(whole, lower.diagonal())
+        return whole
 
     def blocks(self, firsts: Ints, width: int) -> Floats:
         """The square blocks of the inverse that start at these columns, each of which is one level's."""
@@ -81,8 +122,7 @@ class Factor:
 
     def quadratic_forms(self, U: Floats, columns: Ints) -> Floats:
         """uᵀ(LLᵀ)⁻¹u for any rows u, given by their values and columns."""
-        lower, out = np.tril(self.tail_of(self.inverse)), np.empty(len(U))
-        tail = np.ascontiguousarray(lower + np.tril(lower, -1).T)
+        tail, out = self.last_of_inverse(len(self.tail_of(self.values))), np.empty(len(U))
         kernels.quadratic_forms(np.array(U, order="C"), columns, self.starts, self.rows, self.values, tail, out)
         return out
 
@@ -103,18 +143,29 @@ class Layout:
         self.edges = np.append(0, np.cumsum(widths))
         self.firsts = np.column_stack([self.origins[k] + codes * self.shapes[k][1] for k, codes in runs])
         run_of = np.repeat(np.arange(len(runs)), widths)
-        self.columns = np.ascontiguousarray(self.firsts[:, run_of] + np.arange(len(run_of)) - self.edges[run_of])
+        self._run_of = run_of
         self._same_run = run_of[:, None] == run_of
         self._to_pattern = np.eye(self.pattern.n_columns)[np.concatenate([self.own_columns[k] for k, _ in runs])]
-
-    def matrix(self, U: Floats) -> Any:
-        """The rows as a sparse matrix over all the effects."""
-        return scipy.sparse.csr_array((np.ravel(U), *self._indices), shape=(len(U), self.size))
+        self._blocks = [(own[:, None], own) for own in self.own_columns]
 
     @lazy
-    def _indices(self) -> tuple[Ints, Ints]:
-        kind = np.int32 if max(self.columns.size, self.size) < 2**31 else np.int64
-        return self.columns.ravel().astype(kind), np.arange(0, self.columns.size + 1, self.edges[-1], dtype=kind)
+    def columns(self) -> Ints:
+        """The effect that each entry of U multiplies."""
+        if len(self._run_of) == self.firsts.shape[1]:
+            return self.firsts
+        return self.firsts.take(self._run_of, axis=1) + (np.arange(len(self._run_of)) - self.edges[self._run_of])
+
+    def matrix(self, U: Floats, transposed: bool = False) -> Any:
+        """The rows as a sparse matrix over all the effects."""
+        matrix = copy(self._matrices[transposed])  # SciPy's checks of a new one take longer than a small product
+        matrix.data = np.ravel(U)
+        return matrix
+
+    @lazy
+    def _matrices(self) -> tuple[Any, Any]:
+        starts = np.arange(0, self.columns.size + 1, self.edges[-1])
+        parts, shape = (np.zeros(self.columns.size, bool), self.columns.ravel(), starts), (len(self.firsts), self.size)
+        return scipy.sparse.csr_array(parts, shape), scipy.sparse.csc_array(parts, shape[::-1])
 
     def by_run(self, square: Floats) -> Floats:
         """From a matrix over the pattern's columns to one over U's."""
@@ -126,13 +177,13 @@ class Layout:
 
     def each(self, square: Floats) -> list[Floats]:
         """Each grouping's block of a matrix over the pattern's columns."""
-        return [square[np.ix_(own, own)] for own in self.own_columns]
+        return [square[own] for own in self._blocks]
 
     def whole(self, blocks: Sequence[Floats]) -> Floats:
         """The inverse of ``each``."""
         square = np.zeros((self.pattern.n_columns,) * 2)
-        for own, block in zip(self.own_columns, blocks, strict=True):
-            square[np.ix_(own, own)] = block
+        for own, block in zip(self._blocks, blocks, strict=True):
+            square[own] = block
         return square
 
     def by_level(self, effects: Floats) -> list[Floats]:
@@ -167,33 +218,39 @@ class Layout:
         return identity, places
 
     def _sparse_columns(self) -> tuple[Ints, Ints]:
-        sparse, may_end = scipy.sparse, np.zeros(self.size, dtype=bool)
-        level_of = np.arange(self.size)
-        for (_, width), levels, ends in zip(self.shapes, self.by_level(level_of), self.by_level(may_end), strict=True):
-            if width:
-                levels[:], ends[:, 0] = levels[:, :1], levels[0, 0] > 0
-        # Links are found between levels, each standing at its first column, and then spread over their columns.
-        starts = np.arange(0, self.firsts.size + 1, self.firsts.shape[1])
-        touched = sparse.csr_array(
-            (np.ones(self.firsts.size), self.firsts.ravel(), starts), (len(starts) - 1, self.size)
-        )
-        spread = sparse.csr_array((np.ones(self.size), level_of, np.arange(self.size + 1)), (self.size, self.size))
-        lower = sparse.tril(spread @ (touched.T @ touched + sparse.eye_array(self.size)) @ spread.T, format="csc")
-        lower.sort_indices()
-        starts, rows = kernels.fill_in(lower.indptr.astype(np.int64), lower.indices.astype(np.int64), may_end)
-        filled = sparse.csc_array((np.ones(len(rows)), rows, starts), (self.size, len(starts) - 1))
-        filled.sort_indices()
-        return starts.copy(), filled.indices.astype(np.int64)
+        """Column j's entry in row i stands as j × size + i, so that sorting those puts a matrix in order."""
+        size, may_end, widths, keys = self.size, np.zeros(self.size, dtype=bool), np.diff(self.edges), []
+        for (levels, width), origin in zip(self.shapes, self.origins, strict=True):
+            firsts = origin + width * np.arange(levels if width else 0)
+            within = [a * size + b for a in range(width) for b in range(a, width)]
+            may_end[firsts] = origin > 0
+            keys.append(np.add.outer(firsts * (size + 1), np.array(within, dtype=np.int64)).ravel())
+        for s, t in combinations(range(len(widths)), 2):
+            one, other = self.firsts[:, s], self.firsts[:, t]
+            links = _distinct((np.minimum(one, other) * size + np.maximum(one, other))[one != other])
+            early, late = widths[[s, t] if one[0] < other[0] else [t, s]]  # runs that change places have one width
+            keys.append(np.add.outer(links, np.add.outer(np.arange(early) * size, np.arange(late))).ravel())
+        entries = _distinct(np.concatenate(keys))
+        starts, rows = kernels.fill_in(np.searchsorted(entries, np.arange(size + 1) * size), entries % size, may_end)
+        # A grouping that lies wholly in the tail has exact second derivatives, which is worth a slightly larger one.
+        most, n_sparse = max(_SMALL, min(1.1 * (size - len(starts) + 1), MAX_TAIL)), len(starts) - 1
+        starts = starts[: min([n_sparse, *(origin for origin in self.origins if size - origin <= most)]) + 1].copy()
+        columns = np.repeat(np.arange(len(starts) - 1) * size, np.diff(starts))
+        return starts, np.sort(columns + rows[: starts[-1]]) - columns
 
-    def factor(self, U: Floats) -> Factor:
-        """Of I + UᵀU. Its values are NaN if U overflows."""
+    def factor(self, U: Floats, weights: Floats | None = None) -> Factor:
+        """Of I + UᵀWU. Its values are NaN if U overflows."""
         checkpoint()
         identity, places = self._symbolic
-        factor, diagonal = Factor(identity.starts, identity.rows, np.zeros(len(identity.values))), identity.diagonal
+        factor, diagonal = identity.blank(), identity.diagonal
         factor.values[diagonal] = 1.0
-        kernels.cross(np.array(U, order="C"), self.firsts, self.edges, places, diagonal, factor.values, _NO_ROWS)
-        kernels.eliminate(factor.starts, factor.rows, diagonal, factor.values)
+        if weights is not None:
+            U = U * np.sqrt(weights).repeat(U.shape[1]).reshape(U.shape)  # quicker than broadcasting a few columns
+        kernels.cross(readable(U), self.firsts, self.edges, places, diagonal, factor.values, _NO_ROWS)
+        kernels.eliminate(factor.starts, factor.rows, diagonal, factor.values, factor.border is None)
         tail = factor.tail_of(factor.values)
+        if factor.border is not None:
+            scipy.linalg.blas.dsyrk(-1.0, factor.dense_border(), 1.0, tail, lower=1, overwrite_c=1)
         if len(tail) and scipy.linalg.lapack.dpotrf(tail, lower=1, overwrite_a=1, clean=0)[1]:
             factor.values[:] = np.nan
         return factor
@@ -201,8 +258,14 @@ class Layout:
     def solved_rows(self, U: Floats, factor: Factor) -> Floats:
         """U(LLᵀ)⁻¹ on U's own runs. Its product with a row of U is that row's leverage."""
         out, places = np.zeros(U.shape), self._symbolic[1]
-        kernels.cross(np.array(U, order="C"), self.firsts, self.edges, places, factor.diagonal, factor.inverse, out)
+        kernels.cross(readable(U), self.firsts, self.edges, places, factor.diagonal, factor.inverse, out)
         return out
+
+
+def _distinct(keys: Ints) -> Ints:
+    """``np.unique``, which in some versions of NumPy is several times slower than a sort."""
+    keys = np.sort(keys)
+    return np.concatenate([keys[:1], keys[1:][keys[1:] != keys[:-1]]])
 
 
 def origins(shapes: Sequence[tuple[int, ...]]) -> Ints:

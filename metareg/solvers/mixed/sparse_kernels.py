@@ -3,6 +3,8 @@
 The first ``len(starts) - 1`` columns are sparse: column j has the rising ``rows`` from ``starts[j]``, its diagonal
 first. The others, the tail, are dense and left to LAPACK. All entries lie in one array, where column j's diagonal is
 at ``diagonal[j]``. Run s of a row starts at column ``firsts[i, s]``, and is U's columns from ``edges[s]``.
+
+The innermost loops index with unsigned numbers, which spares them Numba's test for a negative one.
 """
 
 import numpy as np
@@ -12,6 +14,7 @@ from metareg._types import Bools, Floats, Ints
 
 # A column with this share of the entries that it could have is quicker by LAPACK, and so are all after it.
 _DENSE_SHARE = 0.15
+_NARROW = 8  # so few right-hand sides are quicker one by one
 _MOST_SPARSE_WORK = 2e9  # multiplications a factor, some seconds
 
 
@@ -75,8 +78,24 @@ def cross(U: Floats, firsts: Ints, edges: Ints, places: Ints, diagonal: Ints, va
 
     Where two runs of a row coincide, the later must be zero.
     """
-    adding = len(out) == 0
-    for i in range(len(firsts)):
+    adding, single = len(out) == 0, U.shape[1] == firsts.shape[1]
+    for s in range(firsts.shape[1] if single else 0):  # runs of one effect are quicker with the rows innermost
+        for i in range(len(firsts)):
+            own = np.uint64(diagonal[np.uint64(firsts[i, s])])
+            if adding:
+                values[own] += U[i, s] * U[i, s]
+            else:
+                out[i, s] += values[own] * U[i, s]
+        for t in range(s):
+            pair = s * (s - 1) // 2 + t
+            for i in range(len(firsts)):
+                own = np.uint64(diagonal[np.uint64(min(firsts[i, s], firsts[i, t]))] + places[i, pair])
+                if adding:
+                    values[own] += U[i, s] * U[i, t]
+                elif places[i, pair]:
+                    out[i, s] += values[own] * U[i, t]
+                    out[i, t] += values[own] * U[i, s]
+    for i in range(0 if single else len(firsts)):
         pair = 0
         for s in range(firsts.shape[1]):
             for t in range(s + 1):
@@ -86,58 +105,65 @@ def cross(U: Floats, firsts: Ints, edges: Ints, places: Ints, diagonal: Ints, va
                 if s != t and place == 0:
                     continue
                 for a in range(edges[early], edges[early + 1]):
-                    shift = a - edges[early]
+                    shift, column = a - edges[early], np.uint64(a)
                     at = diagonal[firsts[i, early] + shift] + place - shift - edges[late]
-                    for b in range(a if s == t else edges[late], edges[late + 1]):
-                        if adding:
-                            values[at + b] += U[i, a] * U[i, b]
-                        else:
-                            out[i, a] += values[at + b] * U[i, b]
-                            if a != b:
-                                out[i, b] += values[at + b] * U[i, a]
+                    value, total, low = U[i, column], 0.0, a if s == t else edges[late]
+                    if adding:
+                        for b in range(low, edges[late + 1]):
+                            values[np.uint64(at + b)] += value * U[i, np.uint64(b)]
+                        continue
+                    for b in range(low + (s == t), edges[late + 1]):
+                        total += values[np.uint64(at + b)] * U[i, np.uint64(b)]
+                        out[i, np.uint64(b)] += values[np.uint64(at + b)] * value
+                    out[i, column] += total + (values[at + a] * value if s == t else 0.0)
 
 
 @kernel
-def eliminate(starts: Ints, rows: Ints, diagonal: Ints, values: Floats) -> None:
-    """Factor the sparse columns in place, which leaves the tail its Schur complement."""
+def eliminate(starts: Ints, rows: Ints, diagonal: Ints, values: Floats, with_tail: bool) -> None:
+    """Factor the sparse columns in place. ``with_tail``, that leaves the tail its Schur complement."""
     n_sparse = len(starts) - 1
     for j in range(n_sparse):
-        pivot = np.sqrt(max(values[starts[j]], 1.0))  # at least 1, but for rounding
+        pivot, end = np.sqrt(max(values[starts[j]], 1.0)), starts[j + 1]  # at least 1, but for rounding
         values[starts[j]] = pivot
-        for a in range(starts[j] + 1, starts[j + 1]):
-            values[a] /= pivot
-        for a in range(starts[j] + 1, starts[j + 1]):
+        for a in range(starts[j] + 1, end):
+            values[np.uint64(a)] /= pivot
+        for a in range(starts[j] + 1, end):
             i, entry = rows[a], values[a]
             at = diagonal[i]
-            if i >= n_sparse:
-                for b in range(a, starts[j + 1]):
-                    values[at + rows[b] - i] -= entry * values[b]
-                continue
-            for b in range(a, starts[j + 1]):
-                while rows[at] < rows[b]:
+            if i < n_sparse:
+                for b in range(a, end):
+                    while rows[np.uint64(at)] < rows[np.uint64(b)]:
+                        at += 1
+                    values[np.uint64(at)] -= entry * values[np.uint64(b)]
                     at += 1
-                values[at] -= entry * values[b]
+            elif with_tail:
+                for b in range(a, end):
+                    values[np.uint64(at + rows[np.uint64(b)] - i)] -= entry * values[np.uint64(b)]
+            else:
+                break
 
 
 @kernel
-def invert(starts: Ints, rows: Ints, diagonal: Ints, factor: Floats, inverse: Floats) -> None:
-    """The inverse on the factor's sparse entries (Takahashi), which come as zeros, given it on the tail."""
+def invert(starts: Ints, rows: Ints, diagonal: Ints, factor: Floats, with_tail: bool, inverse: Floats) -> None:
+    """The inverse on the factor's sparse entries (Takahashi), given it on the tail.
+
+    ``with_tail`` they come as zeros. Otherwise those in the tail's rows hold the tail's inverse times the factor's.
+    """
     n_sparse = len(starts) - 1
     for j in range(n_sparse - 1, -1, -1):
-        pivot, own = factor[starts[j]], 1.0
-        for a in range(starts[j] + 1, starts[j + 1]):
-            i, entry = rows[a], factor[a]
-            at = diagonal[i]
-            total = inverse[at] * entry
-            for b in range(a + 1, starts[j + 1]):
-                if i >= n_sparse:
-                    at = diagonal[i] + rows[b] - i
-                else:
-                    while rows[at] < rows[b]:
+        pivot, own, end = factor[starts[j]], 1.0, starts[j + 1]
+        for a in range(starts[j] + 1, end):
+            i, entry, total = rows[a], factor[a], inverse[a]
+            if i < n_sparse or with_tail:
+                at = diagonal[i]
+                total += inverse[at] * entry
+                for b in range(a + 1, end):
+                    later = np.uint64(b)
+                    at = at + 1 if i < n_sparse else diagonal[i] + rows[later] - i
+                    while i < n_sparse and rows[np.uint64(at)] < rows[later]:
                         at += 1
-                total += inverse[at] * factor[b]
-                inverse[b] += inverse[at] * entry
-            total += inverse[a]
+                    total += inverse[np.uint64(at)] * factor[later]
+                    inverse[later] += inverse[np.uint64(at)] * entry
             own += total * entry
             inverse[a] = -total / pivot
         inverse[starts[j]] = own / pivot**2
@@ -150,12 +176,23 @@ def substitute(starts: Ints, rows: Ints, values: Floats, shift: float, forward: 
     for step in range(n_sparse):
         j = step if forward else n_sparse - 1 - step
         scale = 1 / (values[starts[j]] + shift)
-        for a in range(starts[j] + 1, starts[j + 1]):
-            source, target, entry = (j, rows[a], values[a] * scale) if forward else (rows[a], j, values[a])
+        if k > _NARROW:
+            for a in range(starts[j] + 1, starts[j + 1]):
+                source, target, entry = (j, rows[a], values[a] * scale) if forward else (rows[a], j, values[a])
+                for c in range(k):
+                    B[target, c] -= entry * B[source, c]
             for c in range(k):
-                B[target, c] -= entry * B[source, c]
+                B[j, c] *= scale
+            continue
         for c in range(k):
-            B[j, c] *= scale
+            value = B[j, c] * scale if forward else B[j, c]
+            if forward:
+                for a in range(starts[j] + 1, starts[j + 1]):
+                    B[np.uint64(rows[np.uint64(a)]), c] -= values[np.uint64(a)] * value
+            else:
+                for a in range(starts[j] + 1, starts[j + 1]):
+                    value -= values[np.uint64(a)] * B[np.uint64(rows[np.uint64(a)]), c]
+            B[j, c] = value if forward else value * scale
 
 
 @kernel

@@ -12,7 +12,7 @@ import numpy as np
 
 from metareg._runtime import checkpoint
 from metareg._types import Floats, Ints
-from metareg.solvers.mixed.kernels import readable, rotate_tasks, sort_rows
+from metareg.solvers.mixed.kernels import readable, rotate_rows, sort_rows
 from metareg.solvers.mixed.search_kernels import whiten_heads
 from metareg.solvers.mixed.sparse import Layout
 
@@ -119,16 +119,17 @@ def task_sums(
     k = p + (y is not None)
     response = _NOTHING if y is None else readable(y)
     shift = origin_of(X, y, centre)
-    order, row_starts = rows_by_task(tasks, n_tasks)
-    starts = starts_of(np.minimum(np.diff(row_starts), q))
-    head_Z, heads, within = np.empty((starts[-1], q)), np.empty((starts[-1], k)), np.zeros((k, k))
-    row_weights = _NOTHING if weights is None else readable(weights)
-    for low, high in task_chunks(row_starts, k):
-        tails = np.empty((row_starts[high] - row_starts[low], k))
-        part = slice(starts[low], starts[high])
-        rows = row_starts[low : high + 1]
-        rotate_tasks(Z, X, response, row_weights, shift, order, rows, tails, head_Z[part], heads[part])
-        if len(tails) > part.stop - part.start:
+    tasks, sizes = readable(tasks, np.int64), np.bincount(tasks, minlength=n_tasks)
+    starts = starts_of(np.minimum(sizes, q))
+    cursors, step = np.where(sizes <= q, starts[:-1], -1), max(_CHUNK_CELLS // max(k * q, 1), _CHUNK_ROWS)
+    head_Z, heads, within = np.zeros((starts[-1], q)), np.zeros((starts[-1], k)), np.zeros((k, k))
+    row_weights, room = _NOTHING if weights is None else readable(weights), np.empty((min(step, n), k))
+    for low in range(0, n, step):
+        checkpoint()
+        part, tails = slice(low, low + step), room[: n - low]
+        rows = Z[part], X[part], response[part], row_weights[part]
+        rotate_rows(*rows, shift, tasks[part], starts, cursors, head_Z, heads, tails)
+        if n > len(heads):
             within += tails.T @ tails
     if weights is None:
         return TaskSums(head_Z, heads, starts, within, shift, n, 0.0)

@@ -44,8 +44,7 @@ def whitened_products(columns: Floats, Z: Floats, tasks: Ints, weights: Floats, 
 def _whiten_by_rotation(columns: Floats, loaded: Floats, tasks: Ints, weights: Floats | None) -> Floats:
     q, k = loaded.shape[1], columns.shape[1]
     order, row_starts = rows_by_task(tasks, 0)
-    nothing, shift = readable(np.empty(0)), np.zeros(k)
-    row_weights = nothing if weights is None else readable(weights)
+    row_weights = readable(np.empty(0) if weights is None else weights)
     out = np.empty(columns.shape)
     for low, high in task_chunks(row_starts, k):
         rows = row_starts[low : high + 1]
@@ -53,7 +52,7 @@ def _whiten_by_rotation(columns: Floats, loaded: Floats, tasks: Ints, weights: F
         starts = starts_of(sizes)
         tails = np.empty((rows[-1] - rows[0], k))
         head_Z, heads = np.empty((starts[-1], q)), np.empty((starts[-1], k))
-        rotate_tasks(loaded, columns, nothing, row_weights, shift, order, rows, tails, head_Z, heads)
+        rotate_tasks(loaded, columns, row_weights, order, rows, tails, head_Z, heads)
         whiten_heads(head_Z, head_Z, heads, starts, np.zeros(high - low), np.empty_like(head_Z), heads)
         tails[np.arange(starts[-1]) + np.repeat(rows[:-1] - rows[0] - starts[:-1], sizes)] = heads
         out[order[rows[0] : rows[-1]]] = tails
