@@ -1,6 +1,6 @@
 """Members that are computed on first use."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar
 
 Value = TypeVar("Value")
@@ -35,3 +35,24 @@ class derived(lazy[Value]):
 
 class stored(derived[Value]):
     """A derived member that needs the training rows, and so is saved with the model."""
+
+
+class Deferred(Sequence[Value]):
+    """A tuple that is computed on first use, and then lets go of whatever that needed. It pickles as the tuple."""
+
+    def __init__(self, compute: Callable[[], tuple[Value, ...]]) -> None:
+        self._items: Any = compute
+
+    def _known(self) -> tuple[Value, ...]:
+        if callable(items := self._items):
+            items = self._items = items()
+        return items
+
+    def __getitem__(self, at: Any) -> Any:
+        return self._known()[at]
+
+    def __len__(self) -> int:
+        return len(self._known())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return tuple, (self._known(),)

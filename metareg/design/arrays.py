@@ -202,7 +202,7 @@ def make_design(schema: Schema, table: Table, tasks: Ints | None = None) -> Desi
     if cases.offset is not None:
         check_reach(np.abs(cases.offset).max(initial=1, keepdims=True), ["The offset"])
     if cases.Z is not None and schema.random is not None:
-        check_reach(np.abs(cases.Z).max(axis=0, initial=0), schema.random.names)
+        check_reach(np.abs(cases.Z.T, order="C").max(axis=1, initial=0), schema.random.names)
     cases = replace(cases, noise=cases.noise and replace(cases.noise, series=tasks))
     return Design(schema=schema, y=y, tasks=tasks, weights=weights, folds=folds, **vars(cases))
 

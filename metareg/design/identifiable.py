@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+import scipy  # loads its submodules on first use
 
 from metareg._types import Floats, Ints
 from metareg._words import clip, listing
@@ -78,6 +79,8 @@ def _tangled(grouping: Grouping, terms: RandomTerms | None, name: str) -> Iterat
     pattern = grouping.pattern
     if pattern.n_parameters < 2 or max(pattern.blocks) > _WIDEST or pattern.n_parameters > _WIDEST**2:
         return
+    if _has_full_rank(grouping.Z[grouping.codes == grouping.codes[0]]):
+        return  # one such level is enough
     step = len(grouping.codes) // _SAMPLED_ROWS
     if step > 1 and not len(_free_columns(grouping.at(np.flatnonzero(grouping.codes % step == 0)))):
         return
@@ -96,6 +99,13 @@ def _tangled(grouping: Grouping, terms: RandomTerms | None, name: str) -> Iterat
         f"{why}. The figures shown for them are arbitrary.",
         advice,
     )
+
+
+def _has_full_rank(Z: Floats) -> bool:
+    """Beyond any doubt from rounding."""
+    gram = Z.T @ Z
+    root, failed = scipy.linalg.lapack.dpotrf(gram)
+    return not failed and bool((root.diagonal() ** 2 > 1e-3 * gram.diagonal()).all())
 
 
 def _is_collinear(Z: Floats) -> bool:

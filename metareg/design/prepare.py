@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from metareg._checks import column_name
+from metareg._lazy import Deferred
 from metareg._types import Ints
 from metareg._words import clip, listing, suggestion
 from metareg.design.arrays import Design, make_design, noise_columns
@@ -30,7 +31,7 @@ from metareg.design.levels import Group, Levels, distinct_labels, nesting
 from metareg.design.noise_coding import learn_noise
 from metareg.design.remarks.findings import remarks_on_table
 from metareg.design.schema import Census, Roles, Schema, prior_weights, require_rows, usable_rows
-from metareg.design.table.columns import Table, copy_table, require_columns
+from metareg.design.table.columns import Table, column_at, column_names, copy_table, dtypes_at, require_columns
 from metareg.design.table.frames import check_layer, column_labels
 from metareg.design.table.values import Labels, key, may_hold_text
 from metareg.errors import DataError, FormulaError, MetaregWarning, OptionError
@@ -312,18 +313,21 @@ def prepare(request: Request, data: Any, features: Any = None) -> tuple[Table, D
     require_rows(census, len(used))
     usable = table.only(used)
     sizes = np.bincount(labels.codes[used], minlength=len(labels.levels))
-    census = replace(census, lost_tasks=tuple(key(label) for label in labels.levels[sizes == 0]))
+    levels, codes = labels.levels, labels.codes[used]
+    if not sizes.all():
+        census = replace(census, lost_tasks=tuple(key(label) for label in levels[sizes == 0]))
+        levels, codes = levels[sizes > 0], (np.cumsum(sizes > 0) - 1)[codes]
     weight = float(prior_weights(usable, request.roles).sum())
-    schema = request.schema(usable, labels.levels[sizes > 0], sizes[sizes > 0], weight, census)
-    tasks = Labels((np.cumsum(sizes > 0) - 1)[labels.codes[used]], schema.task_labels)
+    schema = request.schema(usable, levels, sizes[sizes > 0], weight, census)
+    tasks = Labels(codes, schema.task_labels)
     if request.is_tied:
         schema = _with_ties(schema, usable, tasks)
     design = make_design(schema, usable, tasks.codes)
-    remarks = remarks_on_table(request.formula, schema.recipe, request.family, usable, tasks, design.X, design.y)
     urgent = remarks_on_random_part(design, np.arange(len(schema.names)) if request.allow_empty else schema.keep)
     for remark in urgent:
         warnings.warn(f"{remark.finding} {remark.advice}", MetaregWarning, stacklevel=3)
-    schema = replace(schema, remarks=(*urgent, *remarks))
+    surveyed = request.formula, schema.recipe, request.family, usable, tasks, design.X, design.y
+    schema = replace(schema, remarks=Deferred(lambda: (*urgent, *remarks_on_table(*surveyed))))
     return table, replace(design, schema=schema, unused=_unused(data, request, used))
 
 
@@ -331,13 +335,10 @@ def _unused(data: Any, request: Request, used: Ints) -> dict[str, Any]:
     """Copies of the first few columns that could hold labels, and that the model does not read."""
     if not isinstance(data, pd.DataFrame) or data.shape[1] == len(request.columns):
         return {}
-    read, kinds = {*request.plain, *request.others}, (dtype.kind for dtype in data.dtypes)
-    places = [
-        at
-        for at, (name, kind) in enumerate(zip(data.columns, kinds, strict=True))
-        if kind in "OUiuM" and str(name) not in read
-    ]
-    return {str(data.columns[at]): data.iloc[:, at].array.take(used) for at in places[:_MOST_UNUSED]}
+    read, names = {*request.plain, *request.others}, column_names(data)
+    unread = dtypes_at(data, [at for at, name in enumerate(names) if name not in read])
+    places = [at for at, dtype in unread.items() if dtype.kind in "OUiuM"]
+    return {names[at]: column_at(data, at).array.take(used) for at in places[:_MOST_UNUSED]}
 
 
 def _with_ties(schema: Schema, table: Table, tasks: Labels) -> Schema:

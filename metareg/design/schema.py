@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from metareg._lazy import lazy
 from metareg._types import Bools, Floats, Ints
 from metareg._words import clip, count, listing
 from metareg.design.formula.evaluate import check_finite
@@ -83,14 +84,14 @@ class Schema:
     family: str = "gaussian"
     layer: str | None = None
     """The matrix that an AnnData's genes are read from, if not its X."""
-    remarks: tuple[Remark, ...] = ()
+    remarks: Sequence[Remark] = ()
     others: tuple[Levels, ...] = ()
     """Of the groupings beside the task."""
     nesting: tuple[tuple[int, int], ...] = ()
     """The places in ``groupings`` of each inner one and an outer one that holds it. Other pairs are crossed."""
     noise: NoiseCoding | None = None
 
-    @property
+    @lazy
     def groupings(self) -> tuple[Levels, ...]:
         """The task first."""
         return (Levels(self.roles.groups[0], self.task_labels, self.sizes), *self.others)

@@ -7,6 +7,7 @@ and ``evaluate.py`` alone gives them a meaning.
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any, NamedTuple, NoReturn
 
 from metareg._words import clip
@@ -245,6 +246,7 @@ def has_bar(text: str) -> bool:
     return False
 
 
+@lru_cache(maxsize=1024)
 def parse_expression(text: str) -> Node:
     reader = Reader(text)
     node = reader.expression()

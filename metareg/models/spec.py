@@ -187,7 +187,9 @@ class Call:
         shown = tuple(
             f"{name}={spell_option(options[name])}"
             for name, default in (function.__kwdefaults__ or {}).items()
-            if name in options.keys() - {"n_jobs", "progress"} and spell_option(options[name]) != spell_option(default)
+            if options.get(name, default) is not default
+            and name not in ("n_jobs", "progress")
+            and spell_option(options[name]) != spell_option(default)
         )
         return cls(function.__name__, formula, task, shown, software())
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from metareg._lazy import Deferred
 from metareg._types import Bools, Floats, Ints
 from metareg.errors import OptionError
 from metareg.storage.values import Malformed, Record
@@ -42,7 +43,7 @@ def pack(value: Any, layouts: Mapping[type, tuple[str, Layout]]) -> Any:
     """``value`` with a Record for each object that has a layout."""
     if isinstance(value, Enum):
         return value.value
-    if isinstance(value, tuple):
+    if isinstance(value, tuple | Deferred):
         return tuple(pack(item, layouts) for item in value)
     if type(value) not in layouts:
         return value

@@ -103,7 +103,7 @@ def test_partitions_get_the_remarks_of_the_whole(build, long, edges):
     for data, number in ((suspect, 4), (innocent, 0)):
         request = read_request("y ~ .", data, "time")
         schema, _ = join_scans([scan(data[a:b], request) for a, b in itertools.pairwise(edges)], request, pd.concat)
-        assert schema.remarks == build("y ~ .", data).schema.remarks and len(schema.remarks) == number
+        assert schema.remarks == tuple(build("y ~ .", data).schema.remarks) and len(schema.remarks) == number
 
 
 @pytest.mark.parametrize("formula", ["cbind(k, 9 - k) ~ a + (g | time)", "I(k > 2) ~ a + offset(b) + (C(k) || time)"])

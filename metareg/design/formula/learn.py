@@ -92,7 +92,7 @@ def learn_recipe(
     n_features = 0 if table.features is None else table.features.shape[1]
     fixed.names += [f"features[{at}]" for at in range(n_features)]
     index = fixed.index(labels)
-    if index.has_duplicates:
+    if len(set(fixed.names)) < len(fixed.names):
         raise FormulaError(f"Two predictors would be named {clip(index[index.duplicated()][0])!r}. Rename one.")
     for offset in formula.offsets:
         evaluator.numbers(offset)
@@ -126,8 +126,8 @@ def _learn_random(bars: list[Bar], fixed: _Columns, labels: dict[str, Any]) -> R
         random.add(bar.terms, bar.intercept, set())
         blocks.append(len(random.names) - start)
     meanings = [random.meaning(at) for at in range(len(random.names))]
-    twice = np.flatnonzero(pd.Index(meanings).duplicated())
-    if len(twice):
+    if len(set(meanings)) < len(meanings):
+        twice = np.flatnonzero(pd.Index(meanings).duplicated())
         raise FormulaError(
             f"Two bar terms give {clip(random.names[twice[0]])} a random effect, and they cannot be told apart. "
             "A bar term has an intercept unless it starts with 0 +, as in (1 | g) + (0 + x | g)."

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import NoReturn
 
 from metareg._words import clip, suggestion
@@ -13,6 +14,7 @@ from metareg.errors import FormulaError, LimitError
 MAX_PRODUCTS = 300_000
 MAX_EXPANDED = 3_000_000
 MAX_ORDER = 8
+_SHORT = 1_000  # characters and columns: a longer formula is not kept in memory
 
 # A bare column stands as its name, which keeps a dot over very many columns cheap.
 Factor = str | Node
@@ -87,11 +89,19 @@ def parse_formula(
     """
     if not isinstance(text, str):
         raise FormulaError(f'The first argument must be a formula such as "y ~ .", not a {type(text).__name__}.')
+    parse = _remembered if len(columns) + len(text) < _SHORT else _parse
+    return parse(text, tuple(columns), frozenset(reserved), response)
+
+
+def _parse(text: str, columns: tuple[str, ...], reserved: frozenset[str], response: str | None) -> Formula:
     parser = _Parser(text, columns, reserved)
     formula = parser.formula() if response is None else parser.explaining(response)
     if parser.dotted and not parser.set_aside <= parser.reserved:  # a dot may come before what it must leave out
-        return parse_formula(text, columns, {*reserved, *parser.set_aside}, response)
+        return _parse(text, columns, reserved | parser.set_aside, response)
     return formula
+
+
+_remembered = lru_cache(maxsize=16)(_parse)  # a loop of small fits repeats its formula
 
 
 def parse_terms(text: str, columns: Sequence[str], dot: Iterable[Term]) -> list[Term]:

@@ -16,6 +16,20 @@ from metareg.design.table.frames import arrow_to_pandas, as_pandas, column_label
 from metareg.design.table.values import Labels, as_labels, holds_plain_numbers, is_arrow_dictionary, is_missing
 from metareg.errors import DataError
 
+_FEW = 24  # columns, which pandas hands over quicker one by one than together
+
+
+def column_at(data: pd.DataFrame, at: int) -> pd.Series:
+    label = data.columns[at]  # by which pandas finds a column several times as fast
+    return data[label] if isinstance(label, str) and data.columns.is_unique else data.iloc[:, at]
+
+
+def dtypes_at(data: pd.DataFrame, places: Sequence[int]) -> dict[int, Any]:
+    if len(places) <= _FEW:
+        return {at: column_at(data, at).dtype for at in places}
+    every = data.dtypes.tolist()
+    return {at: every[at] for at in places}
+
 
 def column_names(data: object) -> list[str]:
     """The table's column names as text, which is how formulas and options refer to them."""
@@ -133,8 +147,8 @@ def copy_table(
         for name, times in Counter(known).items():
             if times > 1 and name in wanted:
                 raise DataError(f"The data have {times} columns named {clip(name)!r}. Rename or drop one.")
-    dtypes = data.dtypes.tolist()
-    numeric = {dtype: holds_plain_numbers(dtype) for dtype in set(dtypes)}
+    dtypes = dtypes_at(data, [position[name] for name in plain])
+    numeric = {dtype: holds_plain_numbers(dtype) for dtype in set(dtypes.values())}
     names = [name for name in plain if numeric[dtypes[position[name]]]]
     at = np.array([position[name] for name in names], dtype=int)
     if sparse and any(isinstance(dtypes[j], pd.SparseDtype) for j in at):
@@ -143,7 +157,7 @@ def copy_table(
         with within_memory(len(data), len(at)):
             block = _dense_block(data, at, dtypes)
     rest = [*others, *(name for name in plain if not numeric[dtypes[position[name]]])]
-    copies = {name: _copy_column(data.iloc[:, position[name]]) for name in rest}
+    copies = {name: _copy_column(column_at(data, position[name])) for name in rest}
     return Table(data.index.copy(deep=True), tuple(names), block, copies, _copy_features(features, len(data)))
 
 
@@ -151,15 +165,16 @@ def labels_in(data: Any, name: str) -> Labels:
     return copy_table(data, [], [name]).labels(name)
 
 
-def _dense_block(data: pd.DataFrame, at: Ints, dtypes: list[Any]) -> Any:
+def _dense_block(data: pd.DataFrame, at: Ints, dtypes: dict[int, Any]) -> Any:
     check_size(len(data), len(at))
     block = np.empty((len(data), len(at)), order="F")
-    step = max(1, 1_000_000 // max(1, len(data)))
+    step = 1 if len(at) <= _FEW else max(1, 1_000_000 // max(1, len(data)))
     for start in range(0, len(at), step):
         chosen = at[start : start + step]
-        part = data.iloc[:, chosen]
+        part = column_at(data, chosen[0]) if step == 1 else data.iloc[:, chosen]
         native = all(isinstance(dtypes[j], np.dtype) for j in chosen)
-        block[:, start : start + step] = part.to_numpy(float) if native else part.to_numpy(float, na_value=np.nan)
+        values = part.to_numpy(float) if native else part.to_numpy(float, na_value=np.nan)
+        block.T[start : start + step] = values.T
     return block
 
 
@@ -195,7 +210,8 @@ def _copy_column(column: pd.Series) -> pd.Index:
         column = arrow_to_pandas(pa.table({"values": pa.array(column.array)}))["values"]
     if column.dtype == np.float16:  # an Index cannot hold it
         column = column.astype(float)
-    return pd.Index(column.array.copy(), dtype=column.dtype, tupleize_cols=False)
+    values = column.to_numpy() if isinstance(column.dtype, np.dtype) else column.array
+    return pd.Index(values.copy(), dtype=column.dtype, copy=False, tupleize_cols=False)
 
 
 def _copy_features(features: Any, rows: int) -> Any:

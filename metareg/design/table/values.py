@@ -76,9 +76,10 @@ def as_labels(values: pd.Index, name: str) -> Labels:
     """
     if isinstance(values, pd.CategoricalIndex) and _are_clean(values.categories):
         codes = values.codes.astype(int)
-        occurs = np.bincount(codes + 1, minlength=len(values.categories) + 1)[1:] > 0
-        levels = pd.Categorical.from_codes(np.flatnonzero(occurs), dtype=values.dtype, validate=False)
-        return Labels(np.append(np.cumsum(occurs) - 1, -1)[codes], pd.CategoricalIndex(levels))
+        member = np.full(len(values.categories) + 1, -1)
+        member[codes] = np.arange(len(codes))
+        occurs = member[:-1] >= 0
+        return Labels(np.append(np.cumsum(occurs) - 1, -1)[codes], values[member[:-1][occurs]])
     try:
         codes, levels = pd.factorize(values)
     except (TypeError, NotImplementedError):
@@ -117,15 +118,21 @@ def _variants(texts: dict[int, str]) -> dict[int, int]:
     return {at: other for at, other in found.items() if other != at}
 
 
+def _floats(values: pd.Index) -> Floats:
+    if isinstance(values.dtype, np.dtype):
+        return values.to_numpy(dtype=float)
+    return values.to_numpy(dtype=float, na_value=np.nan)
+
+
 def is_missing(values: pd.Index, name: str) -> Bools:
     if holds_plain_numbers(values.dtype):
-        return np.isnan(values.to_numpy(dtype=float, na_value=np.nan))
+        return np.isnan(_floats(values))
     return as_labels(values, name).codes < 0
 
 
 def as_numbers(values: pd.Index, name: str, rows: pd.Index) -> Floats:
     if holds_plain_numbers(values.dtype):
-        return values.to_numpy(dtype=float, na_value=np.nan)
+        return _floats(values)
     labels = as_labels(values, name)
     parsed = np.array([*map(_parse, labels.levels), np.nan])[labels.codes]
     bad = np.flatnonzero(np.isnan(parsed) & (labels.codes >= 0))
