@@ -58,9 +58,9 @@ class Case:
 
     @property
     def goes_by_column(self):
-        """A penalty is on columns, and so are the independent slopes that fit_meta adds to a random intercept."""
-        adds_slopes = self.function == "fit_meta" and "(1 | g)" in self.rest
-        return self.selects or (adds_slopes and any(len(term) > 1 for term in self.fixed))
+        """A penalty is on columns, and so are the independent slopes that fit_meta adds, also to find the noise."""
+        adds_slopes = self.function == "fit_meta" and ("(1 | g)" in self.rest or self.options.get("noise") == "task")
+        return self.selects or (adds_slopes and any(len(term) > 1 or term in "fh" for term in self.fixed))
 
     @cached_property
     def fit(self):
@@ -165,13 +165,18 @@ def claims(headline):
     return found
 
 
-def _same(case, other, rows=slice(None), recoded=False):
-    """``rows`` are the other's that are the case's."""
+def _same(case, other, rows=slice(None), recoded=False, rescaled=False):
+    """``rows`` are the other's that are the case's.
+
+    Without a random part, fit_meta's task slopes vary column by column and count rows. So recoding, beyond being
+    ``rescaled``, keeps only the common model.
+    """
     one, two = case.fit, other.fit
     assert one.converged and two.converged, "a fit did not converge"
     if _is_separated(one) and recoded:
         return  # what holds a separated effect finite depends on its coding
-    _close(one.predict(type="link"), two.predict(type="link").iloc[rows], "predictions")
+    level = "common" if recoded and not rescaled and case.function == "fit_meta" and one.varcorr is None else "task"
+    _close(one.predict(type="link", level=level), two.predict(type="link", level=level).iloc[rows], "predictions")
     if case.function == "fit_meta" and len(case.data) == len(other.data) and (case.selects or not recoded):
         assert _verdicts(one) == _verdicts(two), "verdicts differ"
     if case.function == "fit_mixed" and len(case.data) == len(other.data):
@@ -202,7 +207,7 @@ def units_and_origins(case):
     data = case.data.assign(x=case.data.x * 1e4, z=case.data.z / 1e3)
     if case.function in ("fit_mixed", "fit_meta"):
         data = data.assign(w=data.w + 1e5)
-    _same(case, replace(case, data=data), recoded=True)
+    _same(case, replace(case, data=data), recoded=True, rescaled=True)
 
 
 def weights_against_repeated_rows(case):

@@ -85,17 +85,17 @@ def of_mixed_model(
     root = model.vcov_root if vcov is None else _root_of(np.where(np.outer(kept, kept), vcov, 0.0))
     df = partial(_model_df, model, pad)
     if rows is not None:
-        centre = np.append(0.0, null.centre)[pad:] * kept
-        white = _whitened_about(rows, model, centre).columns(kept)
-        df = partial(_task_df, white, _about(np.append(0.0, null.centre))[:, pad:][:, kept])
+        df = partial(_task_df, *whitened_by_task(model, null, rows))
     held = tuple(pad + j for j in model.separated)
     return Coefficients(np.pad(model.coef, (pad, 0)), np.pad(root, [(pad, 0), (0, 0)]), df, null, held)
 
 
-def _whitened_about(rows: MixedRows, model: MixedModel, centre: Floats) -> TaskRows:
-    """With X less its ``centre``, so that a distant origin costs no digits."""
-    residual = replace(rows, X=rows.X - centre, offset=rows.link(model.coef))
-    return whitened_rows(residual, replace(model, coef=np.zeros(len(centre))))
+def whitened_by_task(model: MixedModel, null: NullSpace, rows: MixedRows) -> tuple[TaskRows, Floats]:
+    """With X less its centre, so that a distant origin costs no digits; and what takes weights to those columns."""
+    pad, kept, centre = len(null.scale) + 1 - len(model.coef), ~model.aliased, np.append(0.0, null.centre)
+    residual = replace(rows, X=rows.X - centre[pad:] * kept, offset=rows.link(model.coef))
+    white = whitened_rows(residual, replace(model, coef=np.zeros(len(kept))))
+    return white.columns(kept), _about(centre)[:, pad:][:, kept]
 
 
 def of_least_squares(rows: TaskRows, intercept: Intercept, errors: str, scale: Floats) -> Coefficients:
@@ -185,11 +185,32 @@ def _model_df(model: MixedModel, pad: int, weights: Floats) -> Floats:
     return model.contrast_df(weights[:, pad:])
 
 
-def _task_df(rows: TaskRows, to_rows: Floats, weights: Floats) -> Floats:
-    """As for a single term: the tasks that inform a sum, by their shares of what is known of it, less one."""
+def _scaled_inverse(rows: TaskRows) -> Floats:
     products = _products(rows, Intercept.NONE)
     length = np.sqrt(np.where(products.diagonal() > 0, products.diagonal(), 1.0))
-    inverse = np.linalg.pinv(products / np.outer(length, length), _NULL, hermitian=True) / np.outer(length, length)
+    return np.linalg.pinv(products / np.outer(length, length), _NULL, hermitian=True) / np.outer(length, length)
+
+
+def joint_task_df(rows: TaskRows, to_rows: Floats, weights: Floats) -> float:
+    """``_task_df`` for k sums together, whichever k span the same hypothesis, as Tipton and Pustejovsky match it.
+
+    A task's share is then a matrix H, and stands in the sum as (tr H² + tr² H) / (k (k + 1)).
+    """
+    own, k = weights @ to_rows @ _scaled_inverse(rows), len(weights)
+    parts = [batch[:, :, :-1] @ own.T for _, batch in rows.as_fitted(Intercept.NONE)]
+    flat = np.concatenate([part.reshape(-1, k) for part in parts])
+    length = np.maximum(np.linalg.norm(flat, axis=0), np.finfo(float).tiny)
+    to_unit, total = np.linalg.pinv(np.linalg.qr(flat / length, mode="r")) / length[:, None], 0.0
+    for part in parts:
+        A = part @ to_unit
+        shares = A @ A.transpose(0, 2, 1) if A.shape[1] < k else A.transpose(0, 2, 1) @ A
+        total += (shares**2).sum() + (np.einsum("tii->t", shares) ** 2).sum()
+    return float(share_df(np.array(total / (k * (k + 1)))))
+
+
+def _task_df(rows: TaskRows, to_rows: Floats, weights: Floats) -> Floats:
+    """As for a single term: the tasks that inform a sum, by their shares of what is known of it, less one."""
+    inverse = _scaled_inverse(rows)
     found = []
     for part in np.array_split(weights @ to_rows @ inverse, len(weights) // _AT_ONCE + 1):
         shares = np.concatenate(

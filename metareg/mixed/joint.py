@@ -55,14 +55,13 @@ def model_test(model: MixedModel, contrasts: Floats) -> JointTest:
     return JointTest(len(each), statistic, df)
 
 
-def task_test(coef: Floats, vcov: Floats, df: Floats, contrasts: Floats) -> JointTest:
-    """From a covariance estimated between tasks: Hotelling's T², on the fewest degrees of freedom of any column."""
+def task_test(coef: Floats, vcov: Floats, df: float, contrasts: Floats) -> JointTest:
+    """From a covariance that was estimated between tasks, on ``df`` degrees of freedom: Hotelling's T²."""
     used, k = contrasts.any(axis=0), len(contrasts)
-    least = float(df[used].min(initial=np.inf))
     covariance = contrasts[:, used] @ vcov[np.ix_(used, used)] @ contrasts[:, used].T
-    if not k or not least > k - 1 or not np.isfinite(covariance).all():
+    if not k or not df > k - 1 or not np.isfinite(covariance).all():
         return JointTest(k, np.nan, np.nan)
     errors = np.sqrt(covariance.diagonal())
     scores = contrasts @ coef / errors
     square = scores @ np.linalg.lstsq(covariance / np.outer(errors, errors), scores, rcond=None)[0]
-    return JointTest(k, float(square * (least - k + 1) / (least * k)), least - k + 1)
+    return JointTest(k, float(square * (df - k + 1) / (df * k)), df - k + 1)

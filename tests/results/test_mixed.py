@@ -296,3 +296,15 @@ def test_an_exposure_without_its_log_is_pointed_out():
     assert "exposure" not in words(
         mr.fit_mixed("y ~ a + offset(log(size)) + (1 | g)", d, family="poisson", errors="task")
     )
+
+
+def test_a_joint_test_between_tasks_does_not_depend_on_the_coding(tmp_path):
+    random, g = np.random.default_rng(0), np.repeat(np.arange(10), np.geomspace(4, 60, 10).astype(int))
+    data = pd.DataFrame({"g": g, "f": random.choice(list("abc"), len(g), p=[0.1, 0.3, 0.6])})
+    data = data.assign(x=random.exponential(size=len(g)), y=random.normal(size=len(g)) + random.normal(size=10)[g])
+    fit = mr.fit_mixed("y ~ x * f + (1 | g)", data, errors="task")
+    fit.save(tmp_path / "fit", data=False)
+    recoded = fit.update(data=data.assign(f=pd.Categorical(data.f, list("cab"))))
+    for other in (recoded, mr.load(tmp_path / "fit")):
+        for kind in (2, 3):
+            pd.testing.assert_frame_equal(other.anova(type=kind), fit.anova(type=kind), rtol=1e-6)

@@ -13,16 +13,25 @@ from metareg.design.arrays import Cases, Design, NovelRows
 from metareg.design.formula.recipe import INTERCEPT
 from metareg.design.table.columns import Table
 from metareg.errors import OptionError
-from metareg.inference.coefficients import Coefficients, NullSpace, null_space, of_mixed_model
+from metareg.inference.coefficients import (
+    Coefficients,
+    NullSpace,
+    joint_task_df,
+    null_space,
+    of_mixed_model,
+    whitened_by_task,
+)
 from metareg.inference.mixed_errors import Jackknife, confounded_columns, jackknife
 from metareg.inference.refit import t_quantile
 from metareg.inference.separation import open_limits
+from metareg.inference.task_rows import TaskRows
 from metareg.mixed.explained import r_squared, r_squared_on
 from metareg.mixed.joint import JointTest, model_test, task_test, term_contrasts
 from metareg.mixed.model import MixedModel
 from metareg.mixed.variation import TaskVariation, task_variation
 from metareg.models.estimable import constant_directions, null_space_of
 from metareg.models.fitted import Fitted
+from metareg.models.mixed.effect_tests import effect_tests
 from metareg.models.mixed.marginal_terms import averaged_effects
 from metareg.models.mixed.solve import (
     MixedEstimate,
@@ -180,6 +189,25 @@ class MixedFitted(RandomFitted, Fitted):
     def terms(self) -> dict[Any, Term]:
         return terms_of(self.schema)
 
+    @stored
+    def joint_df(self) -> dict[str, float]:
+        """Those of the tests that ``joint_test`` has made between tasks, by name."""
+        return {}
+
+    @derived
+    def _whitened(self) -> tuple[TaskRows, Floats]:
+        return whitened_by_task(self.mixed, self.null_space, mixed_rows(self.design))
+
+    def joint_test(self, name: str, contrasts: Floats) -> JointTest:
+        """That all these sums of the fixed effects are zero."""
+        if self._by_task is None or not len(contrasts):
+            return model_test(self.mixed, contrasts)
+        if name not in self.joint_df and self.has_rows:
+            self.joint_df[name] = joint_task_df(*self._whitened, np.pad(contrasts, [(0, 0), (1 - self.first, 0)]))
+        # A file of format 2 without rows has only each column's.
+        df = self.joint_df.get(name) or float(self.tests[1][contrasts.any(axis=0)].min(initial=np.inf))
+        return task_test(self.mixed.coef, self.vcov, df, contrasts)
+
     @derived
     def term_tests(self) -> dict[Any, JointTest]:
         """Type II tests."""
@@ -189,10 +217,8 @@ class MixedFitted(RandomFitted, Fitted):
             above = self.first + np.array([at for name in each.above for at in self.terms[name].columns], dtype=int)
             if len(own) == 1 and not len(above) and error[own[0]] > 0:
                 tests[term] = JointTest(1, float(model.coef[own[0]] / error[own[0]]) ** 2, float(df[own[0]]))
-            elif self._by_task is None:
-                tests[term] = model_test(model, term_contrasts(model, own, above))
             else:
-                tests[term] = task_test(model.coef, self.vcov, df, term_contrasts(model, own, above))
+                tests[term] = self.joint_test(f"type II of {term}", term_contrasts(model, own, above))
         return tests
 
     @derived
@@ -207,12 +233,7 @@ class MixedFitted(RandomFitted, Fitted):
                 continue
             if self.terms[term].above:
                 rows = np.pad(weights, [(0, 0), (self.first, 0)]) * ~self.mixed.aliased
-                by_task = self._by_task is not None
-                tests[term] = (
-                    task_test(self.mixed.coef, self.vcov, self.tests[1], rows)
-                    if by_task
-                    else model_test(self.mixed, rows)
-                )
+                tests[term] = self.joint_test(f"type III of {term}", rows)
         return tests
 
     @stored
@@ -249,5 +270,7 @@ class MixedFitted(RandomFitted, Fitted):
         raise OptionError("stability() counts selections, and fit_mixed selects nothing. fit_meta takes its formula.")
 
     def to_save(self, rows: bool) -> Self:
+        if not rows and self._by_task is not None:  # making the tests fills in ``joint_df``
+            self.averaged_tests, effect_tests(self)
         saved = super().to_save(rows)
         return saved if rows else replace(saved, estimate=MixedEstimate(self.part.without_rows().model))

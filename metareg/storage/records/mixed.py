@@ -8,7 +8,7 @@ from metareg.storage.layout import Layout
 from metareg.storage.records.every_model import FITTED
 
 LAYOUTS = {
-    "mixed": Layout(MixedFitted, FITTED, "task_variation task_errors confounded:_ relations r_squared:_"),
+    "mixed": Layout(MixedFitted, FITTED, "task_variation task_errors confounded:_ joint_df relations r_squared:_"),
     "mixed_estimate": Layout(MixedEstimate, "model"),
     "mixed_spec": Layout(MixedSpec, "weights family layer noise serial reml errors"),
     "jackknife": Layout(Jackknife, "vcov:fixed,fixed df:fixed"),
