@@ -174,7 +174,7 @@ PARTS = {
     "panels": lambda: on_panels(PANELS, 420),
     "others": lambda: on_panels(OTHER_PANELS, 150),
     "simulated": simulated,
-    "binary": lambda: on_panels(BINARY_PANELS, 150),
+    "binary": lambda: on_panels(BINARY_PANELS, 900),
     "warning": warning,
     "speed": speed,
     "plain": plain,

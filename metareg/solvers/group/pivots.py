@@ -90,10 +90,10 @@ def solve_tasks(
         for place in range(room):
             if bases[t, place] < 0:
                 break
-            j = np.uint64(bases[t, place])
-            if abs(e[j]) != cap[j] and _append(X, first, h, j, k, Q, U, inverse):
-                basis[k] = j
-                target[k], low[k], high[k] = _piece(e[j], cap[j], lam_sparse, True)
+            held = np.uint64(bases[t, place])
+            if abs(e[held]) != cap[held] and _append(X, first, h, held, k, Q, U, inverse):
+                basis[k] = held
+                target[k], low[k], high[k] = _piece(e[held], cap[held], lam_sparse, True)
                 k += 1
 
         for pivots in range(10 * p + 1):
@@ -222,5 +222,5 @@ def unexplained(
                 share = Q[k, a]
                 for j in range(m + 1):
                     out[written + a, j] -= share * along[j]
-        written += h
+        written += int(h)
     return written

@@ -107,12 +107,13 @@ class JointCriterion(Criterion):
     def _forms(self, point: Point, F: list[Floats]) -> tuple[Floats, Floats]:
         """``Slopes.forms``, and the average information."""
         layout, state, m, k = self.layout, point.whitened, len(self.units), len(self.basis)
-        forms, moved = np.zeros((m, k * k)), np.empty((layout.size, m))
+        forms, moved = np.zeros((m, k, k)), np.empty((layout.size, m))
         for units, (a, b), own, target in zip(self.own_units, self.entries, F, layout.by_level(moved), strict=True):
             levels, q, by_column = *own.shape[:2], own.transpose(1, 0, 2)
-            forms += units[:, a, b] @ (by_column[a].transpose(0, 2, 1) @ by_column[b]).reshape(len(a), k * k)
+            products = by_column[a].transpose(0, 2, 1) @ by_column[b]
+            forms += (units[:, a, b] @ products.reshape(len(a), k * k)).reshape(m, k, k)
             target[:] = (own[:, :, -1] @ units.T.reshape(q, q * m)).reshape(levels, q, m)
-        moved, forms = self.matrix @ moved, forms.reshape(m, k, k)
+        moved = self.matrix @ moved
         taken, mixed = state.factor.half_solve(layout.matrix(state.U, True) @ moved, True), forms[:, :-1, -1]
         return forms, self.df * (moved.T @ moved - taken.T @ taken - mixed @ mixed.T)
 
