@@ -61,6 +61,17 @@ def test_it_is_the_fit_with_those_weights():
     assert fit.sigma == pytest.approx(np.sqrt((fit.task_sigma**2).mean()), rel=0.1)
 
 
+def test_spats_draws_a_noisy_task_further_toward_the_rest():
+    data, _ = draw(2)
+    fit = fitted("spats", data, structure="independent", sparsity="cv", tol=1e-12)
+    weights = fit._model.task_noise.weights / fit._model.task_noise.weights.mean()
+    for task, rows in data.groupby("task"):  # the ridge's condition for a minimum
+        X = (rows[fit.coef.index] - rows[fit.coef.index].mean()) / data[fit.coef.index].std(ddof=0)
+        pull = 2 * weights[task] * X.T @ (rows.y - fit.predict(rows)) / len(rows)
+        departure = (fit.task_coef[task] - fit.coef) * data[fit.coef.index].std(ddof=0)
+        np.testing.assert_allclose(pull, 0.5 * departure, atol=1e-4)
+
+
 def test_the_support_is_found_far_more_often():
     draws = [draw(seed, tasks=40, rows=6, p=40)[0] for seed in range(12)]
     found = {

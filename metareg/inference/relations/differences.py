@@ -184,7 +184,7 @@ def comparable(rows: Rows) -> bool:
 
 def _within(rows: Rows) -> _Within | None:
     """The weighted rows, with orthonormal predictors."""
-    free = FreeTerms(replace(rows, intercept=Intercept.TASK), rows.weights, rows.by_task(rows.weights)[rows.tasks])
+    free = FreeTerms(replace(rows, intercept=Intercept.TASK), rows.weights, rows.totals(rows.weights)[rows.tasks])
     Z = (rows.X.toarray() if rows.is_sparse else rows.X) * free.root[:, None]
     before, Z = rows.by_task(Z**2), free.project(Z)
     Z *= (rows.by_task(Z**2) > _ROUNDING * before)[rows.tasks]

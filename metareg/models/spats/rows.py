@@ -94,7 +94,7 @@ def make_rows(design: Design, spec: SpatsSpec) -> Prepared:
     rows = Rows(
         X, net.y[order], design.tasks[order], design.weights[order], keep, intercept,
         kernel is not None and bool(len(columns)), implicit, schema.distribution,
-        None if net.offset is None else net.offset[order], schema.mean_weight,
+        None if net.offset is None else net.offset[order], schema.mean_weight, spec.noise == "task",
     )  # fmt: skip
     return Prepared(rows, features, order, kept, centre, kept_centre)
 

@@ -16,7 +16,7 @@ class FreeTerms:
 
     def __init__(self, rows: Rows, weights: Floats, curvature: Floats | None = None) -> None:
         self.rows = rows
-        totals = rows.by_task(weights)
+        totals = rows.totals(weights)
         totals = np.where(totals > 0, totals, 1.0)
         self.share = weights / totals[rows.tasks] * (1.0 if curvature is None else curvature)
         self.root = np.sqrt(self.share)

@@ -38,6 +38,8 @@ class Rows:
     """Under square loss it is already out of ``y``."""
     mean_weight: float = 1.0
     """What turns ``weights`` into the caller's, which for a binomial response count trials."""
+    weighs_tasks: bool = False
+    """A task's loss is then divided by its number of rows, where its total weight would cancel the task's own."""
     stiffness: float = np.inf
     """The penalty on the square of a random level, in units of the loss of a row of weight 1."""
     known: dict[str, Any] = field(default_factory=dict)
@@ -101,6 +103,10 @@ class Rows:
     def combine(self, C: Floats) -> Floats:
         """The coefficients that columns of weights on the rows make."""
         return self.X.T @ C if self.centre is None else self.X.T @ C - np.outer(self.centre, C.sum(axis=0))
+
+    def totals(self, weights: Floats) -> Floats:
+        """What each task's weighted loss is divided by."""
+        return self.by_task(np.sign(weights) if self.weighs_tasks else weights)
 
     def by_task(self, values: Floats) -> Floats:
         """Sums over each task's rows."""
