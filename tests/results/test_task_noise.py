@@ -63,13 +63,12 @@ def test_it_is_the_fit_with_those_weights():
 
 def test_spats_draws_a_noisy_task_further_toward_the_rest():
     data, _ = draw(2)
-    fit = fitted("spats", data, structure="independent", sparsity="cv", tol=1e-12)
+    fit = fitted("spats", data, structure="independent", standardize=False, tol=1e-12)
     weights = fit._model.task_noise.weights / fit._model.task_noise.weights.mean()
     for task, rows in data.groupby("task"):  # the ridge's condition for a minimum
-        X = (rows[fit.coef.index] - rows[fit.coef.index].mean()) / data[fit.coef.index].std(ddof=0)
+        X = rows[fit.coef.index] - rows[fit.coef.index].mean()
         pull = 2 * weights[task] * X.T @ (rows.y - fit.predict(rows)) / len(rows)
-        departure = (fit.task_coef[task] - fit.coef) * data[fit.coef.index].std(ddof=0)
-        np.testing.assert_allclose(pull, 0.5 * departure, atol=1e-4)
+        np.testing.assert_allclose(pull, 0.5 * (fit.task_coef[task] - fit.coef), atol=1e-6)
 
 
 def test_the_support_is_found_far_more_often():
