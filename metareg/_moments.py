@@ -72,6 +72,13 @@ def totals(groups: Ints, values: Floats, n_groups: int = 0) -> Floats:
     return np.bincount(groups, values, n_groups).astype(np.float64, copy=False)
 
 
+def weighted_totals(groups: Ints, weights: Floats, columns: Floats, n_groups: int) -> Floats:
+    """The sum of ``weights`` times each of ``columns`` (n, k) in each group."""
+    from scipy.sparse import csc_array
+
+    return csc_array((weights, groups, np.arange(len(groups) + 1)), (n_groups, len(groups))) @ columns
+
+
 def triangle(rows: Floats) -> Floats:
     """At most as many rows as columns, with the same sums of squares and products. Stacks work too."""
     return np.asarray(np.linalg.qr(rows, mode="r"))

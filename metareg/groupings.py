@@ -125,7 +125,7 @@ class Grouping:
 
     def by_row(self, effects: Floats) -> Floats:
         """What the levels' ``effects``, (n_levels, q), add to each row."""
-        return np.einsum("ij,ij->i", self.Z, effects[self.codes]) * (self.codes >= 0)
+        return np.einsum("ij,ij->i", self.Z, effects.take(self.codes, axis=0)) * (self.codes >= 0)
 
     def variances(self, covariance: Floats) -> Floats:
         """Of what a level that is drawn afresh adds to each row."""

@@ -4,15 +4,18 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from metareg._moments import group_moments
+from metareg._moments import group_moments, totals, weighted_totals
 from metareg._types import Floats, Ints
-from metareg.inference.refit import refit
+from metareg.inference.refit import Solution, from_products, refit
 from metareg.inference.task_rows import TaskRows, task_rows
 from metareg.intercepts import Intercept
 from metareg.mixed.model import MixedModel
 from metareg.mixed.rows import MixedRows
+from metareg.solvers.mixed.records import covariance_root
+from metareg.solvers.mixed.sums import task_sums
 
 _LEVEL = 0.05
+_MOST_LEVERAGE = 0.5
 _FAR = 1e3  # standard deviations from zero, past which a column would pass for a copy of the ones
 
 
@@ -24,16 +27,25 @@ class Jackknife:
     df: Floats
 
 
-def whitened_rows(rows: MixedRows, model: MixedModel, more: Floats | None = None) -> TaskRows:
-    """X, any ``more`` columns, and the working response, with the weights used up."""
+def _working(rows: MixedRows, model: MixedModel) -> tuple[Floats, Floats]:
+    """The weights, and the response less its offset, of the linear model at the fit."""
     weights, response = model.family.working(rows.y, rows.link(model.coef, *model.all_effects))
-    if rows.weights is not None:
-        weights = weights * rows.weights
-    if rows.offset is not None:
-        response = response - rows.offset
-    columns = np.column_stack([rows.X, response] if more is None else [rows.X, more, response])
-    white = rows.covariance(model.pattern, model.variances, weights).whiten(columns)
-    units, n_units = (rows.tasks, rows.n_tasks) if rows.units is None else (rows.units, int(rows.units.max()) + 1)
+    weights = weights if rows.weights is None else weights * rows.weights
+    return weights, response if rows.offset is None else response - rows.offset
+
+
+def _whitened(rows: MixedRows, model: MixedModel, *more: Floats) -> Floats:
+    weights, response = _working(rows, model)
+    return rows.covariance(model.pattern, model.variances, weights).whiten(np.column_stack([rows.X, *more, response]))
+
+
+def _units(rows: MixedRows) -> tuple[Ints, int]:
+    return (rows.tasks, rows.n_tasks) if rows.units is None else (rows.units, int(rows.units.max()) + 1)
+
+
+def whitened_rows(rows: MixedRows, model: MixedModel, *more: Floats) -> TaskRows:
+    """X, any ``more`` columns, and the working response, with the weights used up."""
+    white, (units, n_units) = _whitened(rows, model, *more), _units(rows)
     return task_rows(white[:, :-1], white[:, -1], units, np.ones(len(white)), n_units)
 
 
@@ -49,9 +61,46 @@ def confounded_columns(rows: MixedRows, model: MixedModel) -> Ints:
     both = np.flatnonzero((within > 1e-12 * between) & (between > 1e-12 * within) & ~model.aliased)
     if not len(both) or rows.n_tasks <= len(both) + 2:
         return both[:0]
+    quick = _beside_means(rows, model, means[:, both])
+    if quick is not None and (np.abs(quick.estimate[both] - model.coef[both]) <= model.errors[both]).all():
+        return both[:0]
     found, p = refit(whitened_rows(rows, model, means[:, both][rows.tasks]), Intercept.NONE), rows.X.shape[1]
     significant = np.abs(found.estimate[p:]) > found.half_width(1 - _LEVEL, len(both))[p:]
     return both[significant & (np.abs(found.estimate[both] - model.coef[both]) > model.errors[both])]
+
+
+def _beside_means(rows: MixedRows, model: MixedModel, means: Floats) -> Solution | None:
+    """The slopes with the tasks' ``means`` as further columns, where the tasks' sums will do.
+
+    Such a column is in each task a multiple of the random intercept's, and so lies in the heads alone.
+    """
+    if rows.is_tied or not rows.Z.shape[1] or (rows.Z[:, 0] != 1).any():
+        return None
+    (weights, response), p = _working(rows, model), rows.X.shape[1]
+    sums = task_sums(rows.X, rows.Z, response, rows.tasks, rows.n_tasks, weights)
+    Z, white = sums.whitened(covariance_root(model.relative_covariance))
+    heads = np.column_stack([white[:, :p], means[sums.tasks] * Z[:, :1], white[:, p]])
+    products, own = heads.T @ heads, np.r_[:p, -1]
+    products[np.ix_(own, own)] += sums.within
+    return from_products(products)
+
+
+def jackknife_bound(rows: MixedRows, model: MixedModel) -> Floats:
+    """At least each of the ``jackknife``'s variances, and close to it where tasks are many, in a fifth of the time.
+
+    A task of leverage h whose pull is g moves the whitened estimate by g, and by at most |g| h / (1 − h) more.
+    """
+    white, (units, n_units) = _whitened(rows, model), _units(rows)
+    if (solution := from_products(white.T @ white)) is None:
+        return np.full(len(model.coef), np.inf)
+    root = np.linalg.cholesky(solution.inverse)
+    A = white[:, :-1] @ root
+    leverage = totals(units, np.einsum("ij,ij->i", A, A), n_units)
+    if leverage.max() > _MOST_LEVERAGE:
+        return np.full(len(model.coef), np.inf)
+    pulls = weighted_totals(units, white @ np.append(-solution.estimate, 1), A, n_units)
+    more = np.linalg.norm(pulls * (leverage / (1 - leverage))[:, None])
+    return (np.linalg.norm(pulls @ root.T, axis=0) + more * np.linalg.norm(root, axis=1)) ** 2
 
 
 def jackknife(rows: MixedRows, model: MixedModel) -> Jackknife:

@@ -197,7 +197,7 @@ def _with_noise_shares(fit: Refit, rows: TaskRows, intercept: Intercept) -> Floa
 
 
 @dataclass(frozen=True, eq=False)
-class _Solution:
+class Solution:
     estimate: Floats
     inverse: Floats
     rank: int
@@ -207,13 +207,18 @@ class _Solution:
     """W with WW' the ``inverse``, where multiplying by that itself would lose too many digits."""
 
 
-def _by_products(batches: Iterable[Batch], k: int) -> _Solution | None:
+def _by_products(batches: Iterable[Batch], k: int) -> Solution | None:
     """From the normal equations, which is several times as fast. None unless they are well conditioned."""
     products = np.zeros((k + 1, k + 1))
     for pile in _piles(batches, k // 8):
         checkpoint()
         add_products(products, np.concatenate(pile) if len(pile) > 1 else pile[0])
-    length = np.sqrt(np.diag(products)[:-1])
+    return from_products(products)
+
+
+def from_products(products: Floats) -> Solution | None:
+    """From the sums of squares and products of the columns and then the response, if they are well conditioned."""
+    length, k = np.sqrt(np.diag(products)[:-1]), len(products) - 1
     if not length.all():
         return None
     try:
@@ -223,10 +228,10 @@ def _by_products(batches: Iterable[Batch], k: int) -> _Solution | None:
     if not ((np.diag(inverse) > 0).all() and np.trace(inverse) < _WELL_CONDITIONED):
         return None
     inverse /= np.outer(length, length)
-    return _Solution(inverse @ products[:-1, -1], inverse, k, np.zeros(k, dtype=bool), length)
+    return Solution(inverse @ products[:-1, -1], inverse, k, np.zeros(k, dtype=bool), length)
 
 
-def _by_rotation(batches: Iterable[Batch], k: int) -> _Solution:
+def _by_rotation(batches: Iterable[Batch], k: int) -> Solution:
     pooled = _pool(batches, k + 1)
     length = np.linalg.norm(pooled[:, :-1], axis=0)
     length[length == 0] = 1
@@ -235,7 +240,7 @@ def _by_rotation(batches: Iterable[Batch], k: int) -> _Solution:
     whiten = axes[spanned].T / singular[spanned] / length[:, None]
     estimate = whiten @ (pooled[:, -1] @ (pooled[:, :-1] @ whiten))
     collinear = (axes[~spanned] ** 2).sum(axis=0) > 1e-8
-    return _Solution(estimate, whiten @ whiten.T, int(spanned.sum()), collinear, length, whiten)
+    return Solution(estimate, whiten @ whiten.T, int(spanned.sum()), collinear, length, whiten)
 
 
 def _pool(batches: Iterable[Batch], width: int) -> Floats:
@@ -273,7 +278,7 @@ class _Jackknife:
     The moves are measured from the full estimate: their own mean would follow a dominant task, and hide it.
     """
 
-    def __init__(self, solution: _Solution, full: bool, n_tasks: int) -> None:
+    def __init__(self, solution: Solution, full: bool, n_tasks: int) -> None:
         self.solution, self.residual, k = solution, 0.0, len(solution.estimate)
         self.total = np.maximum(np.diag(solution.inverse), np.finfo(float).tiny)
         self.squares, self.concentration, self.leader_share = np.zeros((3, k))

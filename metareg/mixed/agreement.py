@@ -5,8 +5,11 @@ The likelihood ratio takes the noise to be even. In simulations with no variance
 with each row's own squared residual for its variance, so that only agreement between a task's rows counts.
 """
 
+from functools import partial
+
 import numpy as np
 
+from metareg._moments import weighted_totals
 from metareg._types import Floats
 from metareg.families import Family
 from metareg.mixed.posterior import linearised_posterior
@@ -20,7 +23,6 @@ def agreement_p_value(rows: MixedRows, family: Family, null: MixedSolution, test
 
     ``relative`` is their estimated relative variance. It only weights the tasks, so that large ones do not rule.
     """
-    from scipy.sparse import csr_matrix
     from scipy.special import ndtr
 
     weights, response = family.working(rows.y, rows.link(null.coef, *null.all_effects))
@@ -30,18 +32,18 @@ def agreement_p_value(rows: MixedRows, family: Family, null: MixedSolution, test
     left, variance = linearised_posterior(sums, np.empty(0), others).given(columns, rows.Z, rows.tasks, others)
     squares = (weights * left[:, -1]) ** 2 / np.maximum(1 - weights * variance, 1e-8)
 
-    by_task = csr_matrix((np.ones(len(weights)), (rows.tasks, np.arange(len(weights)))), (rows.n_tasks, len(weights)))
-    own, weighted = left[:, :-1], weights[:, None] * left[:, :-1]
-    shrink = 1 / (1 + relative * (by_task @ (weighted * tested)))
-    scores = shrink * (by_task @ (tested * (weights * left[:, -1])[:, None]))
-    # Each row's part in the variance of each score. Agreement is what the squared scores have beyond these.
-    parts = shrink[rows.tasks] ** 2 * own**2 * squares[:, None]
-    excess, spread = float((scores**2).sum()), -2 * float((parts.sum(axis=1) ** 2).sum())
+    by_task, own = partial(weighted_totals, rows.tasks, n_groups=rows.n_tasks), np.ascontiguousarray(left[:, :-1])
+    shrink = 1 / (1 + relative * by_task(weights, own * tested))
+    scores = shrink * by_task(weights * left[:, -1], tested)
+    # Each row's part in the variance of the scores. Agreement is what the squared scores have beyond these.
+    shrunk = shrink.take(rows.tasks, axis=0) * own
+    parts = np.einsum("ij,ij->i", shrunk, shrunk) * squares
+    excess, spread = float((scores**2).sum()), -2 * float(parts @ parts)
     expected = np.empty_like(scores)
     for j in range(tested.shape[1]):
         # The scores' covariance: the rows' noise, and what the task's other effects leave in it. Noise that grows
         # with a slope's predictor ties that score to the level's, so the terms off the diagonal count.
-        products = own * (own[:, j] * squares)[:, None] + null.sigma**2 * weighted * (tested - own)[:, [j]]
-        covariance = shrink * shrink[:, [j]] * (by_task @ products)
+        products = by_task(own[:, j] * squares + null.sigma**2 * weights * (tested[:, j] - own[:, j]), own)
+        covariance = shrink * shrink[:, [j]] * products
         expected[:, j], spread = covariance[:, j], spread + 2 * float((covariance**2).sum())
     return float(ndtr((expected.sum() - excess) / np.sqrt(spread))) if spread > 0 else 1.0

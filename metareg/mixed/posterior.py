@@ -79,9 +79,10 @@ class Posterior:
         """For rows of these tasks: X less the part that the effects take up, and the variance of Zu over σ²."""
         left, variance = np.array(X, dtype=float), np.einsum("ij,ij->i", Z @ relative_covariance, Z)
         for rows, heads in self.layers(tasks):
-            gain = np.einsum("ij,ij->i", Z[rows], self.gain[heads])
-            variance[rows] -= gain**2
-            left[rows] -= gain[:, None] * self.pull[heads]
+            at = slice(None) if len(rows) == len(tasks) else rows
+            gain = np.einsum("ij,ij->i", Z[at], self.gain.take(heads, axis=0))
+            variance[at] -= gain**2
+            left[at] -= gain[:, None] * self.pull.take(heads, axis=0)
         return left, np.maximum(variance, 0)
 
     def layers(self, tasks: Ints) -> list[tuple[Ints, Ints]]:

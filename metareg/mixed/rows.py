@@ -63,7 +63,7 @@ class MixedRows:
         link = self.X @ coef if self.offset is None else self.X @ coef + self.offset
         if effects is None:
             return link
-        link = link + np.einsum("ij,ij->i", self.Z, effects[self.tasks])
+        link = link + np.einsum("ij,ij->i", self.Z, effects.take(self.tasks, axis=0))
         return sum((each.by_row(own) for each, own in zip(self.others, others, strict=True)), link)
 
     def about(self, k: int, pattern: Pattern) -> "MixedRows":

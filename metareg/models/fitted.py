@@ -248,9 +248,13 @@ class Fitted(Model):
         return self.design.spread
 
     @derived
+    def fitted_link(self) -> Floats:
+        return self.link(self.design, self.design.tasks)
+
+    @derived
     def fitted(self) -> Floats:
         """On the response's scale."""
-        return self.family.inverse(self.link(self.design, self.design.tasks))
+        return self.family.inverse(self.fitted_link)
 
     @stored
     def serial(self) -> float:
@@ -258,7 +262,7 @@ class Fitted(Model):
         if not self.has_rows:  # the rows' order was never seen
             return 0.0
         design = self.design
-        residuals = self.family.pearson(design.y, self.link(design, design.tasks)) * np.sqrt(design.weights)
+        residuals = self.family.pearson(design.y, self.fitted_link) * np.sqrt(design.weights)
         return serial_correlation(residuals, design.tasks, common_scale=not self.schema.distribution.linear)
 
     @stored
@@ -267,7 +271,7 @@ class Fitted(Model):
         if self.table is None or not isinstance(self.design.X, np.ndarray):
             return None
         design = self.design
-        own, common = (self.family.pearson(design.y, self.link(design, tasks)) for tasks in (design.tasks, None))
+        own, common = (self.family.pearson(design.y, link) for link in (self.fitted_link, self.link(design, None)))
         return omitted_grouping(design, self.table, own * np.sqrt(design.weights), common, self.common[0])
 
     @property

@@ -73,13 +73,12 @@ def _individuals(design: Design, table: Table, rows: Ints, labelled: list[_Candi
     names = list(dict.fromkeys([*schema.recipe.plain, *schema.recipe.fixed_sources]))
     at, repeating = usable_rows(table, schema.roles)[0][rows], {}
     for name in names[:: len(names) // _MOST_COLUMNS + 1]:
-        codes = pd.factorize(table.others[name][at] if name in table.others else table.numbers(name)[at])[0]
-        known = (
-            any(parents(each[rows], codes) is not None for each in design.codes)
-            if 2 * codes.max() < len(rows)
-            else True
-        )
-        if not known:  # one that is constant within a grouping of the model is that grouping's
+        values = table.others[name][at] if name in table.others else table.numbers(name)[at]
+        if name not in table.others and 2 * len(np.unique(values)) > len(rows) + 1:  # sorting is the quicker count
+            continue
+        codes = pd.factorize(values)[0]
+        # One that is constant within a grouping of the model is that grouping's.
+        if 2 * codes.max() < len(rows) and all(parents(each[rows], codes) is None for each in design.codes):
             repeating[name] = codes
     if len(repeating) > 1 and len(traits := shared_by_individuals(codes := np.array(list(repeating.values())))):
         cells, names = combined(codes[traits]), list(repeating)

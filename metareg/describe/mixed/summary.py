@@ -242,7 +242,7 @@ def _understated(fit: MixedFitted) -> list[int]:
     """The fixed effects whose errors from the spread between tasks are clearly above the model's."""
     from scipy.special import chdtrc
 
-    if fit.task_errors is None:
+    if fit.task_errors_stay_under(_WORTH_A_NOTE) or fit.task_errors is None:
         return []
     # Leaving a task out overstates a variance by about that task's share of what is known.
     df = fit.task_errors.df

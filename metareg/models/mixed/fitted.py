@@ -21,7 +21,7 @@ from metareg.inference.coefficients import (
     of_mixed_model,
     whitened_by_task,
 )
-from metareg.inference.mixed_errors import Jackknife, confounded_columns, jackknife
+from metareg.inference.mixed_errors import Jackknife, confounded_columns, jackknife, jackknife_bound
 from metareg.inference.refit import t_quantile
 from metareg.inference.separation import open_limits
 from metareg.inference.task_rows import TaskRows
@@ -110,6 +110,12 @@ class MixedFitted(RandomFitted, Fitted):
         """None out of core."""
         found = jackknife(mixed_rows(self.design), self.mixed)
         return replace(found, vcov=self.widened_vcov(found.vcov, "task"))
+
+    def task_errors_stay_under(self, factor: float) -> bool:
+        """Whether that is sure to hold of the model's errors times ``factor``, by a bound that spares finding them."""
+        if "task_errors" in self.known or self.task_noise is not None:
+            return False
+        return bool((jackknife_bound(mixed_rows(self.design), self.mixed) < (factor * self.mixed.errors) ** 2).all())
 
     @stored
     def confounded(self) -> Ints:
