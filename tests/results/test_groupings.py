@@ -268,3 +268,15 @@ def test_update_asks_for_a_column_that_the_fit_left_out(change):
     fit = mr.fit_meta("y ~ . - time", studies.drifting(0, tasks=6, p=2)[0], "task")
     with pytest.raises(mr.OptionError, match="no copy of time"):
         fit.update(**change)
+
+
+def test_crossed_fits_doubt_only_the_errors_that_rest_on_the_tasks_and_give_advice_that_works():
+    random, (person, item) = np.random.default_rng(0), np.indices((150, 20)).reshape(2, -1)
+    kind, x, own = item % 2, random.normal(size=len(item)), random.normal(size=(3, 150))[:, person]
+    y = own[0] + 2 * own[1] * kind + random.normal(size=20)[item] + random.normal(size=len(item))
+    data = pd.DataFrame({"y": y, "x": x, "kind": kind, "person": person, "item": item})
+    formula = "y ~ x + kind + (1 | person) + (1 | item)"
+    # The error of kind is nearly all the items', which the model has.
+    assert "Tasks disagree" not in str(mr.fit_mixed(formula, data))
+    words = " ".join(str(mr.fit_mixed(formula, data.assign(y=y + own[2] * x))).split())
+    assert "Tasks disagree about x more" in words and 'errors="task"' not in words

@@ -167,8 +167,13 @@ def urgent_notes(fit: MixedFitted) -> list[str]:
         notes.append(family_words.separation_note(_fixed_names(fit, model.separated)))
     if model.dispersion is not None and _is_overdispersed(fit):
         note = family_words.overdispersion_note(model.family, model.dispersion, allowed_for=False)
-        notes.append(join(note, advised("", 'errors="task" allows for it.')))
+        notes.append(_or_by_task(fit, note, 'errors="task" allows for it.'))
     return notes
+
+
+def _or_by_task(fit: MixedFitted, note: str, advice: str) -> str:
+    """With ``advice`` to leave out one task at a time, unless crossed groupings rule that out."""
+    return note if fit.schema.is_crossed else advised(note, advice)
 
 
 def _is_overdispersed(fit: MixedFitted) -> bool:
@@ -207,12 +212,12 @@ def _notes(fit: MixedFitted, wider: list[int]) -> list[str]:
             advised(
                 f"Tasks disagree about {listing(_fixed_names(fit, wider), 4)} more than the model "
                 "allows, so the errors shown are too small. A random slope may be missing, or the noise uneven.",
-                'Add the slope to the bar term, or use errors="task".',
+                "Add the slope to the bar term" + ("." if schema.is_crossed else ', or use errors="task".'),
             )
         )
     if model.vcov_spread is None and 1 < len(fit.part.names) > model.rank and fit.spec.errors == "model":
         text = "With the random effects on a boundary, the errors take their variances as known, and may be too small."
-        notes.append(advised(text, 'errors="task" does not.'))
+        notes.append(_or_by_task(fit, text, 'errors="task" does not.'))
     if len(fit.confounded):
         notes.append(
             advised(

@@ -114,6 +114,8 @@ def _levels(rows: FittedRows) -> list[Chart]:
         verb = "lies" if len(far) == 1 else "lie"
         trouble = f"In level, {task} {listing(task_names(schema, far), 4)} {verb} far from the rest."
     caption = f"Each task's level of {response_name(schema)} at the average of the predictors, in rank order."
+    if schema.others:
+        caption += f" The effects of {listing([clip(each.name, 20) for each in schema.groupings[1:]])} are left out."
     if part is not None and part.covariance.any():
         (levels, errors), df = _predicted_levels(rows, part), np.inf
         caption += " Levels are drawn towards the common one, and their 95% limits take the variances as known."

@@ -273,7 +273,8 @@ def task_coef_chart(fit: Fitted, order: Ints) -> Chart:
     caption = f"Each task's coefficients, as the change in {changed} for one standard deviation of the predictor."
     if not mapped:
         caption += " Bars hold half of the tasks and lines 95%."
-    return Chart("task_coef", caption, draw, charts.height(len(names)) + 0.4 * mapped)
+    under = max(0.4, 0.07 * min(max(map(len, task_names(schema))), 20)) if mapped else 0.0  # for upright names
+    return Chart("task_coef", caption, draw, charts.height(len(names)) + under)
 
 
 def residual_charts(fit: Fitted) -> list[Chart]:

@@ -56,14 +56,12 @@ def noise_facts(model: MixedModel, schema: Schema) -> list[tuple[str, str]]:
     """Their limits are Wald's, which cost nothing."""
     facts, table = [], noise_table(schema, model)
     if table is not None and schema.recipe.noise is not None:
-        ratios = np.exp(table[["estimate", "lower", "upper"]].to_numpy()[1:])
+        ratios, parts = np.exp(table[["estimate", "lower", "upper"]].to_numpy()[1:]), []
         for column, (ratio, lower, upper) in zip(readable_random(schema.recipe.noise)[1:], ratios, strict=True):
             step = "for" if column.detail else "for each unit of"
             limits = f"95% limits {number(lower, 4)} to {number(upper, 4)}"
-            facts.append(
-                ("Noise", f"the residual SD is {number(ratio, 4)} times as large {step} {column.label} ({limits})")
-            )
-        facts.append(("Noise", "the residual SD above is a typical row's"))
+            parts.append(f"{number(ratio, 4)} times as large {step} {column.label} ({limits})")
+        facts.append(("Noise", f"the residual SD is {'; '.join(parts)}. The SD above is a typical row's"))
     if schema.roles.serial is not None and schema.noise is not None:
         best, half = model.noise[-1], 1.96 * np.linalg.norm(model.noise_root[-1])
         rho, lower, upper = rho_figures(schema, best, best - half, best + half)

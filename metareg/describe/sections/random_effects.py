@@ -19,7 +19,7 @@ from metareg.mixed.variation import TaskVariation
 from metareg.models.mixed.random_part import RandomPart
 from metareg.report import charts
 from metareg.report.summary import Block, Chart, Facts, Grid, Section
-from metareg.report.wording import advised
+from metareg.report.wording import advised, join
 
 _FEW_TASKS = 5  # the usual advice for estimating a variance between groups
 
@@ -46,12 +46,12 @@ def _groupings(
     return [(readable(part, schema, k), own) for k, own in enumerate((variation, *variation.others))]
 
 
-def _aspects(part: RandomPart, chosen: list[bool], last: str = "and") -> str:
+def _aspects(part: RandomPart, chosen: list[bool], last: str = "and", level: str = "level") -> str:
     words = []
     for group, wanted in zip(part.model.pattern.groups, chosen, strict=True):
         name = part.names[group[0]]
         if wanted:
-            words.append("slopes" if len(group) > 1 else "level" if name == INTERCEPT else f"the effect of {name}")
+            words.append("slopes" if len(group) > 1 else level if name == INTERCEPT else f"the effect of {name}")
     return listing(words, 4, last)
 
 
@@ -71,28 +71,27 @@ def variation_sentences(part: RandomPart, variation: TaskVariation, schema: Sche
 
 def _sentences(part: RandomPart, variation: TaskVariation, subject: str) -> str:
     shown, disputed, sentences = variation.shown, variation.disputed, []
+    aspects_of = partial(_aspects, part, level="level" if subject == "tasks" else "intercept")
     rest = [not (clear or doubt) for clear, doubt in zip(shown, disputed, strict=True)]
     if variation.any_shown:
         scale = "" if part.model.family.linear else f" on the {part.model.family.link_name} scale"
         named = any(shown) and (subject == "tasks" or len(shown) > 1 or part.is_slope[0])
-        aspects = f" in {_aspects(part, shown)}" if named else ""
+        aspects = f" in {aspects_of(shown)}" if named else ""
         sentences.append(
             f"{subject[0].upper()}{subject[1:]} differ{aspects}; {share(part.model.icc)} of the unexplained "
             f"variance{scale} lies between them."
         )
     if any(disputed):
         sentences.append(
-            f"The likelihood finds that {subject} differ in {_aspects(part, disputed)}, but a test that allows for "
+            f"The likelihood finds that {subject} differ in {aspects_of(disputed)}, but a test that allows for "
             "uneven noise does not confirm it."
         )
     if any(rest) and variation.any_shown and not any(shown):
-        sentences.append(f"The data cannot say how much of that lies in {_aspects(part, rest, 'or')}.")
+        sentences.append(f"The data cannot say how much of that lies in {aspects_of(rest, 'or')}.")
     elif any(rest) and subject != "tasks" and not variation.any_shown:
         sentences.append(f"The data do not show that {subject} differ, nor rule it out.")
     elif any(rest):
-        sentences.append(
-            f"The data do not show that {subject} differ in {_aspects(part, rest, 'or')}, nor rule it out."
-        )
+        sentences.append(f"The data do not show that {subject} differ in {aspects_of(rest, 'or')}, nor rule it out.")
     if part.to_data is None and part.is_slope.any() and not part.is_slope[0] and not shown[0]:
         slopes = [name for name in part.names if name != INTERCEPT]
         sentences.append(f"Level here is the value where {listing(slopes, 4)} {'is' if len(slopes) == 1 else 'are'} 0.")
@@ -113,7 +112,7 @@ def random_section(part: RandomPart, variation: TaskVariation, schema: Schema) -
                 [prefix + label, number(sd**2, 4), number(sd, 4), *map(number, limits), p_text(own.p_values[i])]
             )
         lines = [*_shared(grouping), *_correlations(grouping), *_cautious(grouping, own), *_boundary(grouping)]
-        facts += [(label, prefix + text if prefix else text) for label, text in lines]
+        facts += [(label, join(prefix.strip(), text)) for label, text in lines]
     if model.family.linear:
         rows.append(["Residual", number(model.sigma**2, 4), number(model.sigma, 4), *[""] * (len(header) - 3)])
     caption = "" if schema.others else f"Between the {tasks(schema)}. "

@@ -109,7 +109,11 @@ class MixedFitted(RandomFitted, Fitted):
     def task_errors(self) -> Jackknife | None:
         """None out of core."""
         found = jackknife(mixed_rows(self.design), self.mixed)
-        return replace(found, vcov=self.widened_vcov(found.vcov, "task"))
+        vcov = self.widened_vcov(found.vcov, "task")
+        if self.schema.is_crossed:  # the tasks' spread says nothing of what rests on another grouping's levels
+            elsewhere = np.append([True] * self.first, ~np.isin(self.design.homes, [-1, 0, self.schema.unit]))
+            vcov = np.where(np.logical_or.outer(elsewhere, elsewhere), np.nan, vcov)
+        return replace(found, vcov=vcov)
 
     def task_errors_stay_under(self, factor: float) -> bool:
         """Whether that is sure to hold of the model's errors times ``factor``, by a bound that spares finding them."""
