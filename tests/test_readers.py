@@ -1,6 +1,7 @@
 """Files as people and spreadsheets write them give the clean table, or a message that names the cause."""
 
 import gzip
+import zipfile
 
 import numpy as np
 import openpyxl
@@ -200,6 +201,21 @@ def test_a_merged_cell_holds_for_its_range(tmp_path):
         book.active.merge_cells(cells)
     book.save(tmp_path / "t.xlsx")
     assert read(tmp_path / "t.xlsx").time.fillna("none").tolist() == ["early", "early", "late", "late", "none"]
+
+
+def test_an_opendocument_sheet_is_read(tmp_path):
+    def row(kind, attribute, values):
+        cells = (f'<table:table-cell office:value-type="{kind}" office:{attribute}="{value}"/>' for value in values)
+        return f"<table:table-row>{''.join(cells)}</table:table-row>"
+
+    rows = (
+        row("string", "string-value", ["time", "y"]) + row("float", "value", [1, 0.5]) + row("float", "value", [2, 3])
+    )
+    with zipfile.ZipFile(tmp_path / "t.ods", "w") as book:
+        book.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        book.writestr("META-INF/manifest.xml", "<manifest/>")
+        book.writestr("content.xml", f'<table:table table:name="Sheet1">{rows}</table:table>')
+    assert read(tmp_path / "t.ods").to_dict("list") == {"time": [1, 2], "y": [0.5, 3]}
 
 
 @pytest.mark.parametrize("suffix", [".csv", ".xlsx"])

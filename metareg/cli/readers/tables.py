@@ -97,7 +97,9 @@ def _read_sheet(source: Source) -> tuple[_Cells, str]:
     ]
     if source.sheet not in (None, *names):
         raise FileError(f"{source.path} has no sheet {source.sheet!r}, only {listing(names)}.")
-    sheets = {name: book.get_sheet_by_name(name) for name in names if source.sheet in (None, name)}
+    wanted = [name for name in names if source.sheet in (None, name)]
+    merged = source.path.suffix.lower() != ".ods"  # calamine cannot read that format's merged cells
+    sheets = {name: book.get_sheet_by_name(name, load_merged_cells=merged) for name in wanted}
     scores = {
         name: [_header_score(list(map(key, row)), source.expected) for row in sheet.to_python(False, _LOOK_AHEAD)]
         for name, sheet in sheets.items()
@@ -114,7 +116,7 @@ def _read_sheet(source: Source) -> tuple[_Cells, str]:
     grid = np.array(sheets[name].to_python(False), dtype=object)
     if source.path.suffix.lower() in (".xlsx", ".xlsm") and (grid[at + 1 :] == "").any():
         _explain_blanks(grid, at, source, name)
-    for (top, left), (bottom, right) in sheets[name].merged_cell_ranges or ():
+    for (top, left), (bottom, right) in sheets[name].merged_cell_ranges if merged else ():
         if at < top < len(grid) and left < grid.shape[1]:
             grid[top : bottom + 1, left : right + 1] = grid[top, left]
     cells = ([key(c).replace(".", decimal) if isinstance(c, float) else key(c) for c in row] for row in grid[at:])
