@@ -1,6 +1,7 @@
 """Reports whose charts are drawn but not rendered, which takes a sixth of the time."""
 
 import hashlib
+import pickle
 from functools import cache
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from metareg.report import page
 
 _environment = page._environment.__wrapped__
+_drawn = {}
 
 
 def _marks(axes):
@@ -28,7 +30,20 @@ def _words(axes):
 
 
 def sketch(chart):
-    """In place of the chart's SVG, a digest of its marks and words: two pages are equal only if their charts are."""
+    """In place of the chart's SVG, a digest of its marks and words: two pages are equal only if their charts are.
+
+    A chart that is the same function of the same values as an earlier one is not drawn again.
+    """
+    try:
+        key = hashlib.sha256(pickle.dumps((chart.kind, chart.height, chart.draw))).digest()
+    except (AttributeError, pickle.PicklingError):  # a local function
+        return _digest(chart)
+    if key not in _drawn:
+        _drawn[key] = _digest(chart)
+    return _drawn[key]
+
+
+def _digest(chart):
     from matplotlib.figure import Figure
 
     axes = Figure().add_subplot()

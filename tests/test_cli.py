@@ -41,7 +41,7 @@ def by_line(data):
     return data.set_axis(data.index + 2)
 
 
-def test_the_demo_says_that_it_is_simulated(run, tmp_path):
+def test_the_demo_says_that_it_is_simulated(run, tmp_path, sketches):
     assert run("demo --report demo.html").startswith("Simulated study")
     assert "True common coefficients: x1 = 1" in (tmp_path / "demo.html").read_text("utf-8")
     result = json.loads(run("demo --json"))
@@ -299,7 +299,7 @@ def trial(run):
     return mr.fit_mixed("y ~ arm * x1 + (1 | task)", data)
 
 
-def test_means_and_trends_are_those_of_python(run, trial, tmp_path):
+def test_means_and_trends_are_those_of_python(run, trial, tmp_path, sketches):
     def same(found, expected):
         assert_frame_equal(pd.DataFrame(found["table"]), expected.tidy(), check_dtype=False, rtol=1e-5)
 

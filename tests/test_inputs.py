@@ -249,7 +249,7 @@ def test_a_predictor_that_drifts_with_the_task_is_not_selected(d):
 
 
 @pytest.mark.parametrize("model", [mr.fit_meta, partial(mr.fit_meta, lam="cv"), mr.fit_group, mr.fit_spats])
-def test_very_little_data_with_default_tuning(model, d):
+def test_very_little_data_with_default_tuning(model, d, sketches):
     cases = {
         "only one task": d[:6],
         "Only 2 tasks|2 tasks": d[:12],

@@ -15,7 +15,7 @@ def wording(page):
 
 
 @pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("vignettes/*.md"))], ids=lambda page: page.stem)
-def test_a_page_shows_what_its_code_prints(page, tmp_path):
+def test_a_page_shows_what_its_code_prints(page, tmp_path, sketches):
     text = page.read_text("utf-8")
     inputs = [real_path("kouno").resolve()] if 'read_csv("kouno.csv")' in text else []
     assert wording(render(page, tmp_path, inputs)) == wording(text)

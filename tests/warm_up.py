@@ -36,10 +36,16 @@ def laplace():
         mr.fit_mixed(f"y ~ x1 + x2 + {bars}", study(family="poisson"), family="poisson").tidy()
 
 
-def mixed_and_spats():
+def mixed():
     mr.fit_mixed("y ~ x1 + (x1 | task)", study()).summary()
     mr.fit_mixed("y ~ x1 + (1 | task) + (1 | g)", study(tasks=150)).predict(study(), interval="confidence")
-    mr.fit_meta("y ~ . + (1 | task)", study(p=40, correlation=0.5)).infer()
+
+
+def tests_after_selection():
+    mr.fit_meta("y ~ .", study(p=40, correlation=0.5), "task").infer()
+
+
+def spats():
     for structure in ("sparse", "outlier", "precision"):
         mr.fit_spats("y ~ .", study(), "task", lam=0.1, sparsity=0.3, structure=structure)
 
@@ -47,5 +53,5 @@ def mixed_and_spats():
 if __name__ == "__main__":
     context = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(2, context, warnings.simplefilter, ("ignore",)) as pool:
-        for job in [pool.submit(job) for job in (group_norms, lasso, laplace, mixed_and_spats)]:
+        for job in [pool.submit(job) for job in (group_norms, lasso, mixed, laplace, tests_after_selection, spats)]:
             job.result()

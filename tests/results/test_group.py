@@ -134,7 +134,7 @@ def test_one_task_at_a_given_lam_is_the_lasso(penalty):
 
 
 @every_penalty
-def test_a_huge_lam_selects_nothing(penalty):
+def test_a_huge_lam_selects_nothing(penalty, sketches):
     fit = mr.fit_group("y ~ .", small(), "time", penalty=penalty, lam=1e6)
     assert fit.support == []
     assert fit.gamma is fit.task_cov is fit.linf_radius is fit.linf_bound is None

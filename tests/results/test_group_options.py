@@ -76,7 +76,7 @@ def test_whole_terms_do_not_depend_on_the_coding(rows, options):
 
 
 @pytest.mark.parametrize("response", ["y", "yes"])
-def test_the_new_kinds_adapt_report_and_save(rows, response, tmp_path):
+def test_the_new_kinds_adapt_report_and_save(rows, response, tmp_path, sketches):
     family, new = "gaussian" if response == "y" else "binomial", rows[rows.g == 0]
     fit = mr.fit_group(f"{response} ~ a + b + f + (1 | g)", rows[rows.g > 0], family=family, select="terms")
     assert "The tasks share a" in described(fit).finding and "<svg" in fit.to_html()

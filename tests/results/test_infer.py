@@ -158,7 +158,7 @@ def test_a_network_shares_one_rate():
     assert each.infer("x1").tidy().response.tolist() == ["y", "x5"]
 
 
-def test_it_reports_alone_and_within_the_fit(fit):
+def test_it_reports_alone_and_within_the_fit(fit, sketches):
     result = fit.infer()
     assert "Of 60 predictors tested for y" in words(result) and result.plot("p_values").axes
     assert "Adjusted lower" in fit.to_html(infer=True)

@@ -24,7 +24,7 @@ def test_an_effect_in_one_task_comes_back_as_often_as_that_task():
     assert frequency["x2"] == pytest.approx(0.5, abs=0.15)
 
 
-def test_spats_gives_the_frequency_of_relations():
+def test_spats_gives_the_frequency_of_relations(sketches):
     random = np.random.default_rng(0)
     tasks, X = np.repeat(np.arange(6), 50), random.normal(size=(300, 25))
     y = (X * random.normal(size=(3, 25))[tasks // 2]).sum(axis=1) + random.normal(size=300)
