@@ -48,6 +48,32 @@ def draw(
     return pd.DataFrame({"y": family.draw(rng, family.inverse(eta)), "g": tasks, **columns})
 
 
+def answers() -> tuple[str, pd.DataFrame, str]:
+    """320 people's answers to the same 25 items."""
+    random, (person, item) = np.random.default_rng(0), np.indices((320, 25)).reshape(2, -1)
+    x = random.normal(size=len(item))
+    odds = np.exp(0.5 * x + 1.2 * random.normal(size=320)[person] + random.normal(size=25)[item])
+    rows = pd.DataFrame({"y": random.binomial(1, odds / (1 + odds)), "x": x, "person": person, "item": item})
+    return "y ~ x + (1 | person) + (1 | item)", rows, "binomial"
+
+
+def crossed(gpboost: str) -> None:
+    formula, data, family = answers()
+    work = partial(mr.fit_mixed, formula, data, family=family)
+    work()
+    with threadpool_limits(1):
+        seconds, fit = best_time(work, runs=7)
+    print(f"| binomial, crossed | metareg | {seconds:.3f} | | |", flush=True)
+    with tempfile.TemporaryDirectory() as folder:
+        data[["y", "person", "item", "x"]].to_csv(file := f"{folder}/rows.csv", index=False)
+        report("GPBoost", run_peer([gpboost, str(PEERS / "glmm.py"), file, family, "0", "2"]), seconds, fit.loglik)
+
+
+def report(solver: str, found: tuple[float, float] | None, seconds: float, loglik: float) -> None:
+    cells = f"{found[0]:.3f} | {found[0] / seconds:.1f} | {found[1] - loglik:+.3f}" if found else "did not run | |"
+    print(f"| | {solver} | {cells} |", flush=True)
+
+
 def run_peer(command: list[str]) -> tuple[float, float] | None:
     try:
         done = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"OMP_NUM_THREADS": "1"})
@@ -82,10 +108,8 @@ def main() -> None:
                 for solver in ("glmmTMB",) if family == "negative_binomial" else ("glmmTMB", "glmer"):
                     commands[solver] = [args.rscript, str(PEERS / "glmm.R"), solver, file, family, formula]
             for solver, command in commands.items():
-                cells = "did not run | |"
-                if found := run_peer(command):
-                    cells = f"{found[0]:.3f} | {found[0] / seconds:.1f} | {found[1] - fit.loglik:+.3f}"
-                print(f"| | {solver} | {cells} |", flush=True)
+                report(solver, run_peer(command), seconds, fit.loglik)
+    crossed(args.gpboost)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ import tempfile
 import tracemalloc
 from functools import partial
 
-from speed_glmm import PEERS, draw, run_peer
+from speed_glmm import PEERS, draw, report, run_peer
 from threadpoolctl import threadpool_limits
 from timing import best_time
 
@@ -69,10 +69,7 @@ def beside_peers(args):
                 peers["glmmTMB"] = partial(run_peer, [*in_r, "glmmTMB", file, "gaussian", formula])
                 peers["MixedLM"] = partial(mixedlm, formula, data, bar)
             for solver, run in peers.items():
-                cells = "did not run | |"
-                if found := run():
-                    cells = f"{found[0]:.3f} | {found[0] / seconds:.1f} | {found[1] - fit.loglik:+.3f}"
-                print(f"| | {solver} | {cells} |", flush=True)
+                report(solver, run(), seconds, fit.loglik)
 
 
 def growth():

@@ -126,7 +126,7 @@ def test_a_task_of_one_outcome_and_a_separating_predictor_stay_finite(intercept)
     assert result.converged and np.isfinite(link).all() and result.fitted[data.task == 0].mean() < 0.2
 
 
-def test_a_tuned_logistic_fit_beats_separate_ones_and_is_saved(tmp_path, sketches):
+def test_a_tuned_logistic_fit_beats_separate_ones_and_is_saved(tmp_path):
     data, test = binary(6, [40] * 6), binary(6, [200] * 6, seed=1)
     result, alone = fit(data, family="binomial"), fit(data, family="binomial", lam=1e-3, sparsity=1, common=False)
     losses = [-np.log(np.abs(1 - test.y - each.predict(test))).mean() for each in (result, alone)]
