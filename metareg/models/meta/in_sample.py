@@ -8,6 +8,7 @@ from metareg.models.sparse import SparseFitted
 
 # In smaller tasks the rows tell little more than the tasks do, and asking both would double the false alarms.
 _ROWS_A_TASK = 20
+_MOST_TERMS = 200  # for more, the answer would take longer than the fit
 
 
 def why_not_in_sample(fit: Fitted) -> str:
@@ -26,7 +27,7 @@ def why_not_in_sample(fit: Fitted) -> str:
 
 def is_worth_asking(fit: SparseFitted) -> bool:
     """Of the support, in a summary: whether the answer could differ from the one for new tasks."""
-    large = fit.schema.n >= _ROWS_A_TASK * len(fit.schema.sizes)
+    large = fit.schema.n >= _ROWS_A_TASK * len(fit.schema.sizes) and len(fit.common[0]) <= _MOST_TERMS
     return large and fit.errors == "task" and not why_not_in_sample(fit) and bool(fit.unclear.any())
 
 
