@@ -11,6 +11,7 @@ import tracemalloc
 
 import numpy as np
 import pandas as pd
+from scipy.linalg import hadamard
 
 import metareg as mr
 
@@ -133,7 +134,7 @@ def without_grouping(kind, seed):
         "continuous": lambda: random.normal(size=(640, 30)),
         "genotypes by row": lambda: random.binomial(2, 0.3, (640, 30)),
         "factorial": lambda: cell[:, None] >> np.arange(5) & 1,
-        "fractional factorial": lambda: np.bitwise_count(cell[:, None] & np.arange(1, 17)) % 2,
+        "fractional factorial": lambda: (1 - hadamard(32)[cell, 1:17]) // 2,
         "32 profiles": lambda: random.integers(4, size=(32, 10))[cell],
         "curved doses": lambda: np.column_stack([cell % 8, cell // 8]),
     }[kind]()

@@ -481,6 +481,8 @@ def test_a_lazy_anndata_is_fitted_as_in_memory(d, kind, tmp_path):
         cells.X = dask.array.from_array(cells.X, chunks=(10, 2), asarray=False)
     else:
         pytest.importorskip("xarray")
+        if not hasattr(anndata.experimental, "read_lazy"):
+            pytest.skip("read_lazy came with anndata 0.12")
         cells.write_h5ad(tmp_path / "cells.h5ad")
         cells = anndata.experimental.read_lazy(tmp_path / "cells.h5ad")
     found = mr.fit_meta("y ~ .", cells, "time")

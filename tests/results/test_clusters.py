@@ -5,7 +5,7 @@ import pytest
 from helpers import words
 from kinds_helpers import CENTRES, kinds_of_task, rows_of
 from numpy.testing import assert_allclose
-from scipy.cluster.hierarchy import fcluster, ward
+from scipy.cluster.hierarchy import cut_tree, ward
 from sklearn.metrics import adjusted_rand_score
 
 import metareg as mr
@@ -60,7 +60,7 @@ def test_the_test_holds_its_level_on_a_long_cloud():
 def test_a_cut_is_scipys():
     points = np.random.default_rng(0).normal(size=(40, 3))
     for k in (2, 5, 40):
-        assert adjusted_rand_score(cluster(points, 1.0, k).labels, fcluster(ward(points), k, "maxclust")) == 1
+        assert adjusted_rand_score(cluster(points, 1.0, k).labels, cut_tree(ward(points), k).ravel()) == 1
 
 
 def test_a_fit_with_no_slopes_or_one_task_is_one_kind():
