@@ -12,7 +12,7 @@ from metareg.describe.sections.family import scale_name
 from metareg.describe.sections.terms import term_labels
 from metareg.describe.sections.verdict import named
 from metareg.inference.similar.clusters import CLEAR
-from metareg.models.clusters import Clusters
+from metareg.models.after_fit.clusters import Clusters
 from metareg.models.spec import Call
 from metareg.report import charts
 from metareg.report.summary import REPORTED_ROWS, Block, Chart, Facts, Grid, Section, Summary

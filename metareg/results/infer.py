@@ -12,8 +12,8 @@ from metareg._runtime import Runner
 from metareg.describe.meta.infer import describe_inference, doubt_notes, inference_sections
 from metareg.errors import MetaregWarning, OptionError
 from metareg.inference.refit import ERRORS
-from metareg.models.discoveries import Discoveries
-from metareg.models.infer import Tests, run_tests
+from metareg.models.infer.discoveries import Discoveries
+from metareg.models.infer.predictors import Tests, run_tests
 from metareg.models.spec import Call
 from metareg.report.summary import Summary
 from metareg.results.members.result import Result

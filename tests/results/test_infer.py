@@ -11,7 +11,7 @@ from scipy import stats
 
 import metareg as mr
 from metareg.inference.double_selection.controls import DoubleSelection
-from metareg.models import infer
+from metareg.models.infer.predictors import COLLINEAR, CONSTANT, ONE_TASK, WITHIN_CONSTANT
 
 
 def table(tasks=60, rows=5, p=60, seed=0, **options):
@@ -103,8 +103,8 @@ def test_what_cannot_be_tested_has_a_reason(p):
     data = data.assign(copy=-2 * data.x1, twin=data.x5, x6=data.x6 * (data.task == 3), x7=data.task * 1.0, x8=1.0)
     result = mr.fit_meta("y ~ .", data, "task").infer()
     found = result.tidy().set_index("term")
-    expected = dict.fromkeys(["x1", "copy", "x5", "twin"], infer.COLLINEAR)
-    expected |= {"x6": infer.ONE_TASK, "x7": infer.WITHIN_CONSTANT, "x8": infer.CONSTANT}
+    expected = dict.fromkeys(["x1", "copy", "x5", "twin"], COLLINEAR)
+    expected |= {"x6": ONE_TASK, "x7": WITHIN_CONSTANT, "x8": CONSTANT}
     assert found.reason[found.p_value.isna()].to_dict() == expected
     assert found.q_value[list(expected)].isna().all() and "No test for x6: rests on one task" in words(result)
 

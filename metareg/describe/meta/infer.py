@@ -14,8 +14,8 @@ from metareg.describe.sections.random_effects import p_text
 from metareg.describe.sections.selection import FEW_DF
 from metareg.describe.sections.terms import term_labels
 from metareg.design.schema import Schema
-from metareg.models.discoveries import Discoveries, adjusted_level
-from metareg.models.infer import COLLINEAR, ONE_TASK, WITHIN_CONSTANT
+from metareg.models.infer.discoveries import Discoveries, adjusted_level
+from metareg.models.infer.predictors import COLLINEAR, ONE_TASK, WITHIN_CONSTANT
 from metareg.models.spec import Call
 from metareg.report import charts
 from metareg.report.summary import REPORTED_ROWS, Block, Chart, Facts, Grid, Section, Summary, Text

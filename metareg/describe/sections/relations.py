@@ -11,7 +11,7 @@ from metareg.describe.sections.common import share, task_names
 from metareg.describe.sections.verdict import covariance_line, named, verdict
 from metareg.design.schema import Schema
 from metareg.inference.relations.links import Relations
-from metareg.models.clusters import clustering_of
+from metareg.models.after_fit.clusters import clustering_of
 from metareg.models.fitted import Fitted
 from metareg.models.spats.findings import Findings
 from metareg.report import charts

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from metareg.describe.clusters import describe_clusters
-from metareg.models.clusters import Clusters
+from metareg.models.after_fit.clusters import Clusters
 from metareg.models.spec import Call
 from metareg.report.summary import Summary
 from metareg.results.members.result import Result

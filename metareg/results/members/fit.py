@@ -22,10 +22,10 @@ from metareg.design.prepare import prepare
 from metareg.design.schema import usable_rows
 from metareg.design.table.columns import Table, column_names
 from metareg.errors import ConvergenceWarning, OptionError
-from metareg.models.clusters import MOST_ASKED, clusters_of
+from metareg.models.after_fit.clusters import MOST_ASKED, clusters_of
+from metareg.models.after_fit.stability import frequencies
 from metareg.models.fitted import Fitted, Solved
 from metareg.models.spec import Call, Spec
-from metareg.models.stability import frequencies
 from metareg.report.page import write_page
 from metareg.report.summary import Summary
 from metareg.results.members.clusters import TaskClusters

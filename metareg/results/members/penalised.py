@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from metareg.models.penalty_path import PathTable, group_path, meta_path, spats_path
+from metareg.models.after_fit.penalty_path import PathTable, group_path, meta_path, spats_path
 from metareg.models.spec import Call
 
 _PATHS: dict[str, Callable[[Any], PathTable]] = {

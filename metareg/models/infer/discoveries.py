@@ -10,7 +10,7 @@ from metareg._lazy import lazy
 from metareg._types import Floats
 from metareg.design.schema import Schema
 from metareg.inference.refit import t_quantile
-from metareg.models.infer import Tests
+from metareg.models.infer.predictors import Tests
 
 
 @dataclass(frozen=True, eq=False)

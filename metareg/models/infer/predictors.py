@@ -18,7 +18,7 @@ from metareg.inference.double_selection.controls import Answer, DoubleSelection,
 from metareg.inference.double_selection.regressions import Regression
 from metareg.inference.refit import ONE_TASK_SHARE, share_df, t_tail
 from metareg.mixed.joint import JointTest
-from metareg.models.infer_in_sample import FIGURES, tests_in_sample
+from metareg.models.infer.in_sample import FIGURES, tests_in_sample
 from metareg.models.meta.fitted import MetaFitted
 from metareg.models.meta.in_sample import why_not_in_sample
 from metareg.models.meta.likelihood import FreeLevelsFitted, LikelihoodFitted

@@ -1,0 +1,1 @@
+"""What is worked out from a finished fit of any model, on request."""

@@ -1,0 +1,1 @@
+"""The tests that ``infer`` makes of a fit's predictors."""
