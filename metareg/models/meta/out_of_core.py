@@ -186,10 +186,12 @@ def _task_sums_part(
     """By each task's fold; one in fold -1 is left out. With ``counts`` the weights are in the caller's units."""
     design = replace(design.net, weights=design.counts) if counts else design.net
     by_row = folds[design.tasks]
-    return {
-        int(fold): part_sums(design, np.flatnonzero(by_row == fold), index, effects)
-        for fold in np.unique(by_row[by_row >= 0])
-    }
+    # Summing copies the rows twice, so a worker takes a quarter of its partition at a time.
+    pieces = [
+        {int(fold): part_sums(design, rows[by_row[rows] == fold], index, effects) for fold in np.unique(by_row[rows])}
+        for rows in np.array_split(np.flatnonzero(by_row >= 0), 4)
+    ]
+    return _merge_folds(pieces)
 
 
 def _merge_folds(pieces: list[dict[int, tuple[Ints, TaskSums]]]) -> dict[int, tuple[Ints, TaskSums]]:
