@@ -1,4 +1,4 @@
-"""Fits to Parquet files four times the memory of a two-worker cluster, with a worker killed on the way.
+"""Fits to Parquet files 3.5 times the memory of a two-worker cluster, with a worker killed on the way.
 
     OPENBLAS_NUM_THREADS=1 python benchmarks/out_of_core.py [task] [random] [mixed]
 
@@ -24,7 +24,7 @@ from timing import ar1_data
 
 import metareg as mr
 
-WORKER_BYTES = 500_000_000
+WORKER_BYTES = 600_000_000
 KILL_AFTER = 45  # seconds, by when there are sums to lose
 FILES, ROWS, P, TASKS = 260, 40_000, 48, 2_000
 FITS = {
