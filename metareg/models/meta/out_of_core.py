@@ -32,7 +32,7 @@ from metareg.models.meta.pooled import (
     select_for_noise,
 )
 from metareg.models.meta.spec import MetaSpec
-from metareg.models.meta.whitened import gram_pool, level_sums, part_sums, restandardised, select_whitened
+from metareg.models.meta.whitened import gram_pool, level_sums, part_sums, restandardised, select_whitened, task_chunks
 from metareg.models.partitioned import Partitioned
 from metareg.models.pooling import inverse_scale, pool_sums
 from metareg.models.spec import CV_RULES
@@ -185,13 +185,8 @@ def _task_sums_part(
 ) -> dict[int, tuple[Ints, TaskSums]]:
     """By each task's fold; one in fold -1 is left out. With ``counts`` the weights are in the caller's units."""
     design = replace(design.net, weights=design.counts) if counts else design.net
-    by_row = folds[design.tasks]
-    # Summing copies the rows twice, so a worker takes a quarter of its partition at a time.
-    pieces = [
-        {int(fold): part_sums(design, rows[by_row[rows] == fold], index, effects) for fold in np.unique(by_row[rows])}
-        for rows in np.array_split(np.flatnonzero(by_row >= 0), 4)
-    ]
-    return _merge_folds(pieces)
+    chunks = task_chunks(design, folds[design.tasks])
+    return _merge_folds([{fold: part_sums(design, rows, index, effects)} for fold, rows in chunks if fold >= 0])
 
 
 def _merge_folds(pieces: list[dict[int, tuple[Ints, TaskSums]]]) -> dict[int, tuple[Ints, TaskSums]]:

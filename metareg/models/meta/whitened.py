@@ -156,6 +156,15 @@ def restandardised(pool: GramPool | RowsPool, spread: Spread) -> GramPool | Rows
     return pool.stretched(typical, stretch / typical)
 
 
+def task_chunks(design: Design, folds: Ints) -> list[tuple[int, Ints]]:
+    """The rows of a few whole tasks of one fold at a time, since ``part_sums`` copies them. ``folds`` are by row."""
+    sizes = np.bincount(design.tasks)
+    run = (np.cumsum(sizes) - sizes) // max(1, CHUNK_CELLS // max(1, design.X.shape[1]))
+    keys = folds * (run[-1] + 1) + run[design.tasks]
+    order = np.argsort(keys, kind="stable")
+    return [(int(folds[rows[0]]), rows) for rows in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1)]
+
+
 def part_sums(design: Design, rows: Ints, index: Ints, effects: Effects) -> tuple[Ints, TaskSums]:
     """The tasks of some ``rows``, and their sums of the column of ones, the columns ``index`` and y."""
     own, tasks = np.unique(design.tasks[rows], return_inverse=True)
@@ -235,13 +244,7 @@ class InMemory:
 
     @lazy
     def _chunks(self) -> list[tuple[int, Ints]]:
-        """The rows of a few whole tasks of one fold at a time."""
-        tasks, sizes = self.design.tasks, self.schema.sizes
-        run = (np.cumsum(sizes) - sizes) // max(1, CHUNK_CELLS // self.design.X.shape[1])
-        folds = fold_of_rows(self.folds, tasks)
-        keys = folds * (run[-1] + 1) + run[tasks]
-        order = np.argsort(keys, kind="stable")
-        return [(int(folds[rows[0]]), rows) for rows in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1)]
+        return task_chunks(self.design, fold_of_rows(self.folds, self.design.tasks))
 
 
 def rows_pool(working: Working, factor: Floats, folds: Ints) -> RowsPool:
